@@ -1,0 +1,15 @@
+# The toolchain and control plane that scripts/with-tools installs.
+name: wharfinger
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - rust=1.96.0
+  - rust-std-wasm32-unknown-unknown=1.96.0
+  - kubernetes-server=1.34.3
+  - kubernetes-client=1.34.3
+  - etcd=3
+  - openssl=3
+  - shellcheck=0.11
+  - ruff=0.16
+  - mypy=2.3

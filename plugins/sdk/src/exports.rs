@@ -1,0 +1,75 @@
+//! Glue between the SDK's traits and the generated exports.
+
+use std::marker::PhantomData;
+
+use crate::{Backend, Description, Expand, Outcome, Result, Volume, log};
+
+/// Exports a backend, with the optional traits that it implements: `export!(Local: Expand)`.
+#[macro_export]
+macro_rules! export {
+    (@optional Expand) => {
+        $crate::exports::expansion::export_expansion!(WharfingerExports with_types_in $crate::exports::expansion);
+    };
+    ($plugin:ty $(: $($optional:ident),+)?) => {
+        type WharfingerExports = $crate::exports::Exports<$plugin>;
+        $crate::exports::backend::export_backend!(WharfingerExports with_types_in $crate::exports::backend);
+        $($($crate::export!(@optional $optional);)+)?
+    };
+}
+
+// A world for each exported interface, so that a plugin exports only what it implements.
+macro_rules! bindings {
+    ($module:ident, $world:literal, $export:literal) => {
+        pub mod $module {
+            wit_bindgen::generate!({
+                path: "../../wit",
+                inline: $world,
+                pub_export_macro: true,
+                export_macro_name: $export,
+                with: {
+                    "wharfinger:plugin/types@1.0.0": crate::imports::wharfinger::plugin::types,
+                },
+                generate_all,
+            });
+        }
+    };
+}
+
+bindings!(
+    backend,
+    "package wharfinger:sdk-backend; world backend-exports { export wharfinger:plugin/backend@1.0.0; }",
+    "export_backend"
+);
+bindings!(
+    expansion,
+    "package wharfinger:sdk-expansion; world expansion-exports { export wharfinger:plugin/expansion@1.0.0; }",
+    "export_expansion"
+);
+
+pub struct Exports<T>(PhantomData<T>);
+
+/// A plugin has no stderr, so the text of a panic would be lost.
+fn logging_panics<R>(call: impl FnOnce() -> R) -> R {
+    std::panic::set_hook(Box::new(|panic| log::write(&panic.to_string())));
+    call()
+}
+
+impl<T: Backend> backend::exports::wharfinger::plugin::backend::Guest for Exports<T> {
+    fn describe() -> Description {
+        logging_panics(T::describe)
+    }
+
+    fn provision(volume: &Volume) -> Result<Outcome> {
+        logging_panics(|| T::provision(volume))
+    }
+
+    fn delete(volume: &Volume) -> Result<()> {
+        logging_panics(|| T::delete(volume))
+    }
+}
+
+impl<T: Expand> expansion::exports::wharfinger::plugin::expansion::Guest for Exports<T> {
+    fn expand(volume: &Volume) -> Result<Outcome> {
+        logging_panics(|| T::expand(volume))
+    }
+}

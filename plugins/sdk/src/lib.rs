@@ -1,0 +1,37 @@
+//! Write a Wharfinger backend in Rust: implement [`Backend`], and name it in [`export!`].
+//! `plugins/local` is a whole example.
+
+mod builders;
+pub mod directory;
+#[doc(hidden)]
+pub mod exports;
+pub mod template;
+
+mod imports {
+    wit_bindgen::generate!({ path: "../../wit", world: "host" });
+}
+
+pub use imports::wharfinger::plugin::types::{
+    AccessMode, Description, Directory, Error, ErrorKind, Outcome, Parameter, Scope, Source, Volume, VolumeMode,
+};
+pub use imports::wharfinger::plugin::{dirs, local, log, nfs};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What every backend does. A call may be repeated or cut short at any point, and keeps no
+/// memory for the next one.
+pub trait Backend {
+    fn describe() -> Description;
+
+    /// Makes the storage, or finds what an earlier call made, and says how pods reach it.
+    fn provision(volume: &Volume) -> Result<Outcome>;
+
+    /// Removes whatever `provision` made, which may be part of a volume or nothing at all.
+    fn delete(volume: &Volume) -> Result<()>;
+}
+
+/// A backend whose volumes can grow.
+pub trait Expand {
+    /// Grows the storage to at least `volume.size()`.
+    fn expand(volume: &Volume) -> Result<Outcome>;
+}
