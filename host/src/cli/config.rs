@@ -1,0 +1,53 @@
+//! `wharfinger config`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Error, Result};
+
+use super::{print, with_engine};
+use crate::capabilities::Store;
+use crate::config::{BackendConfig, Problem, Settings};
+use crate::runtime::{Backend, Catalog, Engine, Plugin};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a config file, and the plugins of it that are at hand. Needs no cluster
+    Check { file: PathBuf },
+}
+
+pub fn run(Command::Check { file }: Command) -> Result<()> {
+    let config = Catalog::read_config(&file).map_err(Error::msg)?;
+    let mut report = String::new();
+    with_engine(|engine| {
+        for entry in &config.backends {
+            let plugin =
+                check(engine, entry, &config.settings).map_err(|problem| Error::msg(problem.in_file(&file)))?;
+            writeln!(report, "{}: serves {}\n  plugin: {plugin}", entry.name, entry.provisioner)?;
+            for (name, value) in entry.defaults() {
+                writeln!(report, "  default {name}: {value}")?;
+            }
+        }
+        Ok(())
+    })?;
+    print(&format!("{report}The config is valid.\n"))
+}
+
+/// Says which plugin it found.
+fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<String, Problem> {
+    if !entry.plugin.exists() {
+        return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin.display()));
+    }
+    let plugin = Plugin::load(engine, &entry.plugin, entry.sha256.as_deref(), entry.limits);
+    let plugin = Arc::new(plugin.map_err(|problem| entry.problem(problem))?);
+    entry.check_defaults(&plugin.description)?;
+    let backend = Backend {
+        config: Arc::new(entry.clone()),
+        settings: settings.clone(),
+        plugin: Ok(plugin.clone()),
+        store: Store::granted(&entry.grants),
+    };
+    backend.equipped().and(backend.store()).map_err(|error| entry.problem(error.message))?;
+    Ok(format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest))
+}

@@ -1,0 +1,49 @@
+//! `wharfinger plugin inspect`
+
+use std::path::PathBuf;
+
+use anyhow::{Error, Result};
+
+use crate::cli::{print, with_engine};
+use crate::config::Limits;
+use crate::model::description::{GrantUse, Parameter};
+use crate::model::text::clip;
+use crate::runtime::Plugin;
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+}
+
+pub fn run(Args { file }: &Args) -> Result<()> {
+    let plugin = with_engine(|engine| Plugin::load(engine, file, None, Limits::default()).map_err(Error::msg))?;
+    let about = &plugin.description;
+    let mut lines = vec![
+        format!("{} {}: {}", about.name, about.version, about.summary),
+        format!("Scope: {:?}", about.scope),
+        format!("Volume modes: {:?}", about.volume_modes),
+        format!("Access modes: {:?}", about.access_modes),
+        format!("Expansion: {}", if plugin.can_expand() { "yes" } else { "no" }),
+        format!("Parameters{}:", if about.accepts_unknown_parameters { " (others are passed on too)" } else { "" }),
+    ];
+    lines.extend(about.parameters.iter().map(parameter));
+    lines.extend([
+        "Config entry, under `backends`:".into(),
+        format!("  {}:", file.file_stem().unwrap_or_default().display()),
+        format!("    sha256: {}", plugin.digest),
+        "    grants:".into(),
+    ]);
+    lines.extend(about.grants.iter().map(grant));
+    // A stranger's text must not steer the terminal, or add lines to the entry.
+    print(&lines.iter().map(|line| clip(line, 500) + "\n").collect::<String>())
+}
+
+fn parameter(Parameter { name, help, default, choices }: &Parameter) -> String {
+    let choices = if choices.is_empty() { String::new() } else { format!(" One of {}.", choices.join(", ")) };
+    let default = default.as_ref().map(|value| format!(" Default: {value}")).unwrap_or_default();
+    format!("  {name}: {help}{choices}{default}")
+}
+
+fn grant(GrantUse { name, example, required }: &GrantUse) -> String {
+    format!("      {}{name}: {example}", if *required { "" } else { "# optional: " })
+}

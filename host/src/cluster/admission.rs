@@ -1,0 +1,70 @@
+//! Turns a claim and its class into a request that the plugin can honour, or says why not.
+
+use serde::de::DeserializeOwned;
+
+use super::objects::{Claim, Class, DataSource, Wish};
+use crate::model::description::Description;
+use crate::model::error::{Kind, Result};
+use crate::model::request::{Parameters, Request};
+use crate::model::{parameters, size};
+
+pub fn admit(claim: &Claim, class: &Class, plugin: &Description, defaults: &Parameters) -> Result<Request> {
+    let wish = &claim.wish;
+    let refuse = |what: &str| Err(Kind::Unsupported.error(format!("plugin {} {what}", plugin.name)));
+    if wish.has_selector {
+        return refuse("makes new volumes, which no selector can pick: remove the claim's selector");
+    }
+    if wish.attributes_class.is_some() {
+        return refuse("has no volume attributes: remove the claim's volumeAttributesClassName");
+    }
+    match wish.data_source {
+        Some(DataSource::Snapshot) => {
+            return refuse("cannot restore a snapshot: remove dataSource, or use another class");
+        }
+        Some(_) => return refuse("cannot clone a claim: remove dataSource, or use another class"),
+        None => {}
+    }
+    let mode = offered(plugin, "volume mode", wish.mode.as_deref().unwrap_or("Filesystem"), &plugin.volume_modes)?;
+    let access_modes = wish.access_modes.iter().map(|mode| offered(plugin, "access mode", mode, &plugin.access_modes));
+    let resolved = parameters::resolve(plugin, defaults, &class.parameters, &wish.parameters)
+        .map_err(|problem| Kind::Invalid.error(problem))?;
+    let (bytes, limit) = size_range(wish)?;
+    Ok(Request {
+        claim: claim.id.clone(),
+        class: class.name.clone(),
+        bytes: limit.filter(|_| resolved.size_from_limits).unwrap_or(bytes),
+        limit,
+        mode,
+        access_modes: access_modes.collect::<Result<_>>()?,
+        policy: class.policy,
+        mount_options: class.mount_options.clone(),
+        topology: class.topology.clone(),
+        parameters: resolved.for_plugin,
+    })
+}
+
+/// The claim's request and limit, in bytes.
+pub fn size_range(wish: &Wish) -> Result<(u64, Option<u64>)> {
+    let parse = |field: &str, text: &str| {
+        size::parse(text).map_err(|problem| Kind::Invalid.error(format!("{field}.storage: {problem}")))
+    };
+    let bytes = parse("requests", &wish.size)?;
+    let limit = wish.limit.as_deref().map(|limit| parse("limits", limit)).transpose()?;
+    match limit.filter(|limit| *limit < bytes).map(size::format) {
+        Some(limit) => {
+            Err(Kind::Invalid.error(format!("{} is more than the claim's limit: ask for {limit} or less", wish.size)))
+        }
+        None => Ok((bytes, limit)),
+    }
+}
+
+fn offered<T>(plugin: &Description, what: &str, name: &str, modes: &[T]) -> Result<T>
+where
+    T: DeserializeOwned + PartialEq + std::fmt::Debug,
+{
+    let mode = serde_json::from_value(name.into()).ok().filter(|mode| modes.contains(mode));
+    mode.ok_or_else(|| {
+        Kind::Unsupported
+            .error(format!("plugin {} has no {what} {name}: use one of {modes:?}, or another class", plugin.name))
+    })
+}

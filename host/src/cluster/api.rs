@@ -1,0 +1,123 @@
+//! Requests to the API server, each with a deadline.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::objects::{Claim, Class, FINALIZER, Pv};
+use crate::model::error::{Kind, Result};
+use crate::model::request::ClaimRef;
+
+/// kube sets no read time-out of its own.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// A conflict is `busy`, "not found" is `missing`, and any other failure is an unknown outcome.
+pub async fn ask<T>(what: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let (kind, cause) = match tokio::time::timeout(DEADLINE, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => match status.code {
+            409 => (Kind::Busy, status.message),
+            404 if status.is_not_found() => (Kind::Missing, status.message),
+            _ => (Kind::Retry, status.message),
+        },
+        Ok(Err(error)) => (Kind::Retry, anyhow::Error::from(error).root_cause().to_string()),
+        Err(_) => (Kind::Retry, "the API server does not answer".into()),
+    };
+    Err(kind.error(format!("cannot {what}: {cause}")))
+}
+
+/// Like [`ask`], for an object that may be gone.
+pub async fn find<T>(what: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
+    match ask(what, request).await {
+        Err(error) if error.kind == Kind::Missing => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Live reads and writes of claims and PVs.
+pub struct Live {
+    pub client: Client,
+}
+
+impl Live {
+    fn claims(&self, claim: &ClaimRef) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), &claim.namespace)
+    }
+
+    fn volumes(&self) -> Api<PersistentVolume> {
+        Api::all(self.client.clone())
+    }
+
+    /// `None` if it is gone, even if another claim has taken its name.
+    pub async fn claim(&self, claim: &ClaimRef) -> Result<Option<Claim>> {
+        let found = find("read the claim", self.claims(claim).get(&claim.name)).await?;
+        Ok(found.map(Claim::from).filter(|found| found.id.uid == claim.uid))
+    }
+
+    /// Fails if the claim has changed since it was read. `part` is `None`, or `Some("status")`.
+    pub async fn patch_claim(&self, claim: &Claim, part: Option<&str>, mut patch: Value) -> Result<Claim> {
+        patch["metadata"]["resourceVersion"] = json!(claim.version);
+        let (api, params, patch) = (self.claims(&claim.id), PatchParams::default(), Patch::Merge(patch));
+        let patched = match part {
+            Some(part) => ask("update the claim", api.patch_subresource(part, &claim.id.name, &params, &patch)).await,
+            None => ask("update the claim", api.patch(&claim.id.name, &params, &patch)).await,
+        };
+        patched.map(Claim::from)
+    }
+
+    pub async fn class(&self, name: &str) -> Result<Option<Class>> {
+        let classes = Api::<StorageClass>::all(self.client.clone());
+        Ok(find("read the StorageClass", classes.get(name)).await?.map(Class::from))
+    }
+
+    pub async fn pv(&self, name: &str) -> Result<Option<Pv>> {
+        Ok(find("read the PV", self.volumes().get(name)).await?.map(Pv::from))
+    }
+
+    /// The PVs with these labels that `wanted` picks.
+    pub async fn pvs(&self, labels: &str, wanted: impl Fn(&Pv) -> bool) -> Result<Vec<Pv>> {
+        let mut params = ListParams::default().labels(labels).limit(500);
+        let mut found = Vec::new();
+        loop {
+            let page = ask("list the PVs", self.volumes().list(&params)).await?;
+            found.extend(page.items.into_iter().map(Pv::from).filter(&wanted));
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(found),
+            }
+        }
+    }
+
+    pub async fn create_pv(&self, pv: &PersistentVolume) -> Result<Pv> {
+        ask("create the PV", self.volumes().create(&Default::default(), pv)).await.map(Pv::from)
+    }
+
+    /// Deletes exactly the version that was read. `false` if it was gone already.
+    pub async fn delete_pv(&self, pv: &Pv) -> Result<bool> {
+        let exactly = Preconditions { uid: Some(pv.uid.clone()), resource_version: Some(pv.version.clone()) };
+        let params = DeleteParams::default().preconditions(exactly);
+        Ok(find("delete the PV", self.volumes().delete(&pv.name, &params)).await?.is_some())
+    }
+
+    /// Puts our finalizer on or takes it off, unless the PV has changed since it was read.
+    pub async fn set_finalizer(&self, pv: &Pv, wanted: bool) -> Result<Option<Pv>> {
+        let key = if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
+        self.patch_pv(pv, json!({ "metadata": { "resourceVersion": pv.version, key: [FINALIZER] } })).await
+    }
+
+    /// Takes our finalizer off a PV whose storage is gone, whatever else has changed.
+    pub async fn release_pv(&self, pv: &Pv) -> Result<()> {
+        self.patch_pv(pv, json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [FINALIZER] } })).await.map(drop)
+    }
+
+    pub async fn patch_pv(&self, pv: &Pv, mut patch: Value) -> Result<Option<Pv>> {
+        patch["metadata"]["uid"] = json!(pv.uid);
+        let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+        Ok(find("update the PV", self.volumes().patch(&pv.name, &params, &patch)).await?.map(Pv::from))
+    }
+}

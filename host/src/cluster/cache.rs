@@ -1,0 +1,129 @@
+//! What the watches have shown of the objects that this host may act on.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::objects::{Claim, Class, Node, Pv};
+
+#[derive(Default)]
+pub struct Cache {
+    /// Waiting and resizing claims, by the name that their PV would have.
+    pub claims: Table<Claim>,
+    pub pvs: Table<Pv>,
+    pub classes: Table<Class>,
+    /// This host's node alone.
+    pub nodes: Table<Node>,
+}
+
+impl Cache {
+    fn flags(&self) -> [&watch::Sender<bool>; 4] {
+        [&self.claims.is_synced, &self.pvs.is_synced, &self.classes.is_synced, &self.nodes.is_synced]
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.flags().iter().all(|flag| *flag.borrow())
+    }
+
+    pub async fn synced(&self) {
+        while let Some(flag) = self.flags().into_iter().find(|flag| !*flag.borrow()) {
+            let _ = flag.subscribe().wait_for(|is_synced| *is_synced).await;
+        }
+    }
+
+    /// Holds work back until every table has been listed again.
+    pub fn invalidate(&self) {
+        for flag in self.flags() {
+            flag.send_replace(false);
+        }
+    }
+}
+
+type Rows<V> = HashMap<String, Arc<V>>;
+
+pub struct Table<V> {
+    rows: Mutex<Rows<V>>,
+    is_synced: watch::Sender<bool>,
+}
+
+impl<V> Default for Table<V> {
+    fn default() -> Self {
+        Self { rows: Mutex::default(), is_synced: watch::Sender::new(false) }
+    }
+}
+
+impl<V: PartialEq> Table<V> {
+    fn rows(&self) -> MutexGuard<'_, Rows<V>> {
+        self.rows.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Arc<V>> {
+        self.rows().get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.rows().values().cloned().collect()
+    }
+
+    /// Keeps the table current for ever. `key` gives a row's key, and whether to keep the row.
+    /// `changed` gets the old and the new row.
+    pub async fn follow<K>(
+        &self,
+        api: Api<K>,
+        config: watcher::Config,
+        key: impl Fn(&V) -> (String, bool),
+        changed: impl Fn(Option<&V>, Option<&V>),
+    ) where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+        V: From<K>,
+    {
+        let report = |old: Option<&Arc<V>>, new: Option<&Arc<V>>| {
+            if old != new {
+                changed(old.map(Arc::as_ref), new.map(Arc::as_ref));
+            }
+        };
+        let trim = |object: K| {
+            let row = V::from(object);
+            let (key, is_kept) = key(&row);
+            (key, is_kept.then(|| Arc::new(row)))
+        };
+        let mut listed = Rows::new();
+        let mut events = watcher::watcher(api, config).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => {
+                    let (key, row) = trim(object);
+                    listed.extend(row.map(|row| (key, row)));
+                }
+                Ok(Event::InitDone) => {
+                    let new = std::mem::take(&mut listed);
+                    let mut old = std::mem::replace(&mut *self.rows(), new.clone());
+                    self.is_synced.send_replace(true);
+                    new.iter().for_each(|(key, row)| report(old.remove(key).as_ref(), Some(row)));
+                    old.values().for_each(|row| report(Some(row), None));
+                }
+                Ok(Event::Apply(object)) => {
+                    let (key, new) = trim(object);
+                    let old = match &new {
+                        Some(row) => self.rows().insert(key, row.clone()),
+                        None => self.rows().remove(&key),
+                    };
+                    report(old.as_ref(), new.as_ref());
+                }
+                Ok(Event::Delete(object)) => {
+                    let old = self.rows().remove(&trim(object).0);
+                    report(old.as_ref(), None);
+                }
+                Err(error) => tracing::warn!("cannot watch {}, and will try again: {error}", K::plural(&())),
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Kubernetes events, few enough to read.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::Patch;
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::api::ask;
+use crate::model::error::Kind;
+use crate::model::text::{clip, sha256};
+
+/// The API server forgets an event after an hour, so a lasting Warning is sent again before that.
+const REFRESH: Duration = Duration::from_mins(30);
+/// After this many different Warnings, an object gets one per `PAUSE`.
+const BURST: usize = 5;
+const PAUSE: Duration = Duration::from_mins(1);
+
+pub struct Recorder {
+    client: Client,
+    node: String,
+    /// By object UID: the names of the Warnings sent in the last `REFRESH`, oldest first.
+    sent: Mutex<HashMap<String, Vec<(String, Instant)>>>,
+}
+
+pub struct Note<'a> {
+    pub about: ObjectReference,
+    pub from: &'a str,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+impl Note<'_> {
+    /// The same on every host, so that hosts that see the same thing make one event.
+    fn name(&self) -> String {
+        let digest = sha256(format!("{:?} {} {}", self.about.uid, self.reason, self.message));
+        format!("wharfinger.{}", &digest[..32])
+    }
+}
+
+impl Recorder {
+    pub fn new(client: Client, node: &str) -> Self {
+        Self { client, node: node.into(), sent: Mutex::default() }
+    }
+
+    pub async fn normal(&self, note: Note<'_>) {
+        self.send("Normal", &note).await;
+    }
+
+    pub async fn warning(&self, note: Note<'_>) {
+        let (uid, name) = (note.about.uid.clone().unwrap_or_default(), note.name());
+        let is_due = self.sent().get(&uid).is_none_or(|sent| {
+            let is_repeat = sent.iter().any(|(earlier, _)| *earlier == name);
+            !is_repeat && (sent.len() < BURST || sent.last().is_none_or(|(_, time)| time.elapsed() > PAUSE))
+        });
+        if is_due && self.send("Warning", &note).await {
+            self.sent().entry(uid).or_default().push((name, Instant::now()));
+        }
+    }
+
+    /// Lets old Warnings be sent again.
+    pub fn expire(&self) {
+        self.sent().retain(|_, sent| {
+            sent.retain(|(_, time)| time.elapsed() < REFRESH);
+            !sent.is_empty()
+        });
+    }
+
+    fn sent(&self) -> std::sync::MutexGuard<'_, HashMap<String, Vec<(String, Instant)>>> {
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An event that cannot be sent fails nothing else.
+    async fn send(&self, kind: &str, note: &Note<'_>) -> bool {
+        let api = Api::<Event>::namespaced(self.client.clone(), note.about.namespace.as_deref().unwrap_or("default"));
+        let (name, now) = (note.name(), Time(Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() },
+            involved_object: note.about.clone(),
+            type_: Some(kind.into()),
+            reason: Some(note.reason.into()),
+            message: Some(clip(note.message, 1024)),
+            source: Some(EventSource { component: Some(note.from.into()), host: Some(self.node.clone()) }),
+            count: Some(1),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now.clone()),
+            ..Default::default()
+        };
+        let mut sent = ask("send an event", api.create(&Default::default(), &event)).await;
+        if sent.as_ref().is_err_and(|error| error.kind == Kind::Busy) {
+            let patch = Patch::Merge(json!({ "lastTimestamp": now }));
+            sent = ask("renew an event", api.patch(&name, &Default::default(), &patch)).await;
+        }
+        sent.inspect_err(|error| tracing::warn!("{error}")).is_ok()
+    }
+}

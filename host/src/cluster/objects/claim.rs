@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::resize::Resize;
+use crate::model::parameters::PREFIX;
+use crate::model::request::{ClaimRef, Parameters};
+use crate::model::size;
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub id: ClaimRef,
+    pub version: String,
+    pub wish: Wish,
+    /// The PV that it is bound to, or is to be.
+    pub volume: Option<String>,
+    pub is_deleting: bool,
+    /// `None` until it is Bound.
+    pub resize: Option<Resize>,
+}
+
+/// What the claim asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wish {
+    pub provisioner: String,
+    pub class: String,
+    pub size: String,
+    pub limit: Option<String>,
+    pub access_modes: Vec<String>,
+    pub mode: Option<String>,
+    pub has_selector: bool,
+    pub attributes_class: Option<String>,
+    pub data_source: Option<DataSource>,
+    pub selected_node: Option<String>,
+    /// From the annotation `wharfinger.dev/node`.
+    pub node: Option<String>,
+    /// From our other annotations.
+    pub parameters: Parameters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DataSource {
+    Claim,
+    Snapshot,
+    /// Any other kind, which another controller fills.
+    Populator,
+}
+
+pub fn volume_name(claim_uid: &str) -> String {
+    format!("pvc-{claim_uid}")
+}
+
+pub(super) fn storage(resources: Option<BTreeMap<String, Quantity>>) -> Option<String> {
+    Some(resources?.remove("storage")?.0)
+}
+
+impl From<PersistentVolumeClaim> for Claim {
+    fn from(claim: PersistentVolumeClaim) -> Self {
+        let (metadata, spec) = (claim.metadata, claim.spec.unwrap_or_default());
+        let annotations = metadata.annotations.unwrap_or_default();
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let annotation = |key: &str| given(annotations.get(key).cloned());
+        let ours =
+            annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.into(), value.clone())));
+        let mut parameters: Parameters = ours.collect();
+        let source = spec.data_source_ref.map(|source| (source.api_group, source.kind));
+        let source = source.or(spec.data_source.map(|source| (source.api_group, source.kind)));
+        let resources = spec.resources.unwrap_or_default();
+        let wish = Wish {
+            provisioner: annotation("volume.kubernetes.io/storage-provisioner")
+                .or_else(|| annotation("volume.beta.kubernetes.io/storage-provisioner"))
+                .unwrap_or_default(),
+            class: annotation("volume.beta.kubernetes.io/storage-class")
+                .or(spec.storage_class_name)
+                .unwrap_or_default(),
+            size: storage(resources.requests).unwrap_or_default(),
+            limit: storage(resources.limits),
+            access_modes: spec.access_modes.unwrap_or_default(),
+            mode: spec.volume_mode,
+            has_selector: spec.selector.is_some(),
+            attributes_class: given(spec.volume_attributes_class_name),
+            data_source: source.map(|(group, kind)| match (group.as_deref().unwrap_or_default(), kind.as_str()) {
+                ("", _) => DataSource::Claim,
+                ("snapshot.storage.k8s.io", "VolumeSnapshot") => DataSource::Snapshot,
+                _ => DataSource::Populator,
+            }),
+            selected_node: annotation(SELECTED_NODE),
+            node: given(parameters.remove("node").map(|node| node.trim().into())),
+            parameters,
+        };
+        Self {
+            id: ClaimRef {
+                namespace: metadata.namespace.unwrap_or_default(),
+                name: metadata.name.unwrap_or_default(),
+                uid: metadata.uid.unwrap_or_default(),
+            },
+            version: metadata.resource_version.unwrap_or_default(),
+            wish,
+            volume: given(spec.volume_name),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            resize: claim.status.filter(|status| status.phase.as_deref() == Some("Bound")).map(Resize::from),
+        }
+    }
+}
+
+impl Claim {
+    pub fn is_waiting(&self) -> bool {
+        self.volume.is_none() && !self.is_deleting
+    }
+
+    /// Whether it asks for more than it has, or its status says that it did.
+    pub fn is_resizing(&self) -> bool {
+        let Some(resize) = self.resize.as_ref().filter(|_| !self.is_deleting) else { return false };
+        let bytes = |text: &str| size::parse(text).unwrap_or(u64::MAX);
+        resize.is_under_way() || resize.capacity.as_ref().is_some_and(|has| bytes(&self.wish.size) > bytes(has))
+    }
+}
+
+impl From<&ClaimRef> for ObjectReference {
+    fn from(claim: &ClaimRef) -> Self {
+        Self {
+            api_version: Some("v1".into()),
+            kind: Some("PersistentVolumeClaim".into()),
+            namespace: Some(claim.namespace.clone()),
+            name: Some(claim.name.clone()),
+            uid: Some(claim.uid.clone()),
+            ..Default::default()
+        }
+    }
+}

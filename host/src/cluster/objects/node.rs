@@ -1,0 +1,39 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1;
+
+use crate::model::request::TopologyTerm;
+
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl From<v1::Node> for Node {
+    fn from(node: v1::Node) -> Self {
+        Self { name: node.metadata.name.unwrap_or_default(), labels: node.metadata.labels.unwrap_or_default() }
+    }
+}
+
+impl Node {
+    /// For a host whose Node object does not exist.
+    pub fn unregistered(name: &str) -> Self {
+        Self { name: name.into(), labels: BTreeMap::new() }
+    }
+
+    /// What node affinity matches, which need not be the node's name.
+    pub fn hostname(&self) -> &str {
+        self.labels.get(HOSTNAME_LABEL).unwrap_or(&self.name)
+    }
+
+    pub fn lies_in(&self, topology: &[TopologyTerm]) -> bool {
+        let label =
+            |key: &str| if key == HOSTNAME_LABEL { Some(self.hostname()) } else { self.labels.get(key).map(|v| &**v) };
+        let matches =
+            |term: &TopologyTerm| term.iter().all(|(key, values)| values.iter().any(|v| label(key) == Some(v)));
+        topology.is_empty() || topology.iter().any(matches)
+    }
+}

@@ -1,0 +1,180 @@
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeSpec};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::claim::storage;
+use super::node::{HOSTNAME_LABEL, Node};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{self, Mark, Place};
+use crate::model::request::{Policy, TopologyTerm};
+use crate::model::size;
+use crate::model::source::Source;
+
+pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+/// A hash of where the store lies, by which a host finds the PVs that expect a store there.
+pub const LOCATION_LABEL: &str = "wharfinger.dev/location";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const RECORD: &str = "wharfinger.dev/record";
+const SIZE_ENFORCED: &str = "wharfinger.dev/size-enforced";
+
+/// What a PV says of its storage. Anyone who can write a PV can write this, so the mark decides.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PvRecord {
+    version: u32,
+    pub volume: String,
+    pub cluster: String,
+    pub store: String,
+    /// Set if only this node reaches the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    pub place: Place,
+    pub source: Source,
+}
+
+impl PvRecord {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pv {
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+    pub provisioner: String,
+    /// `invalid` if the PV has none, or one that was written for another PV.
+    pub record: Result<PvRecord>,
+    pub source: Option<Source>,
+    pub capacity: String,
+    pub policy: Policy,
+    pub phase: String,
+    pub claim_uid: Option<String>,
+    pub is_terminating: bool,
+    pub has_finalizer: bool,
+}
+
+impl From<PersistentVolume> for Pv {
+    fn from(pv: PersistentVolume) -> Self {
+        let (metadata, spec) = (pv.metadata, pv.spec.unwrap_or_default());
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        let (name, source) = (metadata.name.unwrap_or_default(), source_of(&spec));
+        let read_record = |json: &String| {
+            let record: PvRecord = mark::decode(json.as_bytes(), PvRecord::VERSION, &format!("the PV's {RECORD}"))?;
+            let is_its_own = record.volume == name && Some(&record.source) == source.as_ref();
+            is_its_own.then_some(record).ok_or_else(|| Pv::not_ours(&format!("its {RECORD} is that of another volume")))
+        };
+        let missing = || Err(Pv::not_ours(&format!("it has no {RECORD} annotation")));
+        Self {
+            record: annotations.get(RECORD).map_or_else(missing, read_record),
+            uid: metadata.uid.unwrap_or_default(),
+            version: metadata.resource_version.unwrap_or_default(),
+            provisioner: annotations.remove(PROVISIONED_BY).unwrap_or_default(),
+            capacity: storage(spec.capacity).unwrap_or_default(),
+            policy: Policy::from_name(spec.persistent_volume_reclaim_policy.as_deref()),
+            phase: pv.status.and_then(|status| status.phase).unwrap_or_default(),
+            claim_uid: spec.claim_ref.and_then(|claim| claim.uid).filter(|uid| !uid.is_empty()),
+            is_terminating: metadata.deletion_timestamp.is_some(),
+            has_finalizer: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER),
+            name,
+            source,
+        }
+    }
+}
+
+impl Pv {
+    pub fn not_ours(reason: &str) -> Error {
+        Kind::Invalid.error(format!(
+            "Wharfinger will not touch this PV's storage, because {reason}. To remove the PV and leave the storage, \
+             set its reclaim policy to Retain and delete it"
+        ))
+    }
+
+    /// Whether this PV is an order to destroy its storage. One that is on its way out without our
+    /// finalizer is not: either that has been done, or someone took the finalizer off to prevent it.
+    pub fn orders_deletion(&self) -> bool {
+        self.phase == "Released" && self.policy == Policy::Delete && (self.has_finalizer || !self.is_terminating)
+    }
+
+    pub fn lies_in(&self, store: &str) -> bool {
+        self.record.as_ref().is_ok_and(|record| record.store == store)
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("PersistentVolume".into()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..Default::default()
+        }
+    }
+}
+
+fn source_of(spec: &PersistentVolumeSpec) -> Option<Source> {
+    let local = spec.local.as_ref().map(|local| Source::Local { path: local.path.clone() });
+    local.or(spec.nfs.as_ref().map(|nfs| Source::Nfs { server: nfs.server.clone(), path: nfs.path.clone() }))
+}
+
+/// The PV for an offered volume. `is_node_bound` says that no other node reaches its store.
+pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> Result<PersistentVolume> {
+    let (Some(place), Some(offer)) = (&mark.place, &mark.offer) else {
+        return Err(Kind::Retry.error("the volume's mark is incomplete: restore it from a backup"));
+    };
+    let request = &mark.request;
+    let record = PvRecord {
+        version: PvRecord::VERSION,
+        volume: mark.volume.clone(),
+        cluster: mark.cluster.clone(),
+        store: mark.store.clone(),
+        node: is_node_bound.then(|| node.name.clone()),
+        place: place.clone(),
+        source: offer.source.clone(),
+    };
+    let this_node = [TopologyTerm::from([(HOSTNAME_LABEL.into(), vec![node.hostname().into()])])];
+    let (kind, source, topology) = match &offer.source {
+        Source::Local { path } => ("local", json!({ "path": path }), this_node.as_slice()),
+        Source::Nfs { server, path } => ("nfs", json!({ "server": server, "path": path }), &*request.topology),
+    };
+    let pv = json!({
+        "metadata": {
+            "name": mark.volume,
+            "labels": { LOCATION_LABEL: location },
+            "annotations": {
+                PROVISIONED_BY: mark.provisioner,
+                RECORD: json!(record).to_string(),
+                SIZE_ENFORCED: offer.size_enforced.to_string(),
+            },
+            "finalizers": [FINALIZER],
+        },
+        "spec": {
+            kind: source,
+            "capacity": { "storage": size::format(offer.bytes) },
+            "accessModes": request.access_modes,
+            "volumeMode": request.mode,
+            "persistentVolumeReclaimPolicy": request.policy,
+            "storageClassName": request.class,
+            "mountOptions": request.mount_options,
+            "claimRef": ObjectReference::from(&request.claim),
+            "nodeAffinity": affinity(topology),
+        },
+    });
+    serde_json::from_value(pv).map_err(|error| Kind::Retry.error(format!("cannot build the PV: {error}")))
+}
+
+fn affinity(topology: &[TopologyTerm]) -> Option<Value> {
+    let expression = |(key, values): (&String, &Vec<String>)| json!({ "key": key, "operator": "In", "values": values });
+    let term = |term: &TopologyTerm| json!({ "matchExpressions": term.iter().map(expression).collect::<Value>() });
+    let terms: Value = topology.iter().map(term).collect();
+    (!topology.is_empty()).then(|| json!({ "required": { "nodeSelectorTerms": terms } }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_1_record_is_read_whole() {
+        let sample = include_str!("../../../../tests/fixtures/pv-record-v1.json");
+        let record: PvRecord = mark::decode(sample.as_bytes(), PvRecord::VERSION, "the record").unwrap();
+        assert_eq!(json!(record), serde_json::from_str::<Value>(sample).unwrap());
+    }
+}

@@ -1,0 +1,97 @@
+//! A claim's status during expansion, kept as external-resizer keeps it.
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimCondition as Condition, PersistentVolumeClaimStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::claim::storage;
+use crate::model::error::Error;
+use crate::model::text::clip;
+
+const RESIZING: &str = "Resizing";
+const ERROR: &str = "ControllerResizeError";
+const CONDITIONS: [&str; 4] = [RESIZING, ERROR, "FileSystemResizePending", "NodeResizeError"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resize {
+    pub capacity: Option<String>,
+    allocated: Option<String>,
+    stage: Option<String>,
+    conditions: Vec<Condition>,
+}
+
+impl From<PersistentVolumeClaimStatus> for Resize {
+    fn from(status: PersistentVolumeClaimStatus) -> Self {
+        Self {
+            capacity: storage(status.capacity),
+            allocated: storage(status.allocated_resources),
+            stage: status.allocated_resource_statuses.and_then(|mut stages| stages.remove("storage")),
+            conditions: status.conditions.unwrap_or_default(),
+        }
+    }
+}
+
+impl Resize {
+    pub fn is_under_way(&self) -> bool {
+        self.stage.is_some() || self.has(RESIZING)
+    }
+
+    /// Another try at the same size changes nothing, so that retries write nothing.
+    pub fn started(mut self, size: &str) -> Self {
+        if self.allocated.as_deref() != Some(size) || self.stage.is_none() {
+            self = self.cleared();
+            (self.allocated, self.stage) = (Some(size.into()), Some("ControllerResizeInProgress".into()));
+        }
+        self.with(RESIZING, None)
+    }
+
+    pub fn failed(mut self, error: &Error) -> Self {
+        if error.kind.waits_for_change() {
+            self.stage = Some("ControllerResizeInfeasible".into());
+        }
+        if error.kind.is_final() { self.with(ERROR, Some(clip(&error.message, 1024))) } else { self }
+    }
+
+    pub fn finished(self, capacity: String) -> Self {
+        Self { capacity: Some(capacity), ..self.cleared() }
+    }
+
+    /// A merge patch for the claim's status.
+    pub fn patch(&self) -> Value {
+        let by_resource = |value: &Option<String>| json!({ "storage": value });
+        let mut patch = json!({ "status": {
+            "capacity": by_resource(&self.capacity),
+            "allocatedResources": by_resource(&self.allocated),
+            "allocatedResourceStatuses": by_resource(&self.stage),
+            "conditions": self.conditions,
+        }});
+        // Tells kubelet that it has no part in this expansion.
+        let is_done = self.stage.is_none().then_some("true");
+        patch["metadata"]["annotations"]["volume.kubernetes.io/node-expansion-not-required"] = json!(is_done);
+        patch
+    }
+
+    fn cleared(mut self) -> Self {
+        self.conditions.retain(|condition| !CONDITIONS.contains(&condition.type_.as_str()));
+        Self { stage: None, ..self }
+    }
+
+    fn has(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.type_ == kind)
+    }
+
+    fn with(mut self, kind: &str, message: Option<String>) -> Self {
+        match self.conditions.iter_mut().find(|condition| condition.type_ == kind) {
+            Some(condition) => condition.message = message,
+            None => self.conditions.push(Condition {
+                type_: kind.into(),
+                status: "True".into(),
+                last_transition_time: Some(Time(Timestamp::now())),
+                message,
+                ..Default::default()
+            }),
+        }
+        self
+    }
+}

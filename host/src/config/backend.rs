@@ -1,0 +1,133 @@
+//! One entry of `backends`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Problem;
+use super::field::Field;
+use super::grants::Grants;
+use crate::model::description::{Description, Scope};
+use crate::model::parameters;
+use crate::model::request::Parameters;
+use crate::model::text::is_dns_name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackendConfig {
+    pub name: String,
+    pub line: usize,
+    pub plugin: PathBuf,
+    pub sha256: Option<String>,
+    pub provisioner: String,
+    pub scope: Option<Scope>,
+    pub nodes: Option<Vec<String>>,
+    pub limits: Limits,
+    pub grants: Grants,
+    defaults: Vec<DefaultValue>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct DefaultValue {
+    name: String,
+    value: String,
+    line: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub memory: u64,
+    pub concurrency: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), memory: 64 << 20, concurrency: 32 }
+    }
+}
+
+impl Limits {
+    pub const MAX_CONCURRENCY: usize = 256;
+
+    fn read(field: &Field) -> Result<Self, Problem> {
+        let section = field.section(&["timeout", "memory", "concurrency"])?;
+        let default = Self::default();
+        Ok(Self {
+            timeout: section.optional("timeout", Field::duration)?.unwrap_or(default.timeout),
+            memory: section.optional("memory", |memory| memory.size(2 << 20..=4 << 30))?.unwrap_or(default.memory),
+            concurrency: section
+                .optional("concurrency", |count| count.count(1..=Self::MAX_CONCURRENCY))?
+                .unwrap_or(default.concurrency),
+        })
+    }
+}
+
+impl BackendConfig {
+    pub(super) fn read(name: &str, field: &Field, plugins: &Path) -> Result<Self, Problem> {
+        // With `.wharfinger.dev`, 48 characters fill the 63 that a CSI driver's name may have.
+        if !is_dns_name(name) || name.len() > 48 {
+            return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
+        }
+        let keys = ["plugin", "sha256", "provisioner", "scope", "nodes", "defaults", "limits", "grants"];
+        let section = field.section(&keys)?;
+        let is_file_name = |text: &str| !text.is_empty() && !text.contains(['/', '\0']) && !text.starts_with('.');
+        let file =
+            section.optional("plugin", |file| file.matching(is_file_name, "a file name in the plugin folder"))?;
+        let provisioner = section.optional("provisioner", |name| {
+            name.matching(is_provisioner_name, "a provisioner name, such as fast.example.com")
+        })?;
+        Ok(Self {
+            name: name.into(),
+            line: field.line(),
+            plugin: plugins.join(file.unwrap_or_else(|| format!("{name}.wasm"))),
+            sha256: section.optional("sha256", read_digest)?,
+            provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
+            scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
+            nodes: section.optional("nodes", |nodes| nodes.list(is_dns_name, "a node name"))?,
+            limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
+            grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
+            defaults: section.optional("defaults", read_defaults)?.unwrap_or_default(),
+        })
+    }
+
+    pub fn defaults(&self) -> Parameters {
+        self.defaults.iter().map(|default| (default.name.clone(), default.value.clone())).collect()
+    }
+
+    pub fn check_defaults(&self, plugin: &Description) -> Result<(), Problem> {
+        self.defaults.iter().try_for_each(|DefaultValue { name, value, line }| {
+            let key = format!("backends.{}.defaults.{name}", self.name);
+            parameters::check(plugin, name, value).map(drop).map_err(|message| Problem { line: *line, key, message })
+        })
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem { line: self.line, key: format!("backends.{}", self.name), message: message.into() }
+    }
+}
+
+fn is_provisioner_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    (1..=253).contains(&text.len()) && text.chars().all(is_plain) && !text.starts_with("kubernetes.io/")
+}
+
+fn read_digest(field: &Field) -> Result<String, Problem> {
+    let hex = |text: &str| text.to_lowercase().trim_start_matches("sha256:").to_string();
+    let is_digest = |text: &str| hex(text).len() == 64 && hex(text).bytes().all(|byte| byte.is_ascii_hexdigit());
+    Ok(hex(&field.matching(is_digest, "64 hex digits, as sha256sum prints them")?))
+}
+
+fn read_defaults(field: &Field) -> Result<Vec<DefaultValue>, Problem> {
+    const MAX_COUNT: usize = 64;
+    const MAX_BYTES: usize = 1024;
+    let entries = field.entries()?;
+    if entries.len() > MAX_COUNT {
+        return Err(field.problem(format!("has more than {MAX_COUNT} entries")));
+    }
+    let read = |(name, field): (&str, Field)| match field.text()? {
+        value if name.len() + value.len() > MAX_BYTES => {
+            Err(field.problem(format!("is longer than {MAX_BYTES} bytes")))
+        }
+        value => Ok(DefaultValue { name: name.into(), value: value.into(), line: field.line() }),
+    };
+    entries.into_iter().map(read).collect()
+}

@@ -1,0 +1,154 @@
+//! The config file, read once into types.
+
+mod backend;
+mod field;
+pub mod grants;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use backend::{BackendConfig, Limits};
+use field::Field;
+
+use crate::model::text::clip;
+
+pub const MAX_BYTES: u64 = 256 << 10;
+const MAX_BACKENDS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub plugins: PathBuf,
+    pub settings: Settings,
+    pub backends: Vec<BackendConfig>,
+}
+
+/// The keys that hold for every backend.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub cluster_id: Option<String>,
+    pub resync: Duration,
+    pub backoff: Backoff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backoff {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Problem {
+    line: usize,
+    key: String,
+    message: String,
+}
+
+impl Problem {
+    fn at_line(line: usize, message: impl Into<String>) -> Self {
+        Self { line, key: String::new(), message: message.into() }
+    }
+
+    /// `file:line: key: message`
+    pub fn in_file(&self, file: &Path) -> String {
+        let key = if self.key.is_empty() { String::new() } else { format!("{}: ", clip(&self.key, 200)) };
+        format!("{}:{}: {key}{}", file.display(), self.line, clip(&self.message, 1000))
+    }
+}
+
+impl Config {
+    /// A relative `plugins` is taken from the folder of `file`.
+    pub fn parse(bytes: &[u8], file: &Path) -> Result<Self, Problem> {
+        let document = yaml::parse(&decode(bytes)?)?;
+        let top = Field::top(&document);
+        let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff"])?;
+
+        let plugins = section.optional("plugins", |folder| folder.matching(|text| !text.is_empty(), "a folder"))?;
+        let plugins = file.with_file_name(plugins.as_deref().unwrap_or("/var/lib/wharfinger/plugins"));
+        let plugins = std::path::absolute(&plugins).unwrap_or(plugins);
+
+        let entries = section.require("backends", "{}")?;
+        let mut backends = Vec::new();
+        for (name, field) in entries.entries()? {
+            if backends.len() == MAX_BACKENDS {
+                return Err(field.problem(format!("one host serves at most {MAX_BACKENDS} backends")));
+            }
+            let backend = BackendConfig::read(name, &field, &plugins)?;
+            check_against_others(&backend, &backends, &plugins).map_err(|message| backend.problem(message))?;
+            backends.push(backend);
+        }
+
+        let is_id = |id: &str| {
+            (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let settings = Settings {
+            cluster_id: section.optional("clusterID", |id| id.matching(is_id, "up to 63 letters, digits and `-_.`"))?,
+            resync: section.optional("resync", Field::duration)?.unwrap_or(Duration::from_secs(60)),
+            backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
+        };
+        Ok(Self { plugins, settings, backends })
+    }
+}
+
+fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugins: &Path) -> Result<(), String> {
+    if let Some(other) = others.iter().find(|other| other.provisioner == backend.provisioner) {
+        return Err(format!(
+            "backend {} serves {} too: give each its own `provisioner`",
+            other.name, other.provisioner
+        ));
+    }
+    let root_of = |backend: &BackendConfig| backend.grants.dirs.as_ref().map(|dirs| PathBuf::from(&dirs.root));
+    let Some(root) = root_of(backend) else { return Ok(()) };
+    if plugins.starts_with(&root) {
+        return Err("the plugin folder lies in its root, where a tenant could reach it: move one of them".into());
+    }
+    let nests = |other: PathBuf| other != root && (other.starts_with(&root) || root.starts_with(&other));
+    match others.iter().find(|other| root_of(other).is_some_and(nests)) {
+        Some(other) => Err(format!("its root and that of {} lie one in the other: set them side by side", other.name)),
+        None => Ok(()),
+    }
+}
+
+/// UTF-8, or the UTF-16 that Windows tools write.
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| Problem::at_line(1, "not valid UTF-16: save the file as UTF-8"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => match str::from_utf8(bytes) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+            Err(error) => {
+                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                Err(Problem::at_line(line, "not valid UTF-8: save the file as UTF-8"))
+            }
+        },
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { initial: Duration::from_millis(250), max: Duration::from_secs(30) }
+    }
+}
+
+impl Backoff {
+    fn read(field: &Field) -> Result<Self, Problem> {
+        let section = field.section(&["initial", "max"])?;
+        let max = section.optional("max", Field::duration)?.unwrap_or(Self::default().max);
+        let initial = section.optional("initial", Field::duration)?.unwrap_or(Self::default().initial.min(max));
+        if initial > max {
+            return Err(field.problem("`initial` is longer than `max`: lower it, or raise `max`"));
+        }
+        Ok(Self { initial, max })
+    }
+
+    /// The wait after this many failures in a row.
+    pub fn after(&self, failures: u32) -> Duration {
+        self.initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max)
+    }
+}

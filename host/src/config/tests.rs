@@ -1,0 +1,118 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const CLEAN: &str = "\
+plugins: /plugins
+backends:
+  nas:
+    scope: cluster
+    nodes: [a, b]
+    defaults: { mode: \"0770\" }
+    limits: { timeout: 5s, memory: 32Mi }
+    grants:
+      dirs: { root: /mnt/nas, shares: true }
+      nfs: { server: nas.example.com, path: /export }
+";
+
+fn parse(text: impl AsRef<[u8]>) -> Result<Config, String> {
+    let file = Path::new("/etc/w.yaml");
+    Config::parse(text.as_ref(), file).map_err(|problem| problem.in_file(file))
+}
+
+/// All of a config but its line numbers.
+fn meaning(text: impl AsRef<[u8]>) -> String {
+    let config = format!("{:#?}", parse(text).unwrap());
+    config.lines().filter(|line| !line.trim().starts_with("line:")).collect()
+}
+
+#[test]
+fn a_clean_config_is_read_with_its_defaults() {
+    let config = parse(CLEAN).unwrap();
+    let nas = &config.backends[0];
+    assert_eq!(nas.plugin, Path::new("/plugins/nas.wasm"));
+    assert_eq!(nas.provisioner, "nas.wharfinger.dev");
+    assert_eq!(nas.defaults()["mode"], "0770");
+    assert_eq!(nas.limits, Limits { timeout: Duration::from_secs(5), memory: 32 << 20, concurrency: 32 });
+    assert_eq!(parse("plugins: p\nbackends:").unwrap().plugins, Path::new("/etc/p"));
+}
+
+#[test]
+fn a_config_as_people_save_it_reads_like_a_clean_one() {
+    let anchored = CLEAN.replace("{ timeout: 5s, memory: 32Mi }", "{ <<: *limits, timeout: 5s }");
+    let forms = [
+        CLEAN.replace('\n', "\r\n"),
+        format!("\u{feff}{CLEAN}"),
+        format!("# settings\n---\n{CLEAN}---\n"),
+        format!("x-limits: &limits {{ timeout: 1s, memory: 32Mi }}\n{anchored}"),
+        CLEAN.replace("\"0770\"", "0770"),
+        CLEAN.replace("cluster", "Cluster").replace("true", "Yes"),
+        CLEAN.replace("[a, b]", "a , b"),
+        CLEAN.replace("/mnt/nas", "/mnt//nas/"),
+    ];
+    for form in forms {
+        assert_eq!(meaning(&form), meaning(CLEAN), "{form}");
+    }
+    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(meaning(utf16), meaning(CLEAN));
+}
+
+#[test]
+fn an_error_names_file_line_key_and_fix() {
+    let cases = [
+        (
+            "shares:",
+            "share:",
+            "w.yaml:9: backends.nas.grants.dirs.share: unknown key \"share\": did you mean \"shares\"?",
+        ),
+        ("root: /mnt/nas, ", "", "w.yaml:9: backends.nas.grants.dirs: `root` is missing"),
+        ("/mnt/nas", "mnt/nas", "w.yaml:9: backends.nas.grants.dirs.root: \"mnt/nas\" is not an absolute path"),
+        ("5s", "5", "w.yaml:7: backends.nas.limits.timeout: expected a time with its unit"),
+        ("32Mi", "32MB", "w.yaml:7: backends.nas.limits.memory: \"32MB\" is not a size"),
+        ("cluster", "clster", "w.yaml:4: backends.nas.scope: unknown value \"clster\": did you mean \"cluster\"?"),
+        ("[a, b]", "[]", "w.yaml:5: backends.nas.nodes: the list is empty"),
+        ("nodes: [a, b]", "scope: node", "w.yaml:5: the key \"scope\" is given twice"),
+        ("    scope", "\tscope", "w.yaml:4: not YAML"),
+        ("nas.example.com", "\"nas:/x\"", "w.yaml:10: backends.nas.grants.nfs.server: \"nas:/x\" is not a host name"),
+        ("/plugins", "/mnt/nas/p", "w.yaml:3: backends.nas: the plugin folder lies in its root"),
+        (
+            "/export }\n",
+            "/export }\n  b: { provisioner: nas.wharfinger.dev }",
+            "w.yaml:11: backends.b: backend nas serves",
+        ),
+        ("/export }\n", "/export }\n  b: { grants: { dirs: { root: /mnt } } }", "w.yaml:11: backends.b: its root and"),
+        ("/export }\n", "/export }\n---\nbackends: {}", "w.yaml:12: a second document"),
+    ];
+    for (from, to, expected) in cases {
+        let error = parse(CLEAN.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn yaml_bombs_are_refused() {
+    let chain: String = (1..5000).map(|n| format!("x-{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    assert!(parse(format!("x-0: &a0 x\n{chain}backends:")).unwrap_err().contains("nested more than"));
+    let keys: String = (0..1000).map(|n| format!("k{n}: 1, ")).collect();
+    let merges = "{ <<: *a }, ".repeat(1000);
+    assert!(parse(format!("x-a: &a {{ {keys} }}\nx-b: [{merges}]\nbackends:")).unwrap_err().contains("merges more"));
+    assert!(parse("[".repeat(100_000)).is_err());
+}
+
+#[test]
+fn backoff_doubles_up_to_its_cap() {
+    let waits = [1, 2, 3, 8, u32::MAX].map(|failures| Backoff::default().after(failures).as_millis());
+    assert_eq!(waits, [250, 500, 1000, 30_000, 30_000]);
+}
+
+proptest! {
+    #![proptest_config(crate::model::seeded())]
+
+    #[test]
+    fn a_damaged_config_is_read_or_refused_with_a_line(at in 0..CLEAN.len(), cut in 0..20usize, noise in "[ -~\n\té]{0,4}") {
+        let text = format!("{}{noise}{}", &CLEAN[..at], &CLEAN[(at + cut).min(CLEAN.len())..]);
+        if let Err(problem) = Config::parse(text.as_bytes(), Path::new("w.yaml")) {
+            prop_assert!((1..=text.lines().count() + 1).contains(&problem.line), "{problem:?}");
+        }
+    }
+}

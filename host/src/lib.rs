@@ -1,0 +1,15 @@
+//! The Wharfinger host. Each module uses only those listed after it.
+
+pub mod cli;
+
+mod cluster;
+
+mod runtime;
+
+mod capabilities;
+
+mod system;
+
+mod config;
+
+mod model;

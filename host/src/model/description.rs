@@ -1,0 +1,45 @@
+//! What a plugin says of itself.
+
+use super::request::{AccessMode, VolumeMode};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Node,
+    Cluster,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub name: String,
+    pub version: String,
+    pub summary: String,
+    pub scope: Scope,
+    pub access_modes: Vec<AccessMode>,
+    pub volume_modes: Vec<VolumeMode>,
+    pub grants: Vec<GrantUse>,
+    pub parameters: Vec<Parameter>,
+    pub accepts_unknown_parameters: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct GrantUse {
+    pub name: String,
+    pub example: String,
+    pub required: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Parameter {
+    pub name: String,
+    pub help: String,
+    pub default: Option<String>,
+    /// Empty if any value is allowed.
+    pub choices: Vec<String>,
+}
+
+impl Description {
+    pub fn parameter(&self, name: &str) -> Option<&Parameter> {
+        self.parameters.iter().find(|parameter| parameter.name == name)
+    }
+}

@@ -1,0 +1,85 @@
+//! An error that says what to do next.
+
+use std::{fmt, io};
+
+/// The WIT's `error-kind`, where each is explained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Invalid,
+    Unsupported,
+    NoSpace,
+    Failed,
+    Retry,
+    Busy,
+    Missing,
+    Pending,
+    Denied,
+}
+
+impl Kind {
+    /// Whether the work is known to have stopped, so that a provision may be undone.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Retry | Self::Busy | Self::Pending)
+    }
+
+    /// Whether only a change to the claim, class, config or plugin can help.
+    pub fn waits_for_change(self) -> bool {
+        matches!(self, Self::Invalid | Self::Unsupported | Self::Denied)
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Refuses what the config does not grant, and shows the entry that would grant it.
+    pub fn ungranted(backend: &str, grant: &str, example: &str) -> Self {
+        Kind::Denied.error(format!(
+            "backend {backend} is not granted this. To allow it, add to the config, under backends.{backend}.grants: \
+             {grant}: {example}"
+        ))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub trait IoResult<T>: Sized {
+    fn into_io(self) -> io::Result<T>;
+
+    /// Names the step that failed. Unless the disk is full, the outcome counts as unknown.
+    fn during(self, step: impl fmt::Display) -> Result<T> {
+        self.into_io().map_err(|error| {
+            let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            if full { Kind::NoSpace } else { Kind::Retry }.error(format!("cannot {step}: {error}"))
+        })
+    }
+
+    /// Turns "no such file", and only that, into `None`.
+    fn if_found(self) -> io::Result<Option<T>> {
+        match self.into_io() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl<T, E: Into<io::Error>> IoResult<T> for Result<T, E> {
+    fn into_io(self) -> io::Result<T> {
+        self.map_err(Into::into)
+    }
+}

@@ -1,0 +1,121 @@
+//! The record kept with each volume's storage: proof that it is ours, and the intent of work under way.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::error::{Kind, Result};
+use super::path::SubPath;
+use super::request::Request;
+use super::source::Source;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mark {
+    pub version: u32,
+    pub state: State,
+    pub volume: String,
+    pub cluster: String,
+    pub host: String,
+    pub provisioner: String,
+    pub store: String,
+    pub request: Request,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub notes: String,
+    /// Set before the storage is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// Set from `offered` on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
+}
+
+impl Mark {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    /// No PV has been asked for.
+    Making,
+    /// A PV may exist.
+    Offered,
+    /// A PV exists, or did.
+    Published,
+    /// Being removed, having never had a PV.
+    Undoing,
+    /// Being removed, on the order of a Released PV.
+    Deleting,
+}
+
+impl State {
+    pub fn may_become(self, next: Self) -> bool {
+        use State::*;
+        self == next
+            || matches!(
+                (self, next),
+                (Making, Offered | Undoing) | (Offered, Published | Undoing) | (Published, Deleting)
+            )
+    }
+}
+
+/// Where in its store a volume lies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    Directory(SubPath),
+    Share(SubPath),
+}
+
+/// What the PV says of the storage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    pub bytes: u64,
+    pub size_enforced: bool,
+    pub source: Source,
+}
+
+/// Reads one of our stored JSON formats, and refuses a version other than `version`.
+pub fn decode<T: DeserializeOwned>(json: &[u8], version: u32, what: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |error| Kind::Retry.error(format!("{what} is damaged ({error}): restore it from a backup"));
+    match serde_json::from_slice::<Versioned>(json).map_err(damaged)?.version {
+        found if found == version => serde_json::from_slice(json).map_err(damaged),
+        found => Err(Kind::Retry
+            .error(format!("{what} has format version {found}, and this host reads {version}: upgrade the host"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../../tests/fixtures/mark-v1.json");
+
+    #[test]
+    fn a_version_1_mark_is_read_whole() {
+        let mark: Mark = decode(SAMPLE.as_bytes(), Mark::VERSION, "the mark").unwrap();
+        assert_eq!(serde_json::to_value(mark).unwrap(), serde_json::from_str::<serde_json::Value>(SAMPLE).unwrap());
+    }
+
+    #[test]
+    fn a_newer_or_damaged_mark_is_an_unknown_outcome() {
+        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&SAMPLE[..80], "damaged")] {
+            let error = decode::<Mark>(json.as_bytes(), Mark::VERSION, "the mark").unwrap_err();
+            assert!(error.kind == Kind::Retry && error.message.contains(hint), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_published_volume_is_never_undone_and_a_removal_never_reversed() {
+        use State::*;
+        assert!(!Published.may_become(Undoing) && !Published.may_become(Making) && !Making.may_become(Deleting));
+        for state in [Making, Offered, Published] {
+            assert!(!Undoing.may_become(state) && !Deleting.may_become(state));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A config entry together with its plugin and its store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Outcome, Plugin};
+use crate::capabilities::{Call, Hold, Operation, Store};
+use crate::config::grants::DirsGrant;
+use crate::config::{BackendConfig, Settings};
+use crate::model::description::Scope;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::size;
+
+/// By provisioner name.
+pub type Backends = BTreeMap<String, Arc<Backend>>;
+
+/// Never changes: a reload makes a new one, and work under way finishes with the old.
+pub struct Backend {
+    pub config: Arc<BackendConfig>,
+    pub settings: Settings,
+    /// Or why there is none. `pending` while it is being compiled.
+    pub plugin: Result<Arc<Plugin>>,
+    pub store: Option<Store>,
+}
+
+impl Backend {
+    pub fn scope(&self) -> Scope {
+        let description = self.plugin.as_ref().ok().map(|plugin| &plugin.description);
+        let may_use_nfs = description.is_none_or(|plugin| plugin.grants.iter().any(|grant| grant.name == "nfs"));
+        match self.config.scope {
+            Some(scope) => scope,
+            None if may_use_nfs && self.config.grants.nfs.is_some() => Scope::Cluster,
+            None => description.map_or(Scope::Node, |plugin| plugin.scope),
+        }
+    }
+
+    /// The plugin, if the config grants it all that it needs.
+    pub fn equipped(&self) -> Result<&Arc<Plugin>> {
+        let plugin = self.plugin.as_ref().map_err(Clone::clone)?;
+        let BackendConfig { name, grants, .. } = &*self.config;
+        match plugin.description.grants.iter().find(|grant| grant.required && !grants.has(&grant.name)) {
+            Some(lack) => Err(Error::ungranted(name, &lack.name, &lack.example)),
+            None => Ok(plugin),
+        }
+    }
+
+    pub fn store(&self) -> Result<&Store> {
+        match &self.store {
+            Some(store) => Ok(store),
+            None => self.equipped().and(Err(Error::ungranted(&self.config.name, "dirs", DirsGrant::EXAMPLE))),
+        }
+    }
+
+    /// Calls the plugin for a held volume, and checks the size that it reports.
+    pub async fn call(&self, hold: &mut Hold, operation: Operation) -> Result<Outcome> {
+        // Lets the plugin's own deadline speak first. Past this, a host call hangs.
+        const SLACK: Duration = Duration::from_secs(2);
+        let (plugin, config, scope) = (self.equipped()?.clone(), self.config.clone(), self.scope());
+        let limits = config.limits;
+        let deadline = Instant::now() + limits.timeout;
+        hold.lend(limits.timeout + SLACK, move |volume| {
+            let call = Call::new(config, scope, volume, operation, deadline)?;
+            let (least, most) = call.size_range()?;
+            let outcome = plugin.call(operation, call, limits, deadline)?;
+            if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {
+                return Ok(outcome);
+            }
+            let (got, asked) = (size::format(outcome.bytes), size::format(least));
+            let limit = most.map(|most| format!(" and at most {}", size::format(most))).unwrap_or_default();
+            Err(Kind::Failed.error(format!("the plugin gave a size of {got}, where the claim needs {asked}{limit}")))
+        })
+        .await
+    }
+}

@@ -1,0 +1,60 @@
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::{Answer, Guest, wit};
+use crate::capabilities::Directory;
+use crate::capabilities::dirs::{self, Ownership};
+
+impl wit::dirs::Host for Guest {
+    fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
+        let ownership = *self.table.get(&ownership)?;
+        self.issue(|call| dirs::create(call, path, ownership))
+    }
+
+    fn open_share(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
+        let ownership = *self.table.get(&ownership)?;
+        self.issue(|call| dirs::open_share(call, path, ownership))
+    }
+
+    fn open(&mut self) -> Answer<Resource<Directory>> {
+        self.issue(|call| dirs::open(call))
+    }
+
+    fn limit(&mut self, directory: Resource<Directory>, bytes: u64) -> Answer<()> {
+        let directory = self.table.get(&directory)?.clone();
+        self.answer(|call| dirs::limit(call, &directory, bytes))
+    }
+
+    fn remove(&mut self) -> Answer<()> {
+        self.answer(|call| dirs::remove(call))
+    }
+
+    fn archive(&mut self) -> Answer<()> {
+        self.answer(|call| dirs::archive(call))
+    }
+}
+
+impl wit::dirs::HostOwnership for Guest {
+    fn new(&mut self) -> Result<Resource<Ownership>> {
+        Ok(self.table.push(Ownership::default())?)
+    }
+
+    fn set_uid(&mut self, this: Resource<Ownership>, uid: u32) -> Result<()> {
+        self.table.get_mut(&this)?.uid = Some(uid);
+        Ok(())
+    }
+
+    fn set_gid(&mut self, this: Resource<Ownership>, gid: u32) -> Result<()> {
+        self.table.get_mut(&this)?.gid = Some(gid);
+        Ok(())
+    }
+
+    fn set_mode(&mut self, this: Resource<Ownership>, mode: u32) -> Result<()> {
+        self.table.get_mut(&this)?.mode = mode;
+        Ok(())
+    }
+
+    fn drop(&mut self, this: Resource<Ownership>) -> Result<()> {
+        self.discard(this)
+    }
+}

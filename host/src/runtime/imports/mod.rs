@@ -1,0 +1,90 @@
+//! The WIT's imports. They only translate: every check is in `capabilities`.
+
+mod describing;
+mod dirs;
+mod serving;
+mod types;
+
+use wasmtime::component::Resource;
+
+use super::guest::Guest;
+use crate::capabilities::Call;
+use crate::model::error::Error;
+
+wasmtime::component::bindgen!({
+    path: "../wit",
+    world: "host",
+    imports: { default: trappable },
+    with: {
+        "wharfinger:plugin/types.error": crate::model::error::Error,
+        "wharfinger:plugin/types.directory": crate::capabilities::Directory,
+        "wharfinger:plugin/types.source": crate::model::source::Source,
+        "wharfinger:plugin/types.outcome": crate::runtime::Outcome,
+        "wharfinger:plugin/types.parameter": crate::model::description::Parameter,
+        "wharfinger:plugin/types.description": crate::model::description::Description,
+        "wharfinger:plugin/dirs.ownership": crate::capabilities::dirs::Ownership,
+    },
+});
+
+use wharfinger::plugin as wit;
+pub use wit::types::Volume as VolumeHandle;
+
+/// A trap outside, and an error that the plugin can handle inside.
+type Answer<T> = wasmtime::Result<Result<T, Resource<Error>>>;
+
+impl Guest {
+    fn answer<T>(&mut self, capability: impl FnOnce(&mut Call) -> Result<T, Error>) -> Answer<T> {
+        Ok(match capability(self.call()?) {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.table.push(error)?),
+        })
+    }
+
+    /// Answers with a handle to what a capability made.
+    fn issue<T: Send + 'static>(
+        &mut self,
+        capability: impl FnOnce(&mut Call) -> Result<T, Error>,
+    ) -> Answer<Resource<T>> {
+        match self.answer(capability)? {
+            Ok(made) => Ok(Ok(self.table.push(made)?)),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    fn discard<T: 'static>(&mut self, handle: Resource<T>) -> wasmtime::Result<()> {
+        self.table.delete(handle)?;
+        Ok(())
+    }
+}
+
+/// Converts both ways between a WIT enum and ours, whose variants have the same names.
+macro_rules! same_variants {
+    ($theirs:ty, $ours:ty: $($variant:ident),+) => {
+        same_variants!(@one_way $theirs, $ours: $($variant),+);
+        same_variants!(@one_way $ours, $theirs: $($variant),+);
+    };
+    (@one_way $from:ty, $to:ty: $($variant:ident),+) => {
+        impl From<$from> for $to {
+            fn from(value: $from) -> Self {
+                match value {
+                    $(<$from>::$variant => Self::$variant),+
+                }
+            }
+        }
+    };
+}
+
+same_variants!(wit::types::ErrorKind, crate::model::error::Kind:
+    Invalid, Unsupported, NoSpace, Failed, Retry, Busy, Missing, Pending, Denied);
+same_variants!(wit::types::AccessMode, crate::model::request::AccessMode:
+    ReadWriteOnce, ReadOnlyMany, ReadWriteMany, ReadWriteOncePod);
+same_variants!(wit::types::VolumeMode, crate::model::request::VolumeMode: Filesystem, Block);
+same_variants!(wit::types::Scope, crate::model::description::Scope: Node, Cluster);
+
+impl wit::log::Host for Guest {
+    fn write(&mut self, line: String) -> wasmtime::Result<()> {
+        self.output.append(line.as_bytes());
+        self.output.append(b"\n");
+        Ok(())
+    }
+}

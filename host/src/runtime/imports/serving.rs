@@ -1,0 +1,21 @@
+//! The imports that issue a source.
+
+use wasmtime::component::Resource;
+
+use super::{Answer, Guest, wit};
+use crate::capabilities::{Directory, local, nfs};
+use crate::model::source::Source;
+
+impl wit::local::Host for Guest {
+    fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
+        let directory = self.table.get(&directory)?.clone();
+        self.issue(|call| local::serve(call, &directory))
+    }
+}
+
+impl wit::nfs::Host for Guest {
+    fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
+        let directory = self.table.get(&directory)?.clone();
+        self.issue(|call| nfs::serve(call, &directory))
+    }
+}

@@ -1,0 +1,124 @@
+//! The resources of a call: its volume, and its outcome or error.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::wit::types::{self, AccessMode, ErrorKind, VolumeMode};
+use super::{Answer, Guest, VolumeHandle};
+use crate::capabilities::Directory;
+use crate::model::error::{Error, Kind};
+use crate::model::mark::Mark;
+use crate::model::source::Source;
+use crate::model::text::clip;
+use crate::runtime::Outcome;
+
+impl types::Host for Guest {}
+
+impl Guest {
+    fn mark(&mut self) -> Result<&Mark> {
+        Ok(self.call()?.mark()?)
+    }
+}
+
+type Volume = Resource<VolumeHandle>;
+
+/// A call has one volume, so its handle carries nothing.
+impl types::HostVolume for Guest {
+    fn name(&mut self, _: Volume) -> Result<String> {
+        Ok(self.mark()?.volume.clone())
+    }
+
+    fn claim_name(&mut self, _: Volume) -> Result<String> {
+        Ok(self.mark()?.request.claim.name.clone())
+    }
+
+    fn claim_namespace(&mut self, _: Volume) -> Result<String> {
+        Ok(self.mark()?.request.claim.namespace.clone())
+    }
+
+    fn size(&mut self, _: Volume) -> Result<u64> {
+        Ok(self.call()?.size_range()?.0)
+    }
+
+    fn size_limit(&mut self, _: Volume) -> Result<Option<u64>> {
+        Ok(self.call()?.size_range()?.1)
+    }
+
+    fn mode(&mut self, _: Volume) -> Result<VolumeMode> {
+        Ok(self.mark()?.request.mode.into())
+    }
+
+    fn access_modes(&mut self, _: Volume) -> Result<Vec<AccessMode>> {
+        Ok(self.mark()?.request.access_modes.iter().map(|mode| (*mode).into()).collect())
+    }
+
+    fn mount_options(&mut self, _: Volume) -> Result<Vec<String>> {
+        Ok(self.mark()?.request.mount_options.clone())
+    }
+
+    fn parameter(&mut self, _: Volume, name: String) -> Result<Option<String>> {
+        Ok(self.mark()?.request.parameters.get(&name).cloned())
+    }
+
+    fn parameters(&mut self, _: Volume) -> Result<Vec<(String, String)>> {
+        Ok(self.mark()?.request.parameters.clone().into_iter().collect())
+    }
+
+    fn notes(&mut self, _: Volume) -> Result<String> {
+        Ok(self.mark()?.notes.clone())
+    }
+
+    fn set_notes(&mut self, _: Volume, notes: String) -> Answer<()> {
+        self.answer(|call| call.set_notes(notes))
+    }
+
+    fn drop(&mut self, _: Volume) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl types::HostError for Guest {
+    fn new(&mut self, kind: ErrorKind, message: String) -> Result<Resource<Error>> {
+        Ok(self.table.push(Kind::from(kind).error(clip(&message, 1024)))?)
+    }
+
+    fn kind(&mut self, error: Resource<Error>) -> Result<ErrorKind> {
+        Ok(self.table.get(&error)?.kind.into())
+    }
+
+    fn message(&mut self, error: Resource<Error>) -> Result<String> {
+        Ok(self.table.get(&error)?.message.clone())
+    }
+
+    fn drop(&mut self, error: Resource<Error>) -> Result<()> {
+        self.discard(error)
+    }
+}
+
+impl types::HostOutcome for Guest {
+    fn new(&mut self, bytes: u64) -> Result<Resource<Outcome>> {
+        Ok(self.table.push(Outcome { bytes, source: None })?)
+    }
+
+    fn set_source(&mut self, outcome: Resource<Outcome>, source: Resource<Source>) -> Result<()> {
+        let source = self.table.delete(source)?;
+        self.table.get_mut(&outcome)?.source = Some(source);
+        Ok(())
+    }
+
+    fn drop(&mut self, outcome: Resource<Outcome>) -> Result<()> {
+        self.discard(outcome)
+    }
+}
+
+impl types::HostDirectory for Guest {
+    fn drop(&mut self, directory: Resource<Directory>) -> Result<()> {
+        self.discard(directory)
+    }
+}
+
+impl types::HostSource for Guest {
+    fn drop(&mut self, source: Resource<Source>) -> Result<()> {
+        self.discard(source)
+    }
+}

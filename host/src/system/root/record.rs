@@ -1,0 +1,213 @@
+//! One volume in a root, under its lock.
+//!
+//! A record is born with an empty `dock/data`. Provision renames `data` to the volume's path, and
+//! delete renames it back. So the directory at that path is ours exactly while the dock is there and
+//! empty, and a stalled host that wakes after the record is gone has nothing to rename to or from.
+
+use std::io;
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::{Dir, MetadataExt, Permissions, PermissionsExt};
+use rustix::fs::{AtFlags, Gid, Mode, Uid};
+
+use super::layout::{SHARE, taken};
+use super::{MARK_FILE, Root, VOLUMES};
+use crate::model::error::{Error, IoResult, Kind, Result};
+use crate::model::mark::{Mark, Place};
+use crate::model::path::SubPath;
+use crate::system::lock::Lock;
+use crate::system::{files, tree};
+
+const DOCK: &str = "dock";
+const DATA: &str = "data";
+const TRASH: &str = "trash";
+const ARCHIVE: &str = "archive";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ownership {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: u32,
+}
+
+impl Default for Ownership {
+    /// Open to all, since a pod may run as anyone.
+    fn default() -> Self {
+        Self { uid: None, gid: None, mode: 0o777 }
+    }
+}
+
+pub struct Record {
+    pub root: Root,
+    volume: String,
+    _lock: Lock,
+}
+
+impl Record {
+    pub(super) fn new(root: Root, volume: &str, lock: Lock) -> Self {
+        Self { root, volume: volume.into(), _lock: lock }
+    }
+
+    pub fn mark(&self) -> Result<Option<Mark>> {
+        self.root.mark(&self.volume)
+    }
+
+    /// Stores the mark, and makes the record with it if there is none.
+    pub fn save(&self, mark: &Mark) -> Result<()> {
+        let write = || {
+            let json = serde_json::to_vec(mark)?;
+            if let Some(record) = self.open("").if_found()? {
+                return files::replace(&record, MARK_FILE, &json);
+            }
+            let scratch = self.root.clear_scratch(&self.volume)?;
+            scratch.create_dir_all(format!("{}/{DOCK}/{DATA}", self.volume))?;
+            let draft = scratch.open_dir(&self.volume)?;
+            files::sync(&draft.open_dir(DOCK)?)?;
+            files::replace(&draft, MARK_FILE, &json)?;
+            let volumes = self.root.folder(VOLUMES)?;
+            scratch.rename(&self.volume, &volumes, &self.volume)?;
+            files::sync(&volumes)
+        };
+        write().during(format_args!("write the volume's mark in {}", self.root.path))
+    }
+
+    /// Refuses a place that [`Self::occupy`] would refuse, and changes nothing.
+    pub fn check_available(&self, place: &Place) -> Result<()> {
+        let (path, holder) = self.reservation_for(place);
+        self.root.check_unreserved(path, holder)?;
+        match (place, self.root.look_at(path)?) {
+            (_, None) => Ok(()),
+            (Place::Share(_), Some(found)) if found.is_dir() => Ok(()),
+            (_, Some(_)) => Err(taken(path)),
+        }
+    }
+
+    /// Puts a directory at the place that the stored mark names, unless that has been done.
+    pub fn occupy(&self, place: &Place, ownership: Ownership) -> Result<()> {
+        let (path, holder) = self.reservation_for(place);
+        let dock = self.open(DOCK).during("open the volume's record")?;
+        if !files::exists(&dock, DATA).during("read the volume's record")? {
+            return if self.root.has(place)? { Ok(()) } else { Err(self.missing(path)) };
+        }
+        let layout = self.root.lock_layout(path)?;
+        self.check_available(place)?;
+        if self.root.has(place)? {
+            return self.root.reserve(path, holder, &layout);
+        }
+        set_ownership(&dock, ownership)?;
+        self.root.reserve(path, holder, &layout)?;
+        self.root.move_in(&dock, DATA, path, &layout)
+    }
+
+    pub fn missing(&self, path: &SubPath) -> Error {
+        Kind::Missing.error(format!("the directory {} is gone: restore it from a backup", path.below(&self.root.path)))
+    }
+
+    /// Takes the directory out of the root. [`Self::clear`] does the slow part.
+    pub fn discard(&self, path: &SubPath) -> Result<()> {
+        if self.withdraw(path)?.is_some() {
+            self.open("")
+                .and_then(|record| self.move_dock(&record, TRASH))
+                .during("move the directory to the trash")?;
+        }
+        Ok(())
+    }
+
+    /// Moves the directory to `.wharfinger/archive/<volume>/data`, with its mark beside it.
+    pub fn archive(&self, path: &SubPath, mark: &Mark) -> Result<()> {
+        let Some(dock) = self.withdraw(path)? else { return Ok(()) };
+        let keep = || {
+            files::replace(&dock, MARK_FILE, &serde_json::to_vec(mark)?)?;
+            self.move_dock(&self.root.folder(ARCHIVE)?, &self.volume)
+        };
+        keep().during("move the directory to the archive")
+    }
+
+    /// Destroys what was discarded, however long that takes, and frees its path.
+    pub fn clear(&self, path: &SubPath) -> Result<()> {
+        let record = self.open("").during("open the volume's record")?;
+        if files::exists(&record, DOCK).during("read the volume's record")? {
+            return Err(
+                Kind::Failed.error("the plugin's delete left the directory in place: fix or replace the plugin")
+            );
+        }
+        tree::remove(&record, TRASH).during(format_args!("remove the data that was at {path}"))?;
+        // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
+        self.root.release(path, &self.volume)
+    }
+
+    /// Removes the record, which must hold no data any more.
+    pub fn forget(&self) -> Result<()> {
+        let remove = || {
+            let scratch = self.root.clear_scratch(&self.volume)?;
+            self.root.folder(VOLUMES)?.rename(&self.volume, &scratch, &self.volume).if_found()?;
+            tree::remove(&scratch, &self.volume)
+        };
+        remove().during("remove the volume's record")
+    }
+
+    /// Brings the directory back to the dock, if it ever left. `None` once the dock is gone.
+    fn withdraw(&self, path: &SubPath) -> Result<Option<Dir>> {
+        let Some(dock) = self.open(DOCK).if_found().during("open the volume's record")? else { return Ok(None) };
+        if files::exists(&dock, DATA).during("read the volume's record")? {
+            return Ok(Some(dock));
+        }
+        self.root.check_unreserved(path, &self.volume)?;
+        if let Some(parent) = self.root.parent_of(path)? {
+            let leaf = path.split().1;
+            let rename = || {
+                match parent.rename(leaf, &dock, DATA).if_found() {
+                    // To move a directory, a user other than root needs write permission on it.
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        parent.set_permissions(leaf, Permissions::from_mode(0o700))?;
+                        parent.rename(leaf, &dock, DATA)?;
+                    }
+                    renamed => renamed.map(drop)?,
+                }
+                files::sync(&parent)
+            };
+            rename().during(format_args!("move {} out of the root", path.below(&self.root.path)))?;
+        }
+        Ok(Some(dock))
+    }
+
+    fn move_dock(&self, to: &Dir, name: &str) -> io::Result<()> {
+        let record = self.open("")?;
+        record.rename(DOCK, to, name)?;
+        files::sync(to)?;
+        files::sync(&record)
+    }
+
+    fn open(&self, part: &str) -> io::Result<Dir> {
+        self.root.reserved.open_dir_nofollow(format!("{VOLUMES}/{}/{part}", self.volume))
+    }
+
+    fn reservation_for<'a>(&'a self, place: &'a Place) -> (&'a SubPath, &'a str) {
+        match place {
+            Place::Directory(path) => (path, &self.volume),
+            Place::Share(path) => (path, SHARE),
+        }
+    }
+}
+
+fn set_ownership(dock: &Dir, Ownership { uid, gid, mode }: Ownership) -> Result<()> {
+    let apply = || {
+        if uid.is_some() || gid.is_some() {
+            rustix::fs::chownat(dock, DATA, uid.map(Uid::from_raw), gid.map(Gid::from_raw), AtFlags::empty())?;
+        }
+        // After chown, which may clear the setgid bit.
+        rustix::fs::chmodat(dock, DATA, Mode::from_raw_mode(mode), AtFlags::empty())?;
+        // chmod itself drops that bit in silence, for a user outside the group.
+        match dock.symlink_metadata(DATA)?.mode() & 0o7777 {
+            found if found == mode => Ok(()),
+            found => Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("the mode became {found:04o}"))),
+        }
+    };
+    match apply() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Kind::Failed.error(format!(
+            "cannot give the directory its uid, gid and mode ({error}): run the host as root, on an export that does \
+             not squash root, or leave those parameters out"
+        ))),
+        applied => applied.during("set the directory's owner and mode"),
+    }
+}
