@@ -1,0 +1,159 @@
+//! Plugins and config that change under a running host. `wayward` knows the parameter `act` and
+//! `local` does not, which shows which of them serves.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use wharfinger_tests::{built, eventually};
+
+use crate::world::*;
+
+fn plugin(name: &str) -> Vec<u8> {
+    fs::read(built(&format!("plugins/{name}.wasm"))).unwrap()
+}
+
+fn digest(name: &str) -> String {
+    format!("{:x}", Sha256::digest(plugin(name)))
+}
+
+/// Neither a resync nor a retry comes in time to hide a missed change.
+fn world_without_timers(plugin: &str, parameters: serde_json::Value) -> World {
+    let mut world = World::new(plugin);
+    world.config = merged(world.config.take(), json!({ "resync": "1h", "backoff": { "initial": "1h", "max": "1h" } }));
+    world.configure(json!({}));
+    world.class(json!({ "parameters": parameters }));
+    world
+}
+
+#[test]
+fn a_dropped_in_plugin_serves_the_claims_that_wait_and_a_removed_one_stops() {
+    let world = world_without_timers("local", json!({}));
+    fs::remove_file(world.plugin_file()).unwrap();
+    let host = world.host();
+    let claim = world.claim("data");
+    claim.refused("waits for its plugin");
+
+    fs::write(world.plugin_file(), plugin("local")).unwrap();
+    claim.bound();
+
+    fs::rename(world.plugin_file(), world.folder.join("plugins/spare.wasm")).unwrap();
+    host.wait_until_it_reports("waits for its plugin").unwrap();
+    wait_for_log(&host, "spare.wasm");
+    claim.delete();
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "waits for its plugin");
+    assert!(world.root.join(&claim.volume).is_dir());
+}
+
+#[test]
+fn a_configmap_style_symlink_swap_is_followed() {
+    let world = world_without_timers("local", json!({ "act": "well" }));
+    let folder = world.folder.join("plugins");
+    let project = |version: &str, name: &str| {
+        fs::create_dir(folder.join(version)).unwrap();
+        fs::write(folder.join(version).join("backend.wasm"), plugin(name)).unwrap();
+        symlink(version, folder.join("..data_tmp")).unwrap();
+        fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
+    };
+    project("..1", "local");
+    fs::remove_file(world.plugin_file()).unwrap();
+    symlink("..data/backend.wasm", world.plugin_file()).unwrap();
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.refused("unknown parameter \"act\"");
+
+    project("..2", "wayward");
+    claim.bound();
+}
+
+#[test]
+fn a_half_written_or_broken_plugin_leaves_the_last_good_one_serving() {
+    let (world, host) = World::running("local", json!({}));
+    host.wait_until_it_reports("serving").unwrap();
+    let whole = plugin("wayward");
+    let cases: [(&[u8], &str); 4] = [
+        (&whole[..whole.len() / 2], "incomplete, broken"),
+        (b"", "not WebAssembly"),
+        (b"\0asm\x01\0\0\0", "a core module"),
+        (b"\0asm\x0d\0\x01\0", "does not export describe"),
+    ];
+    for (bytes, words) in cases {
+        fs::write(world.plugin_file(), bytes).unwrap();
+        wait_for_log(&host, words);
+        world.round_trip();
+    }
+    fs::File::create(world.plugin_file()).unwrap().set_len(1 << 40).unwrap();
+    wait_for_log(&host, "larger than the limit of 64Mi");
+    world.round_trip();
+}
+
+#[test]
+fn a_call_under_way_finishes_on_the_old_version() {
+    let (world, host) = World::running("wayward", json!({ "act": "wait-at-gate", "pathPattern": "gate" }));
+    fs::create_dir(world.root.join("gate")).unwrap();
+    let claim = world.claim("data");
+    world.wait_for_state(&claim, "making");
+
+    world.install("local");
+    wait_for_log(&host, &digest("local"));
+    world.claim("next").refused("unknown parameter \"act\"");
+    fs::remove_dir(world.root.join("gate")).unwrap();
+
+    claim.bound();
+}
+
+#[test]
+fn only_the_pinned_version_runs() {
+    let mut world = World::new("local");
+    world.configure(json!({ "sha256": digest("local").to_uppercase() }));
+    world.class(json!({ "parameters": { "act": "well" } }));
+    let host = world.host();
+    host.wait_until_it_reports("serving").unwrap();
+
+    world.install("wayward");
+    wait_for_log(&host, "but the config pins");
+    let claim = world.claim("data");
+    claim.refused("unknown parameter \"act\"");
+
+    world.configure(json!({ "sha256": "0".repeat(64) }));
+    claim.refused(&format!("its sha256 is {}", digest("wayward")));
+
+    world.configure(json!({ "sha256": digest("wayward") }));
+    claim.bound();
+}
+
+#[test]
+fn a_bad_config_is_reported_and_the_last_good_one_keeps_serving() {
+    let (mut world, host) = World::running("local", json!({}));
+    host.wait_until_it_reports("serving").unwrap();
+    fs::write(world.config_file(), "plugins: plugins\nbackend: {}\n").unwrap();
+    wait_for_log(&host, "config.yaml:2: backend: unknown key \"backend\": did you mean \"backends\"?");
+    world.round_trip();
+
+    world.configure(json!({ "defaults": { "mod": "0700" } }));
+    wait_for_log(&host, "did you mean \"mode\"?");
+    world.round_trip();
+
+    world.configure(json!({ "defaults": { "mod": null, "pathPattern": "by-default/${pv.name}" } }));
+    eventually("the new default applies", || {
+        let claim = world.claim("data");
+        let path = text(&claim.bound()["spec"]["local"]["path"]);
+        claim.reclaim();
+        path.contains("by-default")
+    });
+}
+
+#[test]
+fn a_backend_added_to_the_config_serves_the_claims_that_wait() {
+    let mut world = world_without_timers("local", json!({}));
+    world.configure(json!({ "nodes": ["another-node"] }));
+    let host = world.host();
+    host.wait_until_it_reports("200 OK").unwrap();
+    let claim = world.claim("data");
+    eventually("the claim is handed over", || !claim.events("ExternalProvisioning").is_empty());
+    assert!(!world.root.join(".wharfinger").exists());
+
+    world.configure(json!({ "nodes": null }));
+    claim.bound();
+}

@@ -1,0 +1,105 @@
+//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::{Daemon, Scratch, free_port, repository, run};
+
+const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
+                           persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
+
+pub struct ControlPlane {
+    pub port: u16,
+    daemons: Vec<Daemon>,
+    scratch: Scratch,
+}
+
+impl ControlPlane {
+    pub fn start() -> Result<Self> {
+        let mut plane = Self { port: free_port()?, daemons: Vec::new(), scratch: Scratch::new()? };
+        let token = run(Command::new("openssl").args(["rand", "-hex", "16"]))?;
+        fs::write(plane.file("tokens.csv"), format!("{},admin,admin,system:masters\n", token.trim()))?;
+        plane.write_kubeconfig(&plane.admin_kubeconfig(), &token, "default")?;
+        run(Command::new("openssl").args(["genrsa", "-out"]).arg(plane.file("accounts.key")))?;
+
+        // etcd takes anyone's word, so it listens on sockets in the private folder.
+        plane.spawn(
+            "etcd",
+            "--data-dir=etcd --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0 \
+             --listen-peer-urls=unix://peer:0 --initial-advertise-peer-urls=unix://peer:0 \
+             --initial-cluster=default=unix://peer:0",
+        )?;
+        let flags = format!(
+            "--etcd-servers=unix://client:0 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
+             --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --service-account-issuer=wharfinger --service-account-key-file=accounts.key \
+             --service-account-signing-key-file=accounts.key --service-cluster-ip-range=10.96.0.0/24 \
+             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            plane.port
+        );
+        let mut ready = plane.kubectl(&["get", "--raw=/readyz"]);
+        plane.spawn("kube-apiserver", &flags)?.wait_for("the API server is ready", |_| run(&mut ready).ok())?;
+
+        let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 \
+                      --kube-api-burst=1000";
+        plane.spawn(
+            "kube-controller-manager",
+            &format!("{common} --controllers={CONTROLLERS} --pvclaimbinder-sync-period=3s"),
+        )?;
+        plane.spawn("kube-scheduler", common)?;
+
+        run(plane.kubectl(&["apply", "--filename"]).arg(repository().join("deploy/rbac.yaml")))?;
+        let token =
+            run(&mut plane.kubectl(&["create", "token", "wharfinger", "--namespace=wharfinger", "--duration=720h"]))?;
+        plane.write_kubeconfig(&plane.host_kubeconfig(), &token, "wharfinger")?;
+        Ok(plane)
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.file("admin.kubeconfig")
+    }
+
+    /// With the rights of deploy/rbac.yaml.
+    pub fn host_kubeconfig(&self) -> PathBuf {
+        self.file("host.kubeconfig")
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("kubectl");
+        command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.file("cache")).args(arguments);
+        command
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    fn spawn(&mut self, program: &str, flags: &str) -> Result<&mut Daemon> {
+        let mut command = Command::new(program);
+        command.args(flags.split_whitespace()).current_dir(self.scratch.path());
+        let daemon = Daemon::start(command, &self.file(&format!("{program}.log")))?;
+        Ok(self.daemons.push_mut(daemon))
+    }
+
+    fn write_kubeconfig(&self, file: &Path, token: &str, namespace: &str) -> Result<()> {
+        let server = format!("https://127.0.0.1:{}", self.port);
+        let cluster = json!({ "server": server, "certificate-authority": self.file("apiserver.crt") });
+        Ok(fs::write(file, kubeconfig(&cluster, &json!({ "token": token.trim() }), namespace))?)
+    }
+}
+
+pub(crate) fn kubeconfig(cluster: &serde_json::Value, user: &serde_json::Value, namespace: &str) -> String {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{ "name": "test", "cluster": cluster }],
+        "users": [{ "name": "test", "user": user }],
+        "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": namespace } }],
+    })
+    .to_string()
+}

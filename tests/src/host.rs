@@ -1,0 +1,65 @@
+//! A running `wharfinger run`.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Result;
+
+use crate::{Daemon, built};
+
+pub struct Host {
+    pub daemon: Daemon,
+    address: String,
+}
+
+impl Host {
+    /// Returns once the host listens. Its log goes beside its config.
+    pub fn start(kubeconfig: &Path, config: &Path, node: &str, flags: &[&str]) -> Result<Self> {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(built("wharfinger"));
+        command.args(["run", "--listen=127.0.0.1:0", "--node", node, "--config"]).arg(config).args(flags);
+        command.env("KUBECONFIG", kubeconfig);
+        let log = config.with_file_name(format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
+        let mut daemon = Daemon::start(command, &log)?;
+        let port = daemon.wait_for("the host listens", |daemon| {
+            let log = daemon.log();
+            let (_, rest) = log.split_once("127.0.0.1:")?;
+            Some(rest.split_once(|c: char| !c.is_ascii_digit())?.0.to_string())
+        })?;
+        Ok(Self { daemon, address: format!("127.0.0.1:{port}") })
+    }
+
+    /// The whole HTTP response.
+    pub fn http(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect(&self.address)?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        Ok(response)
+    }
+
+    /// Waits until `/readyz` shows this text.
+    pub fn wait_until_it_reports(&self, text: &str) -> Result<()> {
+        crate::wait_for(&format!("/readyz shows {text:?}"), || self.http("/readyz").ok()?.contains(text).then_some(()))
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.daemon.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("The end of a host's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}
+
+pub fn write_atomically(file: &Path, contents: impl AsRef<[u8]>) -> std::io::Result<()> {
+    let draft = file.with_extension("draft");
+    std::fs::write(&draft, contents)?;
+    std::fs::rename(draft, file)
+}

@@ -1,0 +1,28 @@
+//! A real control plane on loopback, and real hosts against it, for the tests and the demo.
+
+mod api;
+mod control_plane;
+mod host;
+mod process;
+mod proxy;
+mod wait;
+
+use std::path::{Path, PathBuf};
+
+pub use api::Api;
+pub use control_plane::ControlPlane;
+pub use host::{Host, write_atomically};
+pub use process::{Daemon, Scratch, free_port, run};
+pub use proxy::Proxy;
+pub use wait::{eventually, wait_for};
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate lies in the repository")
+}
+
+/// A file that `make` built beside the running program, such as `wharfinger` or `plugins/local.wasm`.
+pub fn built(name: &str) -> PathBuf {
+    let program = std::env::current_exe().expect("the program has a path");
+    let found = program.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|file| file.exists());
+    found.unwrap_or_else(|| panic!("{name} is not built: run this through make"))
+}

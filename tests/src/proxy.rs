@@ -1,0 +1,151 @@
+//! Stands between a host and the real API server, to record, refuse and delay what passes.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::control_plane::kubeconfig;
+use crate::{ControlPlane, Daemon};
+
+#[derive(Default)]
+struct State {
+    /// Request lines, such as `GET /api/v1/nodes?watch=true HTTP/1.1`.
+    requests: Vec<String>,
+    /// The start of a request line, a status to answer it with, and how many more times.
+    refusals: Vec<(String, u16, usize)>,
+    /// Watches of this resource deliver only what arrived before this time.
+    lag: Option<(String, Instant)>,
+    /// All that watches have sent, delivered or not.
+    watched: String,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no thread of the proxy panics")
+    }
+}
+
+pub struct Proxy {
+    pub kubeconfig: PathBuf,
+    shared: Arc<Shared>,
+    /// `kubectl proxy`, which adds TLS and the host's token.
+    _upstream: Daemon,
+}
+
+impl Proxy {
+    pub fn start(plane: &ControlPlane, folder: &Path) -> Result<Self> {
+        let socket = folder.join("proxy.sock");
+        let mut command = plane.kubectl(&["proxy", "--unix-socket"]);
+        command.arg(&socket).env("KUBECONFIG", plane.host_kubeconfig());
+        let mut upstream = Daemon::start(command, &folder.join("proxy.log"))?;
+        upstream.wait_for("kubectl proxy listens", |_| UnixStream::connect(&socket).ok())?;
+
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let file = folder.join("proxy.kubeconfig");
+        let cluster = json!({ "server": format!("http://{}", listener.local_addr()?) });
+        std::fs::write(&file, kubeconfig(&cluster, &json!({}), "wharfinger"))?;
+        let proxy = Self { kubeconfig: file, shared: Arc::default(), _upstream: upstream };
+        let shared = proxy.shared.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (shared, socket) = (shared.clone(), socket.clone());
+                std::thread::spawn(move || relay(&shared, &socket, client));
+            }
+        });
+        Ok(proxy)
+    }
+
+    /// The request lines so far that start with `start`.
+    pub fn requests(&self, start: &str) -> Vec<String> {
+        self.shared.state().requests.iter().filter(|line| line.starts_with(start)).cloned().collect()
+    }
+
+    /// Answers the next `times` requests that start with `start` itself.
+    pub fn refuse(&self, start: &str, status: u16, times: usize) {
+        self.shared.state().refusals.push((start.into(), status, times));
+    }
+
+    /// Holds back, from now on, what watches of `resource` send. A second call lets through what
+    /// came before `since`.
+    pub fn lag(&self, resource: &str, since: Instant) {
+        self.shared.state().lag = Some((format!("/{resource}?"), since));
+        self.shared.changed.notify_all();
+    }
+
+    pub fn has_watched(&self, text: &str) -> bool {
+        self.shared.state().watched.contains(text)
+    }
+
+    pub fn stop_refusing(&self) {
+        self.shared.state().refusals.clear();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.state().lag = None;
+        self.shared.changed.notify_all();
+    }
+}
+
+/// Serves one request, and closes the connection.
+fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<()> {
+    let mut reader = BufReader::new(client.try_clone()?);
+    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let Some(line) = head.first().cloned() else { return Ok(()) };
+    let length = head.iter().find_map(|header| header.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+
+    if let Some(code) = note_request(shared, &line) {
+        let status = json!({ "kind": "Status", "status": "Failure", "code": code, "message": "refused by the test" });
+        return Ok(write!(client, "HTTP/1.1 {code} Refused\r\nconnection: close\r\n\r\n{status}")?);
+    }
+    let mut upstream = UnixStream::connect(socket)?;
+    write!(upstream, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
+    upstream.write_all(&body)?;
+
+    let is_watch = line.contains("watch=true");
+    let (sender, chunks) = mpsc::channel();
+    let (recorder, mut source) = (shared.clone(), upstream.try_clone()?);
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = source.read(&mut buffer) {
+            let _ = sender.send((Instant::now(), buffer[..length].to_vec()));
+            if is_watch {
+                recorder.state().watched += &String::from_utf8_lossy(&buffer[..length]);
+            }
+        }
+    });
+    let delivered = chunks.iter().try_for_each(|(arrived, chunk)| {
+        let is_held = |state: &mut State| {
+            is_watch && state.lag.as_ref().is_some_and(|(resource, since)| line.contains(resource) && arrived > *since)
+        };
+        drop(shared.changed.wait_while(shared.state(), is_held));
+        client.write_all(&chunk)
+    });
+    upstream.shutdown(Shutdown::Both)?;
+    Ok(delivered?)
+}
+
+/// Returns the status to refuse it with, if any.
+fn note_request(shared: &Shared, line: &str) -> Option<u16> {
+    let mut state = shared.state();
+    state.requests.push(line.into());
+    let (_, status, times) =
+        state.refusals.iter_mut().find(|(start, _, times)| line.starts_with(start) && *times > 0)?;
+    *times -= 1;
+    Some(*status)
+}
