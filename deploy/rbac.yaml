@@ -54,7 +54,11 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # For the CHAP secrets of iSCSI volumes.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

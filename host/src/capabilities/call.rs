@@ -1,5 +1,6 @@
 //! What one plugin call may touch.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,8 +10,7 @@ use super::Volume;
 use crate::config::BackendConfig;
 use crate::model::description::Scope;
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, State};
-use crate::model::path::SubPath;
+use crate::model::mark::{Mark, Place, State};
 
 const MAX_NOTES_BYTES: usize = 4096;
 
@@ -33,14 +33,39 @@ impl Operation {
 
 /// The volume's directory, as a host call issued it.
 #[derive(Clone, Debug)]
-pub struct Directory {
-    pub(super) path: SubPath,
-    pub(super) is_share: bool,
+pub enum Directory {
+    InRoot(Place),
+    /// The top of the volume's own filesystem.
+    Mounted(String),
+}
+
+/// The volume's LV, as a host call issued it.
+#[derive(Clone, Copy, Debug)]
+pub struct Device {
+    pub bytes: u64,
+}
+
+/// What a call needs to know of the cluster.
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    /// The node's InternalIP.
+    pub address: Option<IpAddr>,
+    /// The host's own.
+    pub namespace: String,
+}
+
+impl Surroundings {
+    pub fn address(&self) -> Result<IpAddr> {
+        self.address.ok_or_else(|| {
+            Kind::Retry.error("this node has no InternalIP: check --node, or set the grant's `server` or `portal`")
+        })
+    }
 }
 
 pub struct Call {
     pub(super) backend: Arc<BackendConfig>,
     pub(super) scope: Scope,
+    pub(super) surroundings: Surroundings,
     pub(super) volume: OwnedMutexGuard<Volume>,
     pub(super) operation: Operation,
     deadline: Instant,
@@ -49,8 +74,8 @@ pub struct Call {
 impl Call {
     /// Refuses an operation that the mark's state does not call for.
     pub fn new(
-        backend: Arc<BackendConfig>,
         scope: Scope,
+        surroundings: Surroundings,
         volume: OwnedMutexGuard<Volume>,
         operation: Operation,
         deadline: Instant,
@@ -59,7 +84,7 @@ impl Call {
             (Operation::Provision, State::Making)
             | (Operation::Expand { .. }, State::Published)
             | (Operation::Delete, State::Undoing | State::Deleting) => {
-                Ok(Self { backend, scope, volume, operation, deadline })
+                Ok(Self { backend: volume.backend.clone(), scope, surroundings, volume, operation, deadline })
             }
             (_, state) => Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name()))),
         }
@@ -94,12 +119,12 @@ impl Call {
         self.volume.fence.check()
     }
 
-    pub(super) fn only_in(&self, operation: Operation, action: &str) -> Result<()> {
-        if self.operation == operation {
+    pub(super) fn only_in(&self, operation: &str, action: &str) -> Result<()> {
+        if self.operation.name() == operation {
             return Ok(());
         }
-        let (allowed, actual) = (operation.name(), self.operation.name());
-        Err(Kind::Denied.error(format!("a plugin may {action} only in {allowed}, not in {actual}: fix the plugin")))
+        let actual = self.operation.name();
+        Err(Kind::Denied.error(format!("a plugin may {action} only in {operation}, not in {actual}: fix the plugin")))
     }
 
     /// The gate of every capability.

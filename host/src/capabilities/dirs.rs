@@ -1,19 +1,21 @@
 //! The `dirs` import: the volume's directory below the granted root.
 
-use super::{Call, Directory, Operation};
+use super::{Call, Directory, Volume};
 use crate::config::grants::DirsGrant;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Place, State};
 use crate::model::path::SubPath;
-pub use crate::system::root::Ownership;
+use crate::model::size;
+use crate::system::ownership::Ownership;
+use crate::system::quota;
 
 pub(super) fn grant(call: &Call) -> Result<&DirsGrant> {
     call.granted(&call.backend.grants.dirs, "dirs", DirsGrant::EXAMPLE)
 }
 
 pub fn create(call: &mut Call, path: String, ownership: Ownership) -> Result<Directory> {
-    grant(call)?;
-    occupy(call, Place::Directory(SubPath::try_from(path)?), ownership)
+    let has_quota = grant(call)?.has_xfs_quota;
+    occupy(call, Place::Directory(SubPath::try_from(path)?), ownership, has_quota)
 }
 
 pub fn open_share(call: &mut Call, path: String, ownership: Ownership) -> Result<Directory> {
@@ -21,69 +23,87 @@ pub fn open_share(call: &mut Call, path: String, ownership: Ownership) -> Result
     if !shares {
         return Err(Error::ungranted(&call.backend.name, "dirs", &format!("{{ root: {root}, shares: true }}")));
     }
-    occupy(call, Place::Share(SubPath::try_from(path)?), ownership)
+    occupy(call, Place::Share(SubPath::try_from(path)?), ownership, false)
 }
 
-fn occupy(call: &mut Call, place: Place, ownership: Ownership) -> Result<Directory> {
-    call.only_in(Operation::Provision, "make a directory or open a share")?;
-    // To chown, the highest id means "leave it".
-    if ownership.mode > 0o7777 || [ownership.uid, ownership.gid].contains(&Some(u32::MAX)) {
-        return Err(Kind::Invalid.error("mode must be at most 7777, and uid and gid at most 4294967294"));
-    }
+fn occupy(call: &mut Call, place: Place, ownership: Ownership, has_quota: bool) -> Result<Directory> {
+    call.only_in("provision", "make a directory or open a share")?;
+    ownership.check()?;
     match &call.mark()?.place {
         Some(earlier) if *earlier == place => {}
         Some(_) => return Err(Kind::Failed.error("the volume already has other storage, and may have only one")),
         None => {
-            call.volume.record.check_available(&place)?;
-            call.volume.update(|mark| mark.place = Some(place.clone()))?;
+            let record = call.volume.dir()?;
+            record.check_available(&place)?;
+            let project = has_quota.then(|| quota::unused_project(&record.root.path, &record.lock)).transpose()?;
+            call.volume.update(|mark| (mark.place, mark.project) = (Some(place.clone()), project))?;
         }
     }
-    call.volume.record.occupy(&place, ownership)?;
-    Ok(directory(&place))
+    let record = call.volume.dir()?;
+    // While it is in the dock, its path holds none of the tenant's text.
+    if let Some(project) = call.mark()?.project
+        && let Some(docked) = record.docked()?
+    {
+        quota::assign(&record.root.path, &docked, project, &record.lock)?;
+    }
+    record.occupy(&place, ownership)?;
+    Ok(Directory::InRoot(place))
 }
 
 pub fn open(call: &Call) -> Result<Directory> {
     grant(call)?;
-    let place = call.mark()?.place.as_ref().ok_or_else(|| Kind::Missing.error("the volume has no directory"))?;
+    let place = call.mark()?.place.clone().ok_or_else(|| Kind::Missing.error("the volume has no directory"))?;
     call.volume.check_present()?;
-    Ok(directory(place))
+    Ok(Directory::InRoot(place))
 }
 
-/// With `quota: none` there is nothing to set, and the PV says so.
-pub fn limit(call: &Call, directory: &Directory, _bytes: u64) -> Result<()> {
+/// For a directory that was made with no quota there is nothing to set, and its PV says so.
+pub fn limit(call: &mut Call, directory: &Directory, bytes: u64) -> Result<()> {
     grant(call)?;
-    if directory.is_share { Err(not_for_a_share("limit")) } else { Ok(()) }
+    let Directory::InRoot(Place::Directory(path)) = directory else { return Err(not_for_a_share("limit")) };
+    let (least, most) = call.size_range()?;
+    let least = call.mark()?.offer.as_ref().map_or(least, |offer| offer.bytes);
+    if !(least..=most.unwrap_or(size::MAX)).contains(&bytes) {
+        return Err(Kind::Denied.error("a plugin may not shrink a volume, or pass its limit: fix the plugin"));
+    }
+    if let Some(project) = call.mark()?.project {
+        let record = call.volume.dir()?;
+        quota::limit(&record.root.path, &path.below(&record.root.path), project, bytes, &record.lock)?;
+        call.volume.is_limited = true;
+    }
+    Ok(())
 }
 
 pub fn remove(call: &Call) -> Result<()> {
-    removable(call, "remove")?.map_or(Ok(()), |path| call.volume.record.discard(path))
+    give_up(call, "remove", call.volume.is_to_be_kept()?)
 }
 
 pub fn archive(call: &Call) -> Result<()> {
-    let mark = call.mark()?;
-    match removable(call, "archive")? {
-        // No pod has ever seen it, so there is nothing to keep.
-        Some(path) if mark.state == State::Undoing => call.volume.record.discard(path),
-        Some(path) => call.volume.record.archive(path, mark),
+    // An undone volume has never been seen by a pod, so there is nothing to keep.
+    give_up(call, "archive", call.mark()?.state == State::Deleting)
+}
+
+fn give_up(call: &Call, verb: &str, is_kept: bool) -> Result<()> {
+    grant(call)?;
+    call.only_in("delete", &format!("{verb} a directory"))?;
+    let (mark, record) = (call.mark()?, call.volume.dir()?);
+    match &mark.place {
+        Some(Place::Directory(path)) if is_kept => record.archive(path, mark),
+        Some(Place::Directory(path)) => record.discard(path),
+        Some(_) => Err(not_for_a_share(verb)),
         None => Ok(()),
     }
 }
 
-fn removable<'a>(call: &'a Call, verb: &str) -> Result<Option<&'a SubPath>> {
-    grant(call)?;
-    call.only_in(Operation::Delete, &format!("{verb} a directory"))?;
-    match &call.mark()?.place {
-        Some(Place::Directory(path)) => Ok(Some(path)),
-        Some(Place::Share(_)) => Err(not_for_a_share(verb)),
-        None => Ok(None),
-    }
+pub(super) fn clear(volume: &Volume) -> Result<()> {
+    let (mark, record) = (volume.mark()?, volume.dir()?);
+    let Some(Place::Directory(path)) = &mark.place else { return Ok(()) };
+    record.clear(path)?;
+    // With quotas switched off there is no limit left to lift.
+    let project = mark.project.filter(|_| quota::check_enforced(&record.root.path).is_ok());
+    project.map_or(Ok(()), |project| quota::lift(&record.root.path, project, &record.lock))
 }
 
 fn not_for_a_share(verb: &str) -> Error {
     Kind::Denied.error(format!("a plugin may not {verb} a share, which other claims use too: fix the plugin"))
-}
-
-fn directory(place: &Place) -> Directory {
-    let (Place::Directory(path) | Place::Share(path)) = place;
-    Directory { path: path.clone(), is_share: matches!(place, Place::Share(_)) }
 }

@@ -11,5 +11,11 @@ pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
         let key = format!("backends.{}.scope", call.backend.name);
         return Err(Kind::Denied.error(format!("a local volume needs node scope: set {key} to node in the config")));
     }
-    Ok(Source::Local { path: directory.path.below(&dirs::grant(call)?.root) })
+    match directory {
+        Directory::InRoot(place) => Ok(Source::Local { path: place.path()?.below(&dirs::grant(call)?.root) }),
+        // After a reboot, a pod could start before the mount, and write to the bare directory.
+        Directory::Mounted(_) => {
+            Err(Kind::Unsupported.error("a mounted filesystem cannot be served as a local volume"))
+        }
+    }
 }

@@ -2,11 +2,19 @@
 
 mod call;
 pub mod dirs;
+pub mod doctor;
+pub mod filesystem;
+mod hold;
+pub mod iscsi;
 pub mod local;
+pub mod lvm;
 pub mod nfs;
 mod store;
+mod sweep;
 mod volume;
 
-pub use call::{Call, Directory, Operation};
-pub use store::{Hold, Store};
+pub use call::{Call, Device, Directory, Operation, Surroundings};
+pub use hold::Hold;
+pub use store::{Access, Store, Survey};
+pub use sweep::Chaps;
 pub use volume::Volume;

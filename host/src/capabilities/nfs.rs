@@ -1,11 +1,62 @@
-//! The `nfs` import: a directory below a root that a NAS exports.
+//! The `nfs` import: a directory that a NAS or this node's kernel exports.
 
-use super::{Call, Directory};
-use crate::config::grants::NfsGrant;
-use crate::model::error::Result;
+use super::{Call, Directory, dirs};
+use crate::config::BackendConfig;
+use crate::config::grants::{KernelNfs, NfsGrant};
+use crate::model::error::{Error, Result};
 use crate::model::source::Source;
+use crate::system::exports::{self, Export};
+use crate::system::lock::Lock;
+use crate::system::lvm::Lv;
+use crate::system::mounts;
+use crate::system::root::Root;
 
-pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
-    let NfsGrant { server, path } = call.granted(&call.backend.grants.nfs, "nfs", NfsGrant::EXAMPLE)?;
-    Ok(Source::Nfs { server: server.clone(), path: directory.path.below(path) })
+fn grant(call: &Call) -> Result<NfsGrant> {
+    call.granted(&call.backend.grants.nfs, "nfs", NfsGrant::EXAMPLE).cloned()
+}
+
+pub fn serve(call: &mut Call, directory: &Directory) -> Result<Source> {
+    let grant = grant(call)?;
+    call.only_in("provision", "export a directory")?;
+    let server = match &grant {
+        NfsGrant::Nas { server, .. } | NfsGrant::Kernel(KernelNfs { server: Some(server), .. }) => server.clone(),
+        NfsGrant::Kernel(_) => call.surroundings.address()?.to_string(),
+    };
+    let path = match (directory, &grant) {
+        (Directory::InRoot(place), NfsGrant::Nas { path, .. }) => place.path()?.below(path),
+        (Directory::InRoot(place), NfsGrant::Kernel(_)) => {
+            restore_root(&call.volume.dir()?.root, &call.backend)?;
+            place.path()?.below(&dirs::grant(call)?.root)
+        }
+        (Directory::Mounted(path), _) => {
+            let record = call.volume.lvm()?;
+            ensure_export(record.lv()?, path, &call.backend, &record.lock)?;
+            path.clone()
+        }
+    };
+    Ok(Source::Nfs { server, path })
+}
+
+/// A root's export is for all its volumes, so that is the host's to end.
+pub fn withdraw(call: &mut Call) -> Result<()> {
+    grant(call)?;
+    call.only_in("delete", "end an export")?;
+    call.volume.lvm().map_or(Ok(()), |record| exports::remove(&record.lv()?.identity(), &record.lock))
+}
+
+pub(super) fn ensure_export(lv: &Lv, path: &str, backend: &BackendConfig, lock: &Lock) -> Result<()> {
+    let ungranted = || Error::ungranted(&backend.name, "nfs", NfsGrant::EXAMPLE);
+    let KernelNfs { clients, root_squash, .. } = backend.grants.kernel_nfs().ok_or_else(ungranted)?;
+    exports::ensure(&Export { path, fsid: &lv.identity(), mountpoint: path, clients, root_squash: *root_squash }, lock)
+}
+
+/// Where this node exports a root, keeps it exported for as long as it holds a volume.
+pub(super) fn restore_root(root: &Root, backend: &BackendConfig) -> Result<()> {
+    let Some(KernelNfs { clients, root_squash, .. }) = backend.grants.kernel_nfs() else { return Ok(()) };
+    let (lock, fsid) = (root.lock_export()?, root.id.replace('-', ""));
+    if !root.has_volumes()? {
+        return exports::remove(&fsid, &lock);
+    }
+    let mountpoint = &mounts::holding(&root.path)?.path;
+    exports::ensure(&Export { path: &root.path, fsid: &fsid, mountpoint, clients, root_squash: *root_squash }, &lock)
 }

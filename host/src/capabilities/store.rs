@@ -1,102 +1,127 @@
-//! Where a backend's volumes and their marks lie.
+//! Where a backend's volumes and their marks lie: a root, or some volume groups.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::Volume;
-use crate::config::Limits;
+use super::doctor::{self, Finding};
+use super::sweep::{self, Chaps, Listed};
+use super::volume::Record;
+use super::{Hold, Volume};
 use crate::config::grants::Grants;
+use crate::config::{BackendConfig, Limits};
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
-use crate::model::mark::{Mark, State};
+use crate::system::lvm::{self, Lvm};
 use crate::system::root::Root;
 
 /// How long the storage may take over a small step before it counts as hung.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A mark, and whether its storage is there.
-pub struct Listed {
-    pub volume: String,
-    pub state: State,
-    pub cluster: String,
-    pub provisioner: String,
-    pub is_present: bool,
-}
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Store {
-    root: String,
+    /// The root's path, or the groups' names.
+    pub name: String,
+    lvm: Option<Arc<Lvm>>,
     /// A thread that hangs on a dead NAS cannot be stopped, so each store gets only so many.
     threads: Arc<Semaphore>,
 }
 
 impl PartialEq for Store {
     fn eq(&self, other: &Self) -> bool {
-        self.root == other.root
+        self.name == other.name
     }
 }
 
+/// How a backend's storage stands.
+pub struct Survey {
+    /// The root's id, or the UUIDs of the groups that are visible. Empty for a blank root.
+    pub ids: Result<Vec<String>>,
+    /// The largest volume that might fit.
+    pub room: u64,
+    pub findings: Vec<Finding>,
+}
+
+/// The terms on which a store is opened.
+#[derive(Clone)]
+pub struct Access {
+    /// What a survey found. Absence counts nowhere else.
+    pub ids: Vec<String>,
+    pub backend: Arc<BackendConfig>,
+    pub fence: Fence,
+}
+
 impl Store {
-    pub const MAX_THREADS: usize = Limits::MAX_CONCURRENCY + 1;
-
     pub fn granted(grants: &Grants) -> Option<Self> {
-        Some(Self { root: grants.dirs.as_ref()?.root.clone(), threads: Arc::new(Semaphore::new(Self::MAX_THREADS)) })
+        let (name, lvm) = match (&grants.dirs, &grants.lvm) {
+            (Some(dirs), _) => (dirs.root.clone(), None),
+            (None, Some(lvm)) => {
+                (format!("volume group {}", lvm.groups.join(", ")), Some(Arc::new(Lvm::new(&lvm.groups))))
+            }
+            (None, None) => return None,
+        };
+        Some(Self { name, lvm, threads: Arc::new(Semaphore::new(Limits::MAX_CONCURRENCY + 1)) })
     }
 
-    pub fn name(&self) -> &str {
-        &self.root
+    /// Whether a missing store can leave a look-alike in its place, as a missing mount does.
+    pub fn can_be_mistaken(&self) -> bool {
+        self.lvm.is_none()
     }
 
-    /// `None` if the store is blank.
-    pub async fn id(&self) -> Result<Option<String>> {
-        let root = self.root.clone();
-        self.run(PATIENCE, move || Ok(Root::open(&root)?.map(|root| root.id))).await
+    /// Changes nothing.
+    pub async fn survey(&self, backend: &Arc<BackendConfig>) -> Survey {
+        let (lvm, backend) = (self.lvm.clone(), backend.clone());
+        let survey = self.run(PATIENCE, move || Ok(doctor::survey(&backend.grants, lvm.as_deref()))).await;
+        survey.unwrap_or_else(|error| Survey {
+            findings: vec![Finding::new(&self.name, Err(error.clone()))],
+            ids: Err(error),
+            room: 0,
+        })
     }
 
-    pub async fn initialise(&self) -> Result<()> {
-        let root = self.root.clone();
-        self.run(PATIENCE, move || Root::initialise(&root)).await
+    /// Gives a blank root an id, and returns that.
+    pub async fn initialise(&self) -> Result<String> {
+        let path = self.name.clone();
+        self.run(PATIENCE, move || {
+            Root::initialise(&path)?;
+            Root::open(&path)?.map(|root| root.id).ok_or_else(|| Kind::Retry.error(format!("{path} lost its new id")))
+        })
+        .await
     }
 
-    /// Lists every mark that can be read. Another is logged, and holds up nothing.
-    pub async fn list(&self, id: &str) -> Result<Vec<Listed>> {
-        let open = self.opener(id);
-        self.run(PATIENCE * 10, move || {
-            let root = open()?;
-            root.sweep()?;
-            let list = |volume: String| -> Result<Option<Listed>> {
-                let Some(Mark { state, cluster, provisioner, place, .. }) = root.mark(&volume)? else {
-                    return Ok(None);
-                };
-                let is_present = place.is_some_and(|place| root.has(&place).unwrap_or(false));
-                Ok(Some(Listed { volume, state, cluster, provisioner, is_present }))
-            };
-            let marks = root.volumes()?.into_iter().map(list);
-            Ok(marks.filter_map(|mark| mark.inspect_err(|error| tracing::warn!("{error}")).ok().flatten()).collect())
+    /// Lists this cluster's volumes of this backend, and puts back what has drifted.
+    pub async fn sweep(&self, access: Access, cluster: String, chaps: Chaps) -> Result<Vec<Listed>> {
+        let store = self.clone();
+        self.run(PATIENCE * 10, move || match &store.lvm {
+            Some(lvm) => sweep::groups(lvm, &access, &cluster, &chaps),
+            None => sweep::root(&store.open_root(&access)?, &access, &cluster),
         })
         .await
     }
 
     /// Locks a volume, and reads its mark.
-    pub async fn hold(&self, id: &str, volume: &str, fence: Fence) -> Result<Hold> {
-        let (open, name) = (self.opener(id), volume.to_string());
-        let volume = self.run(PATIENCE, move || Volume::load(open()?.hold(&name)?, fence)).await?;
-        Ok(Hold { store: self.clone(), mark: volume.stored().cloned(), volume: Arc::new(Mutex::new(volume)) })
+    pub async fn hold(&self, access: Access, volume: &str) -> Result<Hold> {
+        let (store, name) = (self.clone(), volume.to_string());
+        let load = move || {
+            let record = match &store.lvm {
+                Some(lvm) => Record::Lv(lvm::Record::hold(lvm.clone(), &access.ids, &name, None)?.into()),
+                None => Record::Dir(store.open_root(&access)?.hold(&name)?),
+            };
+            Volume::load(record, access)
+        };
+        Ok(Hold::new(self.clone(), self.run(PATIENCE, load).await?))
     }
 
-    /// Opens the root only if it is still the store with this id: absence counts nowhere else.
-    fn opener(&self, id: &str) -> impl FnOnce() -> Result<Root> + use<> {
-        let (path, id) = (self.root.clone(), id.to_string());
-        move || {
-            let root = Root::open(&path)?.filter(|root| root.id == id);
-            root.ok_or_else(|| Kind::Retry.error(format!("{path} no longer holds store {id}: mount it again")))
-        }
+    fn open_root(&self, Access { ids, .. }: &Access) -> Result<Root> {
+        let root = Root::open(&self.name)?.filter(|root| ids.contains(&root.id));
+        root.ok_or_else(|| {
+            Kind::Retry.error(format!("{} no longer holds store {}: mount it again", self.name, ids.concat()))
+        })
     }
 
     /// Runs `work` on a thread of its own, which goes on if the wait is given up.
-    async fn run<T: Send + 'static>(
+    pub(super) async fn run<T: Send + 'static>(
         &self,
         patience: Duration,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -113,43 +138,7 @@ impl Store {
         match finished.await {
             Ok(Ok(result)) => result,
             Ok(Err(error)) => Err(Kind::Retry.error(format!("the work was cut short: {error}"))),
-            Err(_) => Err(Kind::Retry.error(format!("{} does not answer: check its disk or its mount", self.root))),
+            Err(_) => Err(Kind::Retry.error(format!("{} does not answer: check its disk or its mount", self.name))),
         }
-    }
-}
-
-/// A locked volume. The lock outlives this for as long as a thread still works on the volume.
-pub struct Hold {
-    store: Store,
-    volume: Arc<Mutex<Volume>>,
-    mark: Option<Mark>,
-}
-
-impl Hold {
-    /// The mark as it is stored.
-    pub fn mark(&self) -> Option<&Mark> {
-        self.mark.as_ref()
-    }
-
-    /// Takes a small step.
-    pub async fn step<T: Send + 'static>(
-        &mut self,
-        step: impl FnOnce(&mut Volume) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.lend(PATIENCE, move |mut volume| step(&mut volume)).await
-    }
-
-    /// Hands the volume to `work`, and waits for it up to `patience`.
-    pub async fn lend<T: Send + 'static>(
-        &mut self,
-        patience: Duration,
-        work: impl FnOnce(OwnedMutexGuard<Volume>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let volume = self.volume.clone().try_lock_owned().map_err(|_| Kind::Retry.error("an earlier step hangs"))?;
-        let result = self.store.run(patience, move || work(volume)).await;
-        if let Ok(volume) = self.volume.try_lock() {
-            self.mark = volume.stored().cloned();
-        }
-        result
     }
 }

@@ -1,26 +1,64 @@
 //! A locked volume's mark, and the steps that the host takes without a plugin.
 
+use std::sync::Arc;
+
+use super::{Access, dirs, filesystem, iscsi, lvm, nfs};
+use crate::config::BackendConfig;
+use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
-use crate::model::mark::{Mark, Place};
-use crate::system::root::Record;
+use crate::model::mark::{Mark, Place, State};
+use crate::model::source::Source;
+use crate::system::{self, exports, fstab, lio, mounts, root};
+
+pub(super) enum Record {
+    Dir(root::Record),
+    Lv(Box<system::lvm::Record>),
+}
 
 pub struct Volume {
     pub(super) record: Record,
+    pub(super) backend: Arc<BackendConfig>,
     pub(super) fence: Fence,
+    /// May be ahead of what is stored. A new mark is stored only with the first effect, so that a
+    /// refused claim leaves no trace.
     mark: Option<Mark>,
-    /// A new mark is stored only with the first effect, so that a refused claim leaves no trace.
-    is_stored: bool,
+    pub(super) stored: Option<Mark>,
+    pub(super) chore: Option<lvm::Chore>,
+    /// Whether this hold has set a quota.
+    pub(super) is_limited: bool,
+    /// Whether the plugin has asked for the LV to be removed.
+    pub(super) is_given_up: bool,
 }
 
 impl Volume {
-    pub(super) fn load(record: Record, fence: Fence) -> Result<Self> {
-        let mark = record.mark()?;
-        Ok(Self { record, fence, is_stored: mark.is_some(), mark })
+    pub(super) fn load(record: Record, Access { backend, fence, .. }: Access) -> Result<Self> {
+        let mark = match &record {
+            Record::Dir(record) => record.mark()?,
+            Record::Lv(record) => record.mark()?,
+        };
+        Ok(Self {
+            record,
+            backend,
+            fence,
+            stored: mark.clone(),
+            mark,
+            chore: None,
+            is_limited: false,
+            is_given_up: false,
+        })
     }
 
-    pub(super) fn stored(&self) -> Option<&Mark> {
-        self.mark.as_ref().filter(|_| self.is_stored)
+    pub(super) fn dir(&self) -> Result<&root::Record> {
+        if let Record::Dir(record) = &self.record { Ok(record) } else { Err(Kind::Failed.error("the volume is an LV")) }
+    }
+
+    pub(super) fn lvm(&mut self) -> Result<&mut system::lvm::Record> {
+        if let Record::Lv(record) = &mut self.record {
+            Ok(record)
+        } else {
+            Err(Kind::Failed.error("the volume is a directory"))
+        }
     }
 
     pub fn mark(&self) -> Result<&Mark> {
@@ -28,9 +66,17 @@ impl Volume {
     }
 
     /// Starts a new volume, unless one has been started.
-    pub fn begin(&mut self, mark: Mark) -> Result<()> {
+    pub fn begin(&mut self, mut mark: Mark) -> Result<()> {
+        if let Record::Dir(record) = &self.record {
+            mark.store.clone_from(&record.root.id);
+        }
         self.mark.get_or_insert(mark);
         self.fence.check()
+    }
+
+    /// Changes the mark in memory, to be stored with the next update. For what a retry can find out again.
+    pub(super) fn stage(&mut self, change: impl FnOnce(&mut Mark)) {
+        self.mark.as_mut().map(change);
     }
 
     /// Changes the mark, durably.
@@ -41,45 +87,135 @@ impl Volume {
         if !old.state.may_become(new.state) {
             return Err(Kind::Retry.error(format!("a volume that is {:?} cannot become {:?}", old.state, new.state)));
         }
-        if self.stored() != Some(&new) {
-            self.fence.check()?;
-            self.record.save(&new)?;
-            (self.mark, self.is_stored) = (Some(new), true);
+        self.fence.check()?;
+        match &mut self.record {
+            _ if self.stored.as_ref() == Some(&new) => {}
+            Record::Dir(record) => record.save(&new)?,
+            // Until there is an LV to carry it.
+            Record::Lv(record) if record.find()?.is_none() => {
+                self.mark = Some(new);
+                return Ok(());
+            }
+            Record::Lv(record) => record.save(&new)?,
         }
+        (self.mark, self.stored) = (Some(new.clone()), Some(new));
         Ok(())
+    }
+
+    pub fn is_size_enforced(&self) -> bool {
+        self.is_limited || matches!(self.record, Record::Lv(_))
     }
 
     /// Fails with `missing` if the storage that the mark names is not there.
     pub fn check_present(&self) -> Result<()> {
-        match &self.mark()?.place {
-            Some(place) if self.record.root.has(place)? => Ok(()),
-            Some(Place::Directory(path) | Place::Share(path)) => Err(self.record.missing(path)),
-            None => Err(Kind::Missing.error("the volume has no storage")),
+        match (&self.record, &self.mark()?.place) {
+            (_, None) => Err(Kind::Missing.error("the volume has no storage")),
+            (Record::Lv(record), _) => record.lv().map(drop),
+            (Record::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
+            (Record::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
         }
     }
 
     /// Whether something lies at a place that a volume would own.
     pub fn is_occupied(&self, place: &Place) -> Result<bool> {
-        match place {
-            Place::Directory(_) => self.record.root.has(place),
-            Place::Share(_) => Ok(false),
+        match (&self.record, place) {
+            (_, Place::Share(_)) => Ok(false),
+            (Record::Dir(record), _) => record.root.has(place),
+            (Record::Lv(record), _) => Ok(record.is_name_taken()),
         }
     }
 
-    /// After the plugin's delete: does the long work, and fails if anything is left.
-    pub fn clear(&self) -> Result<()> {
+    /// Brings back whatever is lacking of an offered volume's activation, mount and export, and
+    /// returns the CHAP credentials in force. Those are `chap` if it is given.
+    pub fn restore(&mut self, chap: Option<Chap>) -> Result<Option<Chap>> {
         self.fence.check()?;
-        match &self.mark()?.place {
-            Some(Place::Directory(path)) => self.record.clear(path),
-            Some(Place::Share(_)) | None => Ok(()),
+        self.check_present()?;
+        let (mark, backend) = (self.mark()?.clone(), self.backend.clone());
+        let record = match &mut self.record {
+            Record::Dir(record) => return nfs::restore_root(&record.root, &backend).map(|()| None),
+            Record::Lv(record) => record,
+        };
+        let lv = record.activate()?.clone();
+        if let (Some(path), Some(kind)) = (&mark.mount, mark.filesystem) {
+            filesystem::ensure_mounted(&lv, kind, path, &record.lock)?;
+        }
+        match mark.source() {
+            Some(Source::Nfs { path, .. }) => nfs::ensure_export(&lv, path, &backend, &record.lock).map(|()| None),
+            Some(Source::Iscsi(source)) => iscsi::ensure_target(&lv, source, &backend, chap),
+            Some(Source::Local { .. }) | None => Ok(None),
         }
     }
 
-    /// Removes the mark of a volume that has been cleared.
+    /// Does a slice of the long work that the last call asked for. `false` if there is none, and
+    /// `pending` if there is more.
+    pub fn do_chore(&mut self) -> Result<bool> {
+        self.chore.take().map_or(Ok(false), |chore| lvm::zero(self, &chore).map(|()| true))
+    }
+
+    /// Frees what an unfinished expansion set aside.
+    pub fn abandon_growth(&mut self) -> Result<()> {
+        self.lvm().map_or(Ok(()), |record| record.remove_spare())
+    }
+
+    /// For a volume whose LV is gone, and its mark with it: removes what is left that bears its name.
+    pub fn clear_remains(&mut self, name: &str, source: &Source) -> Result<()> {
+        self.fence.check()?;
+        match (&self.record, source) {
+            (Record::Lv(_), Source::Iscsi(source))
+                if source.iqn.starts_with(&format!("{}{name}-", lio::IQN_PREFIX)) && !source.iqn.contains('/') =>
+            {
+                lio::remove(&source.iqn)
+            }
+            (Record::Lv(record), Source::Nfs { path, .. }) if path.ends_with(&format!("/{name}")) => {
+                exports::remove_at(path, &record.lock)?;
+                mounts::remove_mount_point(path);
+                fstab::remove(path)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// After the plugin's delete: fails if it has not let go of the storage.
+    pub fn check_given_up(&self) -> Result<()> {
+        let is_given_up = match (&self.record, &self.mark()?.place) {
+            (Record::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
+            (Record::Dir(_), _) => true,
+            (Record::Lv(_), _) => self.is_given_up,
+        };
+        let left = || Kind::Failed.error("the plugin's delete left the storage in place: fix or replace the plugin");
+        is_given_up.then_some(()).ok_or_else(left)
+    }
+
+    /// Destroys what the plugin gave up, however long that takes.
+    pub fn clear(&mut self) -> Result<()> {
+        self.fence.check()?;
+        self.check_given_up()?;
+        let is_kept = self.is_to_be_kept()?;
+        match &mut self.record {
+            Record::Dir(_) => dirs::clear(self),
+            Record::Lv(record) => {
+                record.remove_spare()?;
+                if is_kept { Ok(()) } else { record.remove() }
+            }
+        }
+    }
+
+    /// Ends the mark of a volume that has been cleared.
     pub fn forget(&mut self) -> Result<()> {
         self.fence.check()?;
-        self.record.forget()?;
-        (self.mark, self.is_stored) = (None, false);
+        match &self.record {
+            Record::Lv(_) if self.is_to_be_kept()? => return self.update(|mark| mark.state = State::Kept),
+            Record::Lv(_) => {}
+            Record::Dir(record) => {
+                record.forget()?;
+                nfs::restore_root(&record.root, &self.backend)?;
+            }
+        }
+        (self.mark, self.stored) = (None, None);
         Ok(())
+    }
+
+    pub(super) fn is_to_be_kept(&self) -> Result<bool> {
+        Ok(self.backend.keep_data && self.mark()?.state == State::Deleting)
     }
 }

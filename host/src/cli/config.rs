@@ -35,7 +35,7 @@ pub fn run(Command::Check { file }: Command) -> Result<()> {
 }
 
 /// Says which plugin it found.
-fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<String, Problem> {
+pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<String, Problem> {
     if !entry.plugin.exists() {
         return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin.display()));
     }

@@ -1,9 +1,10 @@
-//! `/healthz` and `/readyz`.
+//! `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
@@ -38,13 +39,15 @@ pub async fn serve(listener: TcpListener, controller: Arc<Controller>) {
 fn answer(controller: &Controller, path: &str) -> Response<String> {
     let (status, body) = match path {
         "/healthz" => (StatusCode::OK, "ok\n".into()),
+        "/metrics" => (StatusCode::OK, controller.metrics()),
         "/readyz" => match controller.readiness() {
             (true, report) => (StatusCode::OK, report),
             (false, report) => (StatusCode::SERVICE_UNAVAILABLE, report),
         },
-        _ => (StatusCode::NOT_FOUND, "try /healthz or /readyz\n".into()),
+        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
     response
 }

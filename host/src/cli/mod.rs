@@ -1,17 +1,20 @@
 //! The command line. One file per subcommand.
 
 mod config;
+mod doctor;
 mod health;
 mod logs;
 mod plugin;
 mod run;
 
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::model::text::is_dns_name;
 use crate::runtime::Engine;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
@@ -20,6 +23,8 @@ use crate::runtime::Engine;
 enum Command {
     /// Serve the claims of the configured backends
     Run(run::Args),
+    /// Check that this node has what its backends need. Changes nothing, and needs no cluster
+    Doctor(NodeArgs),
     /// Work with a config file
     #[command(subcommand)]
     Config(config::Command),
@@ -28,9 +33,25 @@ enum Command {
     Plugin(plugin::Command),
 }
 
+/// The flags of every command that works on a node.
+#[derive(clap::Args)]
+struct NodeArgs {
+    /// The config file
+    #[arg(long, value_name = "FILE", default_value = "/etc/wharfinger/config.yaml")]
+    config: PathBuf,
+    /// The name of this node in the cluster
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
+    node: String,
+}
+
+fn node_name(text: &str) -> Result<String, &'static str> {
+    is_dns_name(text).then(|| text.into()).ok_or("it is not a node name: use one that `kubectl get nodes` shows")
+}
+
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Config(command) => config::run(command),
         Command::Plugin(command) => plugin::run(command),
     };

@@ -1,29 +1,23 @@
 //! `wharfinger run`
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{health, logs};
+use super::{NodeArgs, health, logs};
 use crate::cluster::Controller;
-use crate::model::text::is_dns_name;
 use crate::runtime::{Catalog, Engine};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config file, which is reloaded when it changes
-    #[arg(long, value_name = "FILE", default_value = "/etc/wharfinger/config.yaml")]
-    config: PathBuf,
-    /// The name of this node in the cluster
-    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
-    node: String,
-    /// Where to serve /healthz and /readyz; `:PORT` means every address
+    #[command(flatten)]
+    here: NodeArgs,
+    /// Where to serve /healthz, /readyz and /metrics; `:PORT` means every address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9808", value_parser = listen_address)]
     listen: SocketAddr,
     #[command(flatten)]
@@ -36,11 +30,6 @@ fn listen_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(
-        is_dns_name(&args.node),
-        "--node {:?} is not a node name: use one that `kubectl get nodes` shows",
-        args.node
-    );
     args.logs.install();
     // Each volume at work keeps several files open. If this fails, the old limit stays.
     let files = getrlimit(Resource::Nofile);
@@ -59,16 +48,16 @@ async fn serve(args: Args) -> Result<()> {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
-    let catalog = Catalog::open(Engine::new()?, &args.config, &args.node).map_err(Error::msg)?;
+    let catalog = Catalog::open(Engine::new()?, &args.here.config, &args.here.node).map_err(Error::msg)?;
     let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a pod")?;
     let client = kube::Client::try_from(config).context("cannot use the kubeconfig")?;
     let listener = TcpListener::bind(args.listen).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {}: choose another with --listen", args.listen))?;
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), client.default_namespace());
-    info!(version, node = args.node, namespace, listen = %listener.local_addr()?, "starting");
+    info!(version, node = args.here.node, namespace, listen = %listener.local_addr()?, "starting");
 
-    let controller = Controller::new(client, &args.node, stop);
+    let controller = Controller::new(client, &args.here.node, stop);
     tokio::spawn(health::serve(listener, controller.clone()));
     controller.run(catalog.follow()?).await;
     info!("stopped");

@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::objects::{Claim, Class, FINALIZER, Pv};
+use super::objects::{Claim, Class, FINALIZER, Pv, SELECTED_NODE};
 use crate::model::error::{Kind, Result};
 use crate::model::request::ClaimRef;
 
@@ -68,6 +68,11 @@ impl Live {
             None => ask("update the claim", api.patch(&claim.id.name, &params, &patch)).await,
         };
         patched.map(Claim::from)
+    }
+
+    /// Hands a claim back to the scheduler.
+    pub async fn reschedule(&self, claim: &Claim) -> Result<()> {
+        self.patch_claim(claim, None, json!({ "metadata": { "annotations": { SELECTED_NODE: null } } })).await.map(drop)
     }
 
     pub async fn class(&self, name: &str) -> Result<Option<Class>> {

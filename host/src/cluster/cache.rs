@@ -11,7 +11,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::objects::{Claim, Class, Node, Pv};
+use super::objects::{Claim, Class, Node, Peer, Pv};
 
 #[derive(Default)]
 pub struct Cache {
@@ -21,11 +21,19 @@ pub struct Cache {
     pub classes: Table<Class>,
     /// This host's node alone.
     pub nodes: Table<Node>,
+    /// The hosts of the provisioners that this one serves, by Lease name.
+    pub peers: Table<Peer>,
 }
 
 impl Cache {
-    fn flags(&self) -> [&watch::Sender<bool>; 4] {
-        [&self.claims.is_synced, &self.pvs.is_synced, &self.classes.is_synced, &self.nodes.is_synced]
+    fn flags(&self) -> [&watch::Sender<bool>; 5] {
+        [
+            &self.claims.is_synced,
+            &self.pvs.is_synced,
+            &self.classes.is_synced,
+            &self.nodes.is_synced,
+            &self.peers.is_synced,
+        ]
     }
 
     pub fn is_synced(&self) -> bool {

@@ -6,10 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::api::storage::v1::StorageClass;
-use kube::runtime::watcher;
-use kube::{Api, Client};
+use kube::Client;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -20,10 +17,12 @@ use super::api::Live;
 use super::cache::Cache;
 use super::duty::Duty;
 use super::events::Recorder;
-use super::objects::{Claim, Class, Node, Pv, volume_name};
+use super::objects::Node;
 use super::queue::{Key, Queue, Urgency};
-use super::task;
-use crate::runtime::Backends;
+use super::task::{self, Next};
+use super::{attached, supervisor};
+use crate::capabilities::Surroundings;
+use crate::runtime::{Backends, Plan};
 
 /// How long work under way may hold up the handover of a Lease, and then the exit. The two fit in
 /// a pod's default 30 s. What is cut short is resumed from its mark.
@@ -38,7 +37,7 @@ pub struct Controller {
     pub(super) cluster_uid: OnceCell<String>,
     pub(super) leases: TaskTracker,
     /// By provisioner name.
-    duties: watch::Sender<BTreeMap<String, Arc<Duty>>>,
+    pub(super) duties: watch::Sender<BTreeMap<String, Arc<Duty>>>,
     queue: Queue,
     workers: TaskTracker,
     stop: CancellationToken,
@@ -81,11 +80,12 @@ impl Controller {
     }
 
     /// Serves until `stop` fires, and then winds down.
-    pub async fn run(self: Arc<Self>, mut backends: watch::Receiver<Backends>) {
+    pub async fn run(self: Arc<Self>, mut plans: watch::Receiver<Plan>) {
         let mut running = BTreeMap::new();
         let mut watches: Option<(BTreeSet<String>, AbortOnDropHandle<()>)> = None;
+        let mut grower = None;
         while !self.stop.is_cancelled() {
-            let current = backends.borrow_and_update().clone();
+            let Plan { backends: current, grow_attached } = plans.borrow_and_update().clone();
             let served: BTreeSet<String> = current.keys().cloned().collect();
             if watches.as_ref().is_none_or(|(watched, _)| *watched != served) {
                 // The cache keeps only what is served, so it has to be filled again.
@@ -97,8 +97,10 @@ impl Controller {
                 watches = Some((served.clone(), AbortOnDropHandle::new(tokio::spawn(self.clone().watch(served)))));
             }
             self.assign(current, &mut running);
+            let start_grower = || AbortOnDropHandle::new(tokio::spawn(attached::grow_for_ever(self.clone())));
+            grower = grow_attached.then(|| grower.take().unwrap_or_else(start_grower));
             tokio::select! {
-                Ok(()) = backends.changed() => {}
+                Ok(()) = plans.changed() => {}
                 () = sleep(Duration::from_mins(1)) => self.events.expire(),
                 () = self.stop.cancelled() => {}
             }
@@ -125,69 +127,34 @@ impl Controller {
                 let span = info_span!("backend", provisioner);
                 let (duty, controller) = (Arc::new(Duty::new(backend)), self.clone());
                 duties.insert(provisioner.clone(), duty.clone());
-                let task = tokio::spawn(async move { duty.run(&controller).await }.instrument(span));
+                let task = tokio::spawn(supervisor::supervise(controller, duty).instrument(span));
                 running.insert(provisioner, AbortOnDropHandle::new(task));
             }
         });
     }
 
-    async fn watch(self: Arc<Self>, served: BTreeSet<String>) {
-        let (client, all) = (|| self.live.client.clone(), watcher::Config::default);
-        let keep_claim = |claim: &Claim| {
-            let is_ours = claim.is_waiting() && served.contains(&claim.wish.provisioner);
-            (volume_name(&claim.id.uid), is_ours || claim.is_resizing())
-        };
-        let claims =
-            self.cache.claims.follow(Api::<PersistentVolumeClaim>::all(client()), all(), keep_claim, |old, new| {
-                // Our own writes to a claim's status must not cut its backoff short.
-                let is_same_wish = old.zip(new).is_some_and(|(old, new)| old.wish == new.wish);
-                let urgency = if is_same_wish { Urgency::InTurn } else { Urgency::Now };
-                old.into_iter().chain(new).for_each(|claim| self.enqueue_claim(claim, urgency));
-            });
-        let keep_pv = |pv: &Pv| {
-            let node = pv.record.as_ref().ok().and_then(|record| record.node.as_ref());
-            (pv.name.clone(), served.contains(&pv.provisioner) && node.is_none_or(|node| *node == self.node_name))
-        };
-        let pvs = self.cache.pvs.follow(Api::<PersistentVolume>::all(client()), all(), keep_pv, |old, new| {
-            new.or(old).into_iter().for_each(|pv| self.enqueue(Key::new(&pv.provisioner, &pv.name), Urgency::Now));
-        });
-        let keep_class = |class: &Class| (class.name.clone(), served.contains(&class.provisioner));
-        let classes = self.cache.classes.follow(Api::<StorageClass>::all(client()), all(), keep_class, |_, new| {
-            self.enqueue_waiting(|claim| new.is_some_and(|class| class.name == claim.wish.class));
-        });
-        let this_node = all().fields(&format!("metadata.name={}", self.node_name));
-        let keep_node = |node: &Node| (node.name.clone(), true);
-        let nodes = self.cache.nodes.follow(Api::<v1::Node>::all(client()), this_node, keep_node, |_, _| {
-            self.enqueue_waiting(|_| true);
-        });
-        tokio::join!(claims, pvs, classes, nodes);
+    /// In Prometheus' text format.
+    pub fn metrics(&self) -> String {
+        const NAME: &str = "wharfinger_unhealthy_volumes";
+        let mut text = format!(
+            "# HELP {NAME} Volumes with a PV whose storage is missing or cannot be served.\n# TYPE {NAME} gauge\n"
+        );
+        for duty in self.duties.borrow().values() {
+            let (backend, (missing, unserved)) =
+                (duty.backend.borrow().config.name.clone(), duty.ledger.count_unhealthy());
+            for (reason, count) in [("missing", missing), ("unserved", unserved)] {
+                text += &format!("{NAME}{{backend=\"{backend}\",reason=\"{reason}\"}} {count}\n");
+            }
+        }
+        text
+    }
+
+    pub(super) fn surroundings(&self) -> Surroundings {
+        Surroundings { address: self.node().address, namespace: self.live.client.default_namespace().into() }
     }
 
     pub(super) fn node(&self) -> Arc<Node> {
         self.cache.nodes.get(&self.node_name).unwrap_or_else(|| Arc::new(Node::unregistered(&self.node_name)))
-    }
-
-    fn enqueue_claim(self: &Arc<Self>, claim: &Claim, urgency: Urgency) {
-        let key = match &claim.volume {
-            Some(volume) => self.cache.pvs.get(volume).map(|pv| Key::new(&pv.provisioner, volume)),
-            None => Some(Key::new(&claim.wish.provisioner, &volume_name(&claim.id.uid))),
-        };
-        key.into_iter().for_each(|key| self.enqueue(key, urgency));
-    }
-
-    fn enqueue_waiting(self: &Arc<Self>, is_affected: impl Fn(&Claim) -> bool) {
-        for claim in self.cache.claims.all().iter().filter(|claim| claim.is_waiting() && is_affected(claim)) {
-            self.enqueue_claim(claim, Urgency::Now);
-        }
-    }
-
-    pub(super) fn enqueue_all(self: &Arc<Self>, provisioner: &str, urgency: Urgency) {
-        for claim in self.cache.claims.all().iter().filter(|claim| claim.wish.provisioner == provisioner) {
-            self.enqueue_claim(claim, urgency);
-        }
-        for pv in self.cache.pvs.all().iter().filter(|pv| pv.provisioner == provisioner) {
-            self.enqueue(Key::new(provisioner, &pv.name), urgency);
-        }
     }
 
     pub(super) fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {
@@ -209,20 +176,24 @@ impl Controller {
             };
             let Some(turn) = self.stop.run_until_cancelled(turn).await else { return };
             let hurry = self.queue.begin(&key);
-            let mut backoff = None;
+            let mut wait = None;
             if let Some((duty, _slot)) = turn {
                 let attempt = Box::pin(task::attempt(&self, &duty, &key.volume, failures));
-                if !AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(false) {
-                    backoff = Some(duty.backend.borrow().settings.backoff);
-                }
+                let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
+                failures = if next == Next::Rest { 0 } else { failures.saturating_add(1) };
+                let backoff = duty.backend.borrow().settings.backoff.after(failures);
+                wait = match next {
+                    Next::Rest => None,
+                    Next::Soon => Some(backoff.min(Duration::from_secs(3))),
+                    Next::BackOff => Some(backoff),
+                };
             }
-            match backoff {
-                Some(backoff) => {
-                    failures = failures.saturating_add(1);
-                    self.stop.run_until_cancelled(timeout(backoff.after(failures), hurry.cancelled())).await;
+            match wait {
+                Some(wait) => {
+                    self.stop.run_until_cancelled(timeout(wait, hurry.cancelled())).await;
                 }
                 None if self.queue.finish(&key) => return,
-                None => failures = 0,
+                None => {}
             }
         }
     }

@@ -52,13 +52,22 @@ impl Recorder {
         self.send("Normal", &note).await;
     }
 
+    /// A Normal event that may come up again and again.
+    pub async fn progress(&self, note: Note<'_>) {
+        self.send_sparingly("Normal", note).await;
+    }
+
     pub async fn warning(&self, note: Note<'_>) {
+        self.send_sparingly("Warning", note).await;
+    }
+
+    async fn send_sparingly(&self, kind: &str, note: Note<'_>) {
         let (uid, name) = (note.about.uid.clone().unwrap_or_default(), note.name());
         let is_due = self.sent().get(&uid).is_none_or(|sent| {
             let is_repeat = sent.iter().any(|(earlier, _)| *earlier == name);
             !is_repeat && (sent.len() < BURST || sent.last().is_none_or(|(_, time)| time.elapsed() > PAUSE))
         });
-        if is_due && self.send("Warning", &note).await {
+        if is_due && self.send(kind, &note).await {
             self.sent().entry(uid).or_default().push((name, Instant::now()));
         }
     }

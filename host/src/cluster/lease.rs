@@ -16,9 +16,9 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::api::{ask, find};
+use super::objects::lease_name;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
-use crate::model::text::sha256;
 
 const DURATION: Duration = Duration::from_secs(15);
 /// From the start of the last write that succeeded.
@@ -45,11 +45,10 @@ pub struct Lease {
 
 impl Lease {
     pub fn campaign(client: Client, node: &str, provisioner: &str, tasks: &TaskTracker) -> Self {
-        // Named for the provisioner, since hosts may call the same backend by different names.
-        let readable: String = provisioner.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let candidate = Candidate {
             api: Api::default_namespaced(client),
-            name: format!("wharfinger-{readable:.40}-{:.8}", sha256(provisioner)),
+            // Named for the provisioner, since hosts may call the same backend by different names.
+            name: lease_name(provisioner),
             identity: format!("{node}_{}", uuid::Uuid::new_v4()),
             fence: Fence::shut(),
             seen: None,

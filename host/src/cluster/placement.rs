@@ -1,35 +1,173 @@
-//! Decides whether a waiting claim is this host's to serve.
+//! Decides which host serves a waiting claim. Each host works it out alone, from the same adverts.
+//! Should two disagree and both act, creating the PV picks the winner.
 
-use super::objects::{Class, Node, Wish};
-use crate::model::description::Scope;
-use crate::model::error::{Kind, Result};
-use crate::model::parameters::NODES;
+use sha2::{Digest, Sha256};
+
+use super::objects::{Advert, Wish};
 use crate::model::request::Parameters;
-use crate::model::text::comma_list;
+use crate::model::text::{comma_list, sha256};
 
-/// Where several hosts may take a claim, all of them do, and creating the PV picks the winner.
-pub fn is_for(node: &Node, scope: Scope, wish: &Wish, class: &Class, defaults: &Parameters) -> Result<bool> {
-    if class.waits_for_consumer && wish.selected_node.is_none() {
-        return Ok(false);
+pub struct Case<'a> {
+    /// The volume's name.
+    pub id: &'a str,
+    pub wish: &'a Wish,
+    /// From [`kind_of`].
+    pub kind: &'a str,
+    /// The class's `nodes`.
+    pub nodes: Option<&'a str>,
+    /// Whether pods reach the volume only on its own node.
+    pub is_local: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Chooser {
+    /// The claim's annotation, or the backend's Lease.
+    Fixed,
+    Scheduler,
+    Room,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict<'a> {
+    Host(&'a str, Chooser),
+    /// With the reason, and whether the scheduler should choose again.
+    Nobody(String, bool),
+}
+
+/// Claims of one kind draw on the same space.
+pub fn kind_of(wish: &Wish, class: &Parameters) -> String {
+    let traits = (class, &wish.parameters, &wish.mode, &wish.limit);
+    sha256(serde_json::json!(traits).to_string())[..16].into()
+}
+
+pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
+    let wish = case.wish;
+    let bytes = wish.bytes();
+    let is_full = |host: &'a Advert| host.refusals.get(case.kind).filter(|refusal| bytes >= refusal.bytes);
+    let on = |node: &str| match hosts.iter().find(|host| host.node == node) {
+        Some(host) => obstacle(case, host).map_or(Ok(host), Err),
+        None => Err(format!("no host there serves {}: start one, or choose another node", wish.provisioner)),
+    };
+    if let Some(node) = &wish.node {
+        return match on(node) {
+            Ok(host) => Verdict::Host(&host.node, Chooser::Fixed),
+            Err(reason) => Verdict::Nobody(format!("the claim asks for node {node}, but {reason}"), false),
+        };
     }
-    let nodes = class.parameters.get(NODES).or(defaults.get(NODES));
-    if scope == Scope::Cluster {
-        if nodes.is_some() || wish.node.is_some() {
-            return Err(Kind::Invalid.error(
-                "this backend's volumes lie on no node: remove the class's `nodes` and the claim's wharfinger.dev/node",
-            ));
+    match wish.selected_node.as_ref().map(|node| (node, on(node))) {
+        Some((_, Ok(host))) if case.is_local || is_full(host).is_none() => {
+            return Verdict::Host(&host.node, Chooser::Scheduler);
         }
-        return Ok(true);
+        Some((node, Err(reason))) if case.is_local => {
+            return Verdict::Nobody(format!("the scheduler chose node {node}, but {reason}"), true);
+        }
+        _ => {}
     }
-    let is_allowed = nodes.is_none_or(|nodes| comma_list(nodes).any(|name| name == node.name));
-    let is_allowed = is_allowed && node.lies_in(&class.topology);
-    match wish.node.as_ref().or(wish.selected_node.as_ref()) {
-        None => Ok(is_allowed),
-        Some(chosen) if *chosen != node.name => Ok(false),
-        Some(_) if is_allowed => Ok(true),
-        Some(chosen) => Err(Kind::Invalid.error(format!(
-            "the claim is meant for node {chosen}, which the class's `nodes` or allowedTopologies leave out: choose \
-             another node"
-        ))),
+    let hindrance =
+        |host: &'a Advert| obstacle(case, host).or_else(|| is_full(host).map(|refusal| refusal.reason.clone()));
+    // Room is only a hint: a host that seems to have too little is tried last, and says so itself.
+    // One that has begun goes first, since taking the storage has lowered its room.
+    let rank =
+        |host: &Advert| (host.making.iter().any(|volume| volume == case.id), host.room >= bytes, score(case.id, host));
+    let able = hosts.iter().filter(|host| hindrance(host).is_none());
+    if let Some(host) = able.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)) {
+        return Verdict::Host(&host.node, Chooser::Room);
+    }
+    let mut reasons: Vec<String> =
+        hosts.iter().filter_map(|host| Some(format!("{}: {}", host.node, hindrance(host)?))).collect();
+    // Those that the class leaves out last, since an event has room for few.
+    reasons.sort_by_key(|reason| (reason.ends_with(LEFT_OUT), reason.clone()));
+    Verdict::Nobody(format!("no host can take the claim. {}", reasons.join("; ")), false)
+}
+
+/// The one host that speaks for all when none can take the claim.
+pub fn speaker<'a>(id: &str, hosts: &'a [Advert]) -> Option<&'a str> {
+    hosts.iter().max_by_key(|host| draw(id, host)).map(|host| host.node.as_str())
+}
+
+const LEFT_OUT: &str = "the class's `nodes` or allowedTopologies leave that node out";
+
+fn obstacle(case: &Case, host: &Advert) -> Option<String> {
+    let is_listed = case.nodes.is_none_or(|nodes| comma_list(nodes).any(|name| name == host.node));
+    if is_listed && !host.outside.contains(&case.wish.class) { host.problem.clone() } else { Some(LEFT_OUT.into()) }
+}
+
+fn draw(id: &str, host: &Advert) -> u32 {
+    Sha256::digest(format!("{id} {}", host.node)).iter().take(4).fold(0, |draw, byte| draw << 8 | u32::from(*byte))
+}
+
+/// Weighted rendezvous hashing: a host wins a share of the claims in proportion to its room. The
+/// weight is coarse, so that hosts agree while that room changes.
+fn score(id: &str, host: &Advert) -> f64 {
+    let weight = f64::from(host.room.max(1).ilog2()).exp2();
+    weight / -((f64::from(draw(id, host)) + 0.5) / 2f64.powi(32)).ln()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::objects::Refusal;
+
+    fn host(node: &str, gibibytes: u64) -> Advert {
+        Advert { node: node.into(), room: gibibytes << 30, ..Default::default() }
+    }
+
+    fn wish() -> Wish {
+        Wish { class: "class".into(), size: "2Gi".into(), ..Default::default() }
+    }
+
+    fn full(mut host: Advert, gibibytes: u64) -> Advert {
+        host.refusals.insert("kind".into(), Refusal { bytes: gibibytes << 30, reason: "full".into() });
+        host
+    }
+
+    #[test]
+    fn the_annotation_comes_first_then_the_scheduler_then_room() {
+        let hosts = [host("small", 1), host("large", 8), full(host("full", 64), 2)];
+        let cases = [
+            (Some("small"), Some("large"), false, Verdict::Host("small", Chooser::Fixed)),
+            (None, Some("small"), false, Verdict::Host("small", Chooser::Scheduler)),
+            (None, Some("full"), true, Verdict::Host("full", Chooser::Scheduler)),
+            (None, Some("full"), false, Verdict::Host("large", Chooser::Room)),
+            (None, Some("diskless"), false, Verdict::Host("large", Chooser::Room)),
+            (None, None, true, Verdict::Host("large", Chooser::Room)),
+        ];
+        for (node, selected, is_local, expected) in cases {
+            let wish = Wish { node: node.map(Into::into), selected_node: selected.map(Into::into), ..wish() };
+            assert_eq!(place(&Case { id: "id", wish: &wish, kind: "kind", nodes: None, is_local }, &hosts), expected);
+        }
+    }
+
+    #[test]
+    fn a_claim_that_nobody_can_take_gets_every_reason() {
+        let broken = Advert { problem: Some("no disk".into()), ..host("c", 8) };
+        let hosts = [host("a", 8), full(host("b", 8), 1), broken];
+        let verdict =
+            place(&Case { id: "id", wish: &wish(), kind: "kind", nodes: Some("b, c"), is_local: false }, &hosts);
+        assert_eq!(
+            verdict,
+            Verdict::Nobody(format!("no host can take the claim. b: full; c: no disk; a: {LEFT_OUT}"), false)
+        );
+    }
+
+    #[test]
+    fn a_host_that_has_begun_keeps_the_claim_though_its_room_has_shrunk() {
+        let hosts = [host("other", 64), Advert { making: vec!["id".into()], ..host("begun", 1) }];
+        let verdict = place(&Case { id: "id", wish: &wish(), kind: "kind", nodes: None, is_local: false }, &hosts);
+        assert_eq!(verdict, Verdict::Host("begun", Chooser::Room));
+    }
+
+    #[test]
+    fn claims_spread_in_proportion_to_room() {
+        let hosts = [host("a", 16), host("b", 16), host("c", 32)];
+        let wins = |node| {
+            let wish = wish();
+            let goes_there = |id: &String| {
+                place(&Case { id, wish: &wish, kind: "kind", nodes: None, is_local: false }, &hosts)
+                    == Verdict::Host(node, Chooser::Room)
+            };
+            (0..2000).map(|index| index.to_string()).filter(goes_there).count()
+        };
+        assert!((440..560).contains(&wins("a")) && (930..1070).contains(&wins("c")));
     }
 }

@@ -16,7 +16,7 @@ use crate::runtime::Backend;
 #[derive(Clone, PartialEq)]
 pub struct Site {
     pub store: Store,
-    pub id: String,
+    pub ids: Vec<String>,
     pub cluster: String,
     /// The value of [`LOCATION_LABEL`].
     pub location: String,
@@ -27,41 +27,59 @@ pub struct Site {
 #[derive(Default)]
 pub struct Surveyor {
     accepted: Option<Site>,
+    is_confirmed: bool,
 }
 
 impl Surveyor {
-    pub async fn survey(&mut self, controller: &Controller, backend: &Backend) -> Result<Site> {
-        let store = backend.store()?;
-        let nas = backend.config.grants.nfs.as_ref().map(|nfs| format!("nfs {}:{}", nfs.server, nfs.path));
+    /// `found` is what a survey of the store gave.
+    pub async fn site(
+        &mut self,
+        controller: &Controller,
+        backend: &Backend,
+        store: &Store,
+        found: Result<Vec<String>>,
+    ) -> Result<Site> {
+        let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
         let is_node_bound = nas.is_none() && backend.scope() == Scope::Node;
         let reach = if is_node_bound { &controller.node_name } else { &backend.config.provisioner };
-        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", store.name())));
+        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", store.name)));
         location.truncate(32);
 
-        let id = match self.accepted.as_ref().filter(|site| site.location == location) {
-            Some(site) if store.id().await?.as_ref() == Some(&site.id) => site.id.clone(),
-            Some(site) => return Err(wrong_store(store, &site.id, "and restart the host")),
-            None => accept(controller, store, &location).await?,
+        let found = found?;
+        let earlier = self.accepted.as_ref().filter(|site| site.location == location);
+        // Until a PV names it, a shared store may yet turn out to be this node's bare mount point.
+        let is_settled = is_node_bound || self.is_confirmed;
+        let ids = match earlier {
+            _ if !store.can_be_mistaken() => found,
+            Some(site) if is_settled && found == site.ids => found,
+            Some(site) if is_settled || found.is_empty() => {
+                return Err(wrong_store(store, &site.ids.concat(), "and restart the host"));
+            }
+            _ => vec![self.accept(controller, store, &location, found.into_iter().next()).await?],
         };
         let cluster = match &backend.settings.cluster_id {
             Some(id) => id.clone(),
             None => controller.cluster_uid.get_or_try_init(|| cluster_uid(controller)).await?.clone(),
         };
-        Ok(self.accepted.insert(Site { store: store.clone(), id, cluster, location, is_node_bound }).clone())
+        Ok(self.accepted.insert(Site { store: store.clone(), ids, cluster, location, is_node_bound }).clone())
     }
-}
 
-/// Gives a blank store an id, but never where a PV expects one.
-async fn accept(controller: &Controller, store: &Store, location: &str) -> Result<String> {
-    let pvs = controller.live.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
-    let expected: Vec<String> = pvs.into_iter().filter_map(|pv| Some(pv.record.ok()?.store)).collect();
-    match (store.id().await?, expected.first()) {
-        (Some(id), None) => Ok(id),
-        (Some(id), _) if expected.contains(&id) => Ok(id),
-        (_, Some(expected)) => Err(wrong_store(store, expected, "and their finalizers")),
-        (None, None) => {
-            store.initialise().await?;
-            store.id().await?.ok_or_else(|| Kind::Retry.error(format!("{} lost its new id", store.name())))
+    /// Gives a blank root an id, but never where a PV expects one.
+    async fn accept(
+        &mut self,
+        controller: &Controller,
+        store: &Store,
+        location: &str,
+        found: Option<String>,
+    ) -> Result<String> {
+        let pvs = controller.live.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
+        let expected: Vec<String> = pvs.into_iter().filter_map(|pv| Some(pv.record.ok()?.store)).collect();
+        self.is_confirmed = found.as_ref().is_some_and(|id| expected.contains(id));
+        match (found, expected.first()) {
+            (Some(id), None) => Ok(id),
+            (Some(id), _) if self.is_confirmed => Ok(id),
+            (_, Some(expected)) => Err(wrong_store(store, expected, "and their finalizers")),
+            (None, None) => store.initialise().await,
         }
     }
 }
@@ -70,7 +88,7 @@ fn wrong_store(store: &Store, expected: &str, last_step: &str) -> Error {
     Kind::Retry.error(format!(
         "{} does not hold store {expected}, as it should: mount it again. If it is lost for good, delete its PVs \
          {last_step}",
-        store.name()
+        store.name
     ))
 }
 

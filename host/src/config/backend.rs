@@ -20,6 +20,7 @@ pub struct BackendConfig {
     pub provisioner: String,
     pub scope: Option<Scope>,
     pub nodes: Option<Vec<String>>,
+    pub keep_data: bool,
     pub limits: Limits,
     pub grants: Grants,
     defaults: Vec<DefaultValue>,
@@ -67,7 +68,7 @@ impl BackendConfig {
         if !is_dns_name(name) || name.len() > 48 {
             return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
         }
-        let keys = ["plugin", "sha256", "provisioner", "scope", "nodes", "defaults", "limits", "grants"];
+        let keys = ["plugin", "sha256", "provisioner", "scope", "nodes", "keepData", "defaults", "limits", "grants"];
         let section = field.section(&keys)?;
         let is_file_name = |text: &str| !text.is_empty() && !text.contains(['/', '\0']) && !text.starts_with('.');
         let file =
@@ -75,7 +76,7 @@ impl BackendConfig {
         let provisioner = section.optional("provisioner", |name| {
             name.matching(is_provisioner_name, "a provisioner name, such as fast.example.com")
         })?;
-        Ok(Self {
+        let backend = Self {
             name: name.into(),
             line: field.line(),
             plugin: plugins.join(file.unwrap_or_else(|| format!("{name}.wasm"))),
@@ -83,10 +84,21 @@ impl BackendConfig {
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
             scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
             nodes: section.optional("nodes", |nodes| nodes.list(is_dns_name, "a node name"))?,
+            keep_data: section.optional("keepData", Field::flag)?.unwrap_or(false),
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
             grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
             defaults: section.optional("defaults", read_defaults)?.unwrap_or_default(),
-        })
+        };
+        match section.get("scope") {
+            Some(scope) if backend.scope == Some(Scope::Cluster) && backend.grants.is_tied_to_node() => {
+                Err(scope.problem("these grants serve one node's own disks: use `node`"))
+            }
+            _ => Ok(backend),
+        }
+    }
+
+    pub fn runs_on(&self, node: &str) -> bool {
+        self.nodes.as_ref().is_none_or(|nodes| nodes.iter().any(|name| name == node))
     }
 
     pub fn defaults(&self) -> Parameters {

@@ -17,10 +17,13 @@ use crate::model::text::clip;
 
 pub const MAX_BYTES: u64 = 256 << 10;
 const MAX_BACKENDS: usize = 64;
+/// Comes with text that is copied from a web page.
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub plugins: PathBuf,
+    pub grow_attached: bool,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
 }
@@ -61,9 +64,9 @@ impl Problem {
 impl Config {
     /// A relative `plugins` is taken from the folder of `file`.
     pub fn parse(bytes: &[u8], file: &Path) -> Result<Self, Problem> {
-        let document = yaml::parse(&decode(bytes)?)?;
+        let document = yaml::parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))?;
         let top = Field::top(&document);
-        let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff"])?;
+        let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached"])?;
 
         let plugins = section.optional("plugins", |folder| folder.matching(|text| !text.is_empty(), "a folder"))?;
         let plugins = file.with_file_name(plugins.as_deref().unwrap_or("/var/lib/wharfinger/plugins"));
@@ -88,7 +91,8 @@ impl Config {
             resync: section.optional("resync", Field::duration)?.unwrap_or(Duration::from_secs(60)),
             backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
         };
-        Ok(Self { plugins, settings, backends })
+        let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
+        Ok(Self { plugins, grow_attached, settings, backends })
     }
 }
 
@@ -103,6 +107,14 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
     let Some(root) = root_of(backend) else { return Ok(()) };
     if plugins.starts_with(&root) {
         return Err("the plugin folder lies in its root, where a tenant could reach it: move one of them".into());
+    }
+    let exports_otherwise =
+        |other: &&BackendConfig| root_of(other).as_ref() == Some(&root) && other.grants.nfs != backend.grants.nfs;
+    if let Some(other) = others.iter().find(exports_otherwise) {
+        return Err(format!(
+            "it has the root of {}, but not the same `nfs` grant: give it a root of its own",
+            other.name
+        ));
     }
     let nests = |other: PathBuf| other != root && (other.starts_with(&root) || root.starts_with(&other));
     match others.iter().find(|other| root_of(other).is_some_and(nests)) {

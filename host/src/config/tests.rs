@@ -49,6 +49,7 @@ fn a_config_as_people_save_it_reads_like_a_clean_one() {
         CLEAN.replace("cluster", "Cluster").replace("true", "Yes"),
         CLEAN.replace("[a, b]", "a , b"),
         CLEAN.replace("/mnt/nas", "/mnt//nas/"),
+        CLEAN.replace(": ", ":\u{a0}"),
     ];
     for form in forms {
         assert_eq!(meaning(&form), meaning(CLEAN), "{form}");
@@ -85,6 +86,38 @@ fn an_error_names_file_line_key_and_fix() {
     ];
     for (from, to, expected) in cases {
         let error = parse(CLEAN.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn grants_for_real_disks_are_checked() {
+    let grants = |text: &str| {
+        parse(format!("backends:\n  b:\n    grants: {{ {text} }}")).map(|mut config| config.backends.remove(0).grants)
+    };
+    let lvm = "lvm: { volumeGroups: vg }";
+    let read = grants(&format!(
+        "{lvm}, filesystem:, iscsi: {{ portal: 'fd00::1' }}, nfs: {{ clients: '10.0.0.7, FD00::/64' }}"
+    ))
+    .unwrap();
+    assert_eq!(read.iscsi.unwrap().portal.unwrap().to_string(), "[fd00::1]:3260");
+    assert!(matches!(read.nfs, Some(grants::NfsGrant::Kernel(nfs)) if nfs.clients == ["10.0.0.7/32", "fd00::/64"]));
+    let cases = [
+        (format!("{lvm}, nfs: {{}}"), "`clients` is missing"),
+        (format!("{lvm}, nfs: {{ server: 10.0.0.1 }}"), "`clients` is missing"),
+        (format!("{lvm}, nfs: {{ clients: [] }}"), "the list is empty"),
+        (format!("{lvm}, nfs: {{ clients: ['*'] }}"), "is not an IP address or a network"),
+        (format!("{lvm}, nfs: {{ clients: ['10.0.0.0/8(rw)'] }}"), "is not an IP address or a network"),
+        (format!("{lvm}, nfs: {{ server: nas, path: /x }}"), "add a `dirs` grant"),
+        (format!("{lvm}, dirs: {{ root: /x }}"), "one backend has one kind of storage"),
+        (format!("{lvm}, iscsi: {{ initiators: [node1] }}"), "is not an initiator name"),
+        ("lvm: { volumeGroups: [--all] }".into(), "is not a volume group"),
+        ("lvm: { volumeGroups: vg, overcommit: 0.5 }".into(), "a ratio from 1"),
+        ("dirs: { root: '/a b', quota: xfs }".into(), "only letters, digits"),
+        ("iscsi: {}".into(), "add an `lvm` grant"),
+    ];
+    for (text, expected) in cases {
+        let error = grants(&text).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
 }

@@ -88,7 +88,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             None => return Err(Problem::at_line(node.line, "a second document starts here: keep only one")),
         }
     }
-    document.ok_or_else(|| Problem::at_line(1, "the file is empty: it needs at least `plugins` and `backends`"))
+    document.ok_or_else(|| Problem::at_line(1, "the file is empty: it needs at least `backends`"))
 }
 
 /// Turns keys and values into a map, with `<<` merged in.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Kind, Result};
 use super::path::SubPath;
 use super::request::Request;
-use super::source::Source;
+use super::source::{FsType, Source};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,16 @@ pub struct Mark {
     /// Set before the storage is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// The XFS project that holds the directory to its size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zeroed: Option<Zeroed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filesystem: Option<FsType>,
+    /// Where the host keeps that filesystem mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mount: Option<String>,
     /// Set from `offered` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
@@ -31,6 +41,39 @@ pub struct Mark {
 
 impl Mark {
     pub const VERSION: u32 = 1;
+
+    /// For a volume that is yet to be made, in whichever of the host's stores it ends up.
+    pub fn new(volume: &str, cluster: &str, host: &str, provisioner: &str, request: Request) -> Self {
+        Self {
+            version: Self::VERSION,
+            state: State::Making,
+            volume: volume.into(),
+            cluster: cluster.into(),
+            host: host.into(),
+            provisioner: provisioner.into(),
+            store: String::new(),
+            request,
+            notes: String::new(),
+            place: None,
+            project: None,
+            zeroed: None,
+            filesystem: None,
+            mount: None,
+            offer: None,
+        }
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.offer.as_ref().map(|offer| &offer.source)
+    }
+}
+
+/// How far the zeroing of an LV has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Zeroed {
+    /// Its UUID.
+    pub lv: String,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +89,8 @@ pub enum State {
     Undoing,
     /// Being removed, on the order of a Released PV.
     Deleting,
+    /// Deleted under `keepData`: no longer served, and never touched again.
+    Kept,
 }
 
 impl State {
@@ -54,7 +99,7 @@ impl State {
         self == next
             || matches!(
                 (self, next),
-                (Making, Offered | Undoing) | (Offered, Published | Undoing) | (Published, Deleting)
+                (Making, Offered | Undoing) | (Offered, Published | Undoing) | (Published, Deleting) | (Deleting, Kept)
             )
     }
 }
@@ -65,6 +110,17 @@ impl State {
 pub enum Place {
     Directory(SubPath),
     Share(SubPath),
+    /// An LV, named as the volume, in this volume group.
+    Group(String),
+}
+
+impl Place {
+    pub fn path(&self) -> Result<&SubPath> {
+        match self {
+            Self::Directory(path) | Self::Share(path) => Ok(path),
+            Self::Group(_) => Err(Kind::Failed.error("the volume is an LV, not a directory")),
+        }
+    }
 }
 
 /// What the PV says of the storage.
@@ -98,8 +154,10 @@ mod tests {
 
     #[test]
     fn a_version_1_mark_is_read_whole() {
-        let mark: Mark = decode(SAMPLE.as_bytes(), Mark::VERSION, "the mark").unwrap();
-        assert_eq!(serde_json::to_value(mark).unwrap(), serde_json::from_str::<serde_json::Value>(SAMPLE).unwrap());
+        for sample in [SAMPLE, include_str!("../../../tests/fixtures/mark-v1-iscsi.json")] {
+            let mark: Mark = decode(sample.as_bytes(), Mark::VERSION, "the mark").unwrap();
+            assert_eq!(serde_json::json!(mark), serde_json::from_str::<serde_json::Value>(sample).unwrap());
+        }
     }
 
     #[test]

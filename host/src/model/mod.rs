@@ -1,5 +1,6 @@
 //! The plain types that every layer shares.
 
+pub mod chap;
 pub mod description;
 pub mod error;
 pub mod fence;

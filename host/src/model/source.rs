@@ -1,10 +1,71 @@
 //! How pods reach a volume.
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
+
+use super::text::choose;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
     Local { path: String },
     Nfs { server: String, path: String },
+    Iscsi(Iscsi),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Iscsi {
+    pub portal: SocketAddr,
+    pub iqn: String,
+    /// `None` for a Block volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fs_type: Option<FsType>,
+    pub read_only: bool,
+    /// `None` without CHAP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<SecretRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SecretRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FsType {
+    Xfs,
+    Ext4,
+}
+
+impl SecretRef {
+    pub fn for_volume(namespace: &str, volume: &str, suffix: &str) -> Self {
+        Self { namespace: namespace.into(), name: format!("chap-{volume}-{suffix}") }
+    }
+
+    pub fn is_for(&self, volume: &str) -> bool {
+        self.name.rsplit_once('-').is_some_and(|(start, _)| start.strip_prefix("chap-") == Some(volume))
+    }
+}
+
+impl Source {
+    pub fn secret(&self) -> Option<&SecretRef> {
+        if let Self::Iscsi(iscsi) = self { iscsi.secret.as_ref() } else { None }
+    }
+}
+
+impl FsType {
+    pub fn parse(name: &str) -> Result<Self, String> {
+        choose(name, &[Self::Xfs, Self::Ext4].map(|kind| (kind.name(), kind)))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xfs => "xfs",
+            Self::Ext4 => "ext4",
+        }
+    }
 }

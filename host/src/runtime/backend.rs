@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Outcome, Plugin};
-use crate::capabilities::{Call, Hold, Operation, Store};
+use crate::capabilities::{Call, Hold, Operation, Store, Surroundings};
 use crate::config::grants::DirsGrant;
 use crate::config::{BackendConfig, Settings};
 use crate::model::description::Scope;
@@ -29,8 +29,9 @@ impl Backend {
         let description = self.plugin.as_ref().ok().map(|plugin| &plugin.description);
         let may_use_nfs = description.is_none_or(|plugin| plugin.grants.iter().any(|grant| grant.name == "nfs"));
         match self.config.scope {
+            _ if self.config.grants.is_tied_to_node() => Scope::Node,
             Some(scope) => scope,
-            None if may_use_nfs && self.config.grants.nfs.is_some() => Scope::Cluster,
+            None if may_use_nfs && self.config.grants.nas().is_some() => Scope::Cluster,
             None => description.map_or(Scope::Node, |plugin| plugin.scope),
         }
     }
@@ -52,15 +53,25 @@ impl Backend {
         }
     }
 
-    /// Calls the plugin for a held volume, and checks the size that it reports.
-    pub async fn call(&self, hold: &mut Hold, operation: Operation) -> Result<Outcome> {
+    /// Calls the plugin for a held volume. Long work that it asks for is done outside its deadline,
+    /// and then it is called again.
+    pub async fn call(&self, hold: &mut Hold, operation: Operation, surroundings: Surroundings) -> Result<Outcome> {
+        let result = self.call_once(hold, operation, surroundings.clone()).await;
+        let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
+        if is_pending && hold.lend(Duration::from_mins(10), |mut volume| volume.do_chore()).await? {
+            return self.call_once(hold, operation, surroundings).await;
+        }
+        result
+    }
+
+    /// Also checks the size that the plugin reports.
+    async fn call_once(&self, hold: &mut Hold, operation: Operation, surroundings: Surroundings) -> Result<Outcome> {
         // Lets the plugin's own deadline speak first. Past this, a host call hangs.
         const SLACK: Duration = Duration::from_secs(2);
-        let (plugin, config, scope) = (self.equipped()?.clone(), self.config.clone(), self.scope());
-        let limits = config.limits;
+        let (plugin, limits, scope) = (self.equipped()?.clone(), self.config.limits, self.scope());
         let deadline = Instant::now() + limits.timeout;
         hold.lend(limits.timeout + SLACK, move |volume| {
-            let call = Call::new(config, scope, volume, operation, deadline)?;
+            let call = Call::new(scope, surroundings, volume, operation, deadline)?;
             let (least, most) = call.size_range()?;
             let outcome = plugin.call(operation, call, limits, deadline)?;
             if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {

@@ -9,7 +9,7 @@ mod output;
 mod plugin;
 
 pub use backend::{Backend, Backends};
-pub use catalog::Catalog;
+pub use catalog::{Catalog, Plan};
 pub use engine::Engine;
 pub use plugin::{Outcome, Plugin};
 

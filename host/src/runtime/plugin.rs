@@ -27,6 +27,7 @@ type OnVolume<T> = TypedFunc<(Resource<VolumeHandle>,), (Result<T, Resource<Erro
 pub struct Outcome {
     pub bytes: u64,
     pub source: Option<Source>,
+    pub needs_node_step: bool,
 }
 
 pub struct Plugin {

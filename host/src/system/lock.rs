@@ -11,10 +11,20 @@ use sha2::{Digest, Sha256};
 /// One byte of the folder's `lock` file, chosen by the name's hash, so no lock leaves a file behind.
 /// It belongs to the open file, and ends when that closes.
 pub struct Lock {
-    _file: File,
+    file: File,
+}
+
+/// The folder for locks on this node's own things.
+pub fn node_folder() -> io::Result<Dir> {
+    super::files::ensure_dir(&Dir::open_ambient_dir("/run", cap_std::ambient_authority())?, "wharfinger", 0o700)
 }
 
 impl Lock {
+    /// A process that has this file open holds the lock too.
+    pub fn share(&self) -> io::Result<std::fs::File> {
+        self.file.try_clone().map(File::into_std)
+    }
+
     /// `None` if another holder has it.
     pub fn try_take(dir: &Dir, name: &str) -> io::Result<Option<Self>> {
         let file = dir.open_with("lock", OpenOptions::new().write(true).create(true))?;
@@ -27,7 +37,7 @@ impl Lock {
             l_pid: 0,
         };
         match fcntl(&file, FcntlArg::F_OFD_SETLK(&range)) {
-            Ok(_) => Ok(Some(Self { _file: file })),
+            Ok(_) => Ok(Some(Self { file })),
             Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
             Err(errno) => Err(errno.into()),
         }

@@ -1,6 +1,16 @@
 //! The machine's side of things. Knows neither WebAssembly nor Kubernetes. Every call blocks.
 
+pub mod command;
+pub mod exports;
 pub mod files;
+pub mod filesystem;
+pub mod fstab;
+pub mod initiator;
+pub mod lio;
 pub mod lock;
+pub mod lvm;
+pub mod mounts;
+pub mod ownership;
+pub mod quota;
 pub mod root;
 mod tree;

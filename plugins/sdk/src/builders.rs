@@ -46,6 +46,11 @@ impl Outcome {
         self.set_source(source);
         self
     }
+
+    pub fn with_node_step(self) -> Self {
+        self.need_node_step();
+        self
+    }
 }
 
 impl Error {

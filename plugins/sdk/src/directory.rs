@@ -1,7 +1,6 @@
 //! The parameters and steps that directory backends have in common.
 
-use crate::dirs::{self, Ownership};
-use crate::{Directory, Error, Outcome, Parameter, Result, Volume, template};
+use crate::{Directory, Error, Outcome, Ownership, Parameter, Result, Volume, dirs, template};
 
 /// The parameters that [`create`] and [`delete`] read.
 pub fn parameters() -> impl Iterator<Item = Parameter> {

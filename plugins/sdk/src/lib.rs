@@ -5,6 +5,7 @@ mod builders;
 pub mod directory;
 #[doc(hidden)]
 pub mod exports;
+pub mod logical;
 pub mod template;
 
 mod imports {
@@ -12,9 +13,10 @@ mod imports {
 }
 
 pub use imports::wharfinger::plugin::types::{
-    AccessMode, Description, Directory, Error, ErrorKind, Outcome, Parameter, Scope, Source, Volume, VolumeMode,
+    AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Scope, Source, Volume,
+    VolumeMode,
 };
-pub use imports::wharfinger::plugin::{dirs, local, log, nfs};
+pub use imports::wharfinger::plugin::{dirs, filesystem, iscsi, local, log, lvm, nfs};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

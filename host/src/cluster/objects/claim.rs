@@ -106,6 +106,13 @@ impl From<PersistentVolumeClaim> for Claim {
     }
 }
 
+impl Wish {
+    /// For comparing only. A size that cannot be read is refused elsewhere.
+    pub fn bytes(&self) -> u64 {
+        size::parse(&self.size).unwrap_or(u64::MAX)
+    }
+}
+
 impl Claim {
     pub fn is_waiting(&self) -> bool {
         self.volume.is_none() && !self.is_deleting
@@ -114,8 +121,8 @@ impl Claim {
     /// Whether it asks for more than it has, or its status says that it did.
     pub fn is_resizing(&self) -> bool {
         let Some(resize) = self.resize.as_ref().filter(|_| !self.is_deleting) else { return false };
-        let bytes = |text: &str| size::parse(text).unwrap_or(u64::MAX);
-        resize.is_under_way() || resize.capacity.as_ref().is_some_and(|has| bytes(&self.wish.size) > bytes(has))
+        let has = resize.capacity.as_deref().and_then(|capacity| size::parse(capacity).ok());
+        resize.is_under_way() || has.is_some_and(|has| self.wish.bytes() > has)
     }
 }
 

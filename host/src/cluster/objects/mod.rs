@@ -1,11 +1,13 @@
 //! Kubernetes objects, trimmed to what the host reads.
 
+mod advert;
 mod claim;
 mod class;
 mod node;
 mod pv;
 pub mod resize;
 
+pub use advert::{ADVERT_LABEL, Advert, Peer, Refusal, advert_label, lease_name};
 pub use claim::{Claim, DataSource, SELECTED_NODE, Wish, volume_name};
 pub use class::Class;
 pub use node::Node;

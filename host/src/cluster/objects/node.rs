@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1;
 
@@ -10,18 +11,28 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub struct Node {
     pub name: String,
     pub labels: BTreeMap<String, String>,
+    /// Its first InternalIP.
+    pub address: Option<IpAddr>,
 }
 
 impl From<v1::Node> for Node {
     fn from(node: v1::Node) -> Self {
-        Self { name: node.metadata.name.unwrap_or_default(), labels: node.metadata.labels.unwrap_or_default() }
+        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            address: addresses
+                .iter()
+                .filter(|found| found.type_ == "InternalIP")
+                .find_map(|found| found.address.parse().ok()),
+        }
     }
 }
 
 impl Node {
     /// For a host whose Node object does not exist.
     pub fn unregistered(name: &str) -> Self {
-        Self { name: name.into(), labels: BTreeMap::new() }
+        Self { name: name.into(), labels: BTreeMap::new(), address: None }
     }
 
     /// What node affinity matches, which need not be the node's name.

@@ -1,4 +1,6 @@
-use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeSpec};
+use k8s_openapi::api::core::v1::{
+    ISCSIPersistentVolumeSource, ObjectReference, PersistentVolume, PersistentVolumeSpec,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -8,7 +10,7 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{self, Mark, Place};
 use crate::model::request::{Policy, TopologyTerm};
 use crate::model::size;
-use crate::model::source::Source;
+use crate::model::source::{FsType, Iscsi, SecretRef, Source};
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 /// A hash of where the store lies, by which a host finds the PVs that expect a store there.
@@ -94,8 +96,8 @@ impl Pv {
         self.phase == "Released" && self.policy == Policy::Delete && (self.has_finalizer || !self.is_terminating)
     }
 
-    pub fn lies_in(&self, store: &str) -> bool {
-        self.record.as_ref().is_ok_and(|record| record.store == store)
+    pub fn lies_in(&self, stores: &[String]) -> bool {
+        self.record.as_ref().is_ok_and(|record| stores.contains(&record.store))
     }
 
     pub fn reference(&self) -> ObjectReference {
@@ -111,7 +113,20 @@ impl Pv {
 
 fn source_of(spec: &PersistentVolumeSpec) -> Option<Source> {
     let local = spec.local.as_ref().map(|local| Source::Local { path: local.path.clone() });
-    local.or(spec.nfs.as_ref().map(|nfs| Source::Nfs { server: nfs.server.clone(), path: nfs.path.clone() }))
+    let nfs = spec.nfs.as_ref().map(|nfs| Source::Nfs { server: nfs.server.clone(), path: nfs.path.clone() });
+    local.or(nfs).or_else(|| iscsi_of(spec.iscsi.clone()?).map(Source::Iscsi))
+}
+
+fn iscsi_of(source: ISCSIPersistentVolumeSource) -> Option<Iscsi> {
+    Some(Iscsi {
+        portal: source.target_portal.parse().ok()?,
+        iqn: source.iqn,
+        fs_type: source.fs_type.and_then(|name| FsType::parse(&name).ok()),
+        read_only: source.read_only.unwrap_or(false),
+        secret: source
+            .secret_ref
+            .and_then(|secret| Some(SecretRef { namespace: secret.namespace?, name: secret.name? })),
+    })
 }
 
 /// The PV for an offered volume. `is_node_bound` says that no other node reaches its store.
@@ -133,6 +148,18 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
     let (kind, source, topology) = match &offer.source {
         Source::Local { path } => ("local", json!({ "path": path }), this_node.as_slice()),
         Source::Nfs { server, path } => ("nfs", json!({ "server": server, "path": path }), &*request.topology),
+        Source::Iscsi(Iscsi { portal, iqn, fs_type, read_only, secret }) => {
+            let source = json!({
+                "targetPortal": portal,
+                "iqn": iqn,
+                "lun": 0,
+                "fsType": fs_type,
+                "readOnly": read_only,
+                "chapAuthSession": secret.is_some(),
+                "secretRef": secret,
+            });
+            ("iscsi", source, &*request.topology)
+        }
     };
     let pv = json!({
         "metadata": {

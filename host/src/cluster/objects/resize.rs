@@ -11,7 +11,8 @@ use crate::model::text::clip;
 
 const RESIZING: &str = "Resizing";
 const ERROR: &str = "ControllerResizeError";
-const CONDITIONS: [&str; 4] = [RESIZING, ERROR, "FileSystemResizePending", "NodeResizeError"];
+const FILESYSTEM_PENDING: &str = "FileSystemResizePending";
+const CONDITIONS: [&str; 4] = [RESIZING, ERROR, FILESYSTEM_PENDING, "NodeResizeError"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resize {
@@ -39,10 +40,12 @@ impl Resize {
 
     /// Another try at the same size changes nothing, so that retries write nothing.
     pub fn started(mut self, size: &str) -> Self {
-        if self.allocated.as_deref() != Some(size) || self.stage.is_none() {
+        // Before Kubernetes 1.32 only the conditions are kept.
+        if !self.has(RESIZING) || self.allocated.as_deref().is_some_and(|allocated| allocated != size) {
             self = self.cleared();
-            (self.allocated, self.stage) = (Some(size.into()), Some("ControllerResizeInProgress".into()));
         }
+        self.allocated = Some(size.into());
+        self.stage.get_or_insert_with(|| "ControllerResizeInProgress".into());
         self.with(RESIZING, None)
     }
 
@@ -51,6 +54,16 @@ impl Resize {
             self.stage = Some("ControllerResizeInfeasible".into());
         }
         if error.kind.is_final() { self.with(ERROR, Some(clip(&error.message, 1024))) } else { self }
+    }
+
+    pub fn left_to_node(self) -> Self {
+        let message = "Waiting for a host with growAttached, on a node where a pod uses the volume.";
+        Self { stage: Some("NodeResizePending".into()), ..self.cleared() }
+            .with(FILESYSTEM_PENDING, Some(message.into()))
+    }
+
+    pub fn waits_for_node(&self) -> bool {
+        self.has(FILESYSTEM_PENDING)
     }
 
     pub fn finished(self, capacity: String) -> Self {

@@ -9,8 +9,8 @@ use crate::cluster::admission;
 use crate::cluster::objects::resize::Resize;
 use crate::cluster::objects::{Claim, Pv};
 use crate::model::error::Result;
-use crate::model::mark::Mark;
 use crate::model::size;
+use crate::runtime::Outcome;
 
 impl Task<'_> {
     pub(super) async fn expand(&mut self, pv: &Pv, cached: &Claim) -> Result<()> {
@@ -18,14 +18,31 @@ impl Task<'_> {
         let Some(before) = self.controller.live.claim(&cached.id).await?.filter(Claim::is_resizing) else {
             return Ok(());
         };
-        self.backend.equipped()?;
         let wanted = &before.wish.size;
+        let has = self.mark()?.offer.map_or(0, |offer| offer.bytes);
+        if before.resize.as_ref().is_some_and(Resize::waits_for_node)
+            && size::parse(wanted).is_ok_and(|bytes| bytes <= has)
+        {
+            return Ok(());
+        }
+        self.post.check_able()?;
         let claim = self.record(&before, |resize| resize.started(wanted)).await?;
         if claim.version != before.version {
             self.tell(&claim.id, "Resizing", &format!("Resizing volume {} to {wanted}", self.name)).await;
         }
-        match self.grow(pv, &claim).await {
-            Ok(capacity) => {
+        match self.grow(pv, &claim, has).await {
+            Ok(outcome) if outcome.needs_node_step => {
+                self.record(&claim, Resize::left_to_node).await?;
+                self.tell(
+                    &claim.id,
+                    "FileSystemResizeRequired",
+                    &format!("The node must now take in the size of {wanted}"),
+                )
+                .await;
+                Ok(())
+            }
+            Ok(outcome) => {
+                let capacity = size::format(outcome.bytes);
                 self.record(&claim, |resize| resize.finished(capacity.clone())).await?;
                 info!(capacity, "resized");
                 self.tell(&claim.id, "VolumeResizeSuccessful", &format!("Resized the volume to {capacity}")).await;
@@ -35,20 +52,18 @@ impl Task<'_> {
         }
     }
 
-    /// Grows the storage, then its mark, then its PV. Returns the new capacity.
-    async fn grow(&mut self, pv: &Pv, claim: &Claim) -> Result<String> {
+    /// Grows the storage, then its mark, then its PV.
+    async fn grow(&mut self, pv: &Pv, claim: &Claim, has: u64) -> Result<Outcome> {
         let (bytes, limit) = admission::size_range(&claim.wish)?;
-        let mut has = self.mark()?.offer.map_or(0, |offer| offer.bytes);
-        if has < bytes {
-            has = self.backend.call(&mut self.hold, Operation::Expand { bytes, limit }).await?.bytes;
-            let note_size = move |mark: &mut Mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = has);
-            self.hold.step(move |volume| volume.update(note_size)).await?;
+        let outcome = self.call(Operation::Expand { bytes: bytes.max(has), limit }).await?;
+        let bytes = outcome.bytes;
+        self.hold
+            .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))
+            .await?;
+        if size::parse(&pv.capacity) != Ok(bytes) {
+            self.writer()?.patch_pv(pv, json!({ "spec": { "capacity": { "storage": size::format(bytes) } } })).await?;
         }
-        let capacity = size::format(has);
-        if size::parse(&pv.capacity) != Ok(has) {
-            self.writer()?.patch_pv(pv, json!({ "spec": { "capacity": { "storage": capacity } } })).await?;
-        }
-        Ok(capacity)
+        Ok(outcome)
     }
 
     /// Writes the claim's status, if `change` changes it.

@@ -1,6 +1,7 @@
 //! One look at one volume: compares its claim, its PV and its mark, and takes the steps that are due.
 
 mod expand;
+mod order;
 mod provision;
 mod reclaim;
 
@@ -9,21 +10,25 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tracing::{debug, warn};
 
+use super::api;
 use super::controller::Controller;
 use super::duty::{Duty, Post};
 use super::events::Note;
 use super::lease::Standing;
-use super::objects::{Claim, Class, DataSource, Pv, volume_name};
+use super::ledger::Condition;
+use super::objects::{Claim, DataSource, Pv, volume_name};
 use super::stores::Site;
-use super::{api, placement};
-use crate::capabilities::Hold;
+use crate::capabilities::{Hold, Operation};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::request::Policy;
-use crate::runtime::Backend;
+use crate::model::source::Source;
+use crate::runtime::{Backend, Outcome};
+use order::Order;
 
 /// A lock or a conflict that passes within this many tries is not worth a Warning.
 const QUIET_TRIES: u32 = 4;
+const UNHEALTHY: &str = "VolumeUnhealthy";
 
 /// What the cache shows of a volume.
 enum Subject {
@@ -54,87 +59,93 @@ impl Subject {
         match self {
             Self::Pv(pv, _) if pv.orders_deletion() => Some((pv.reference(), "VolumeFailedDelete")),
             Self::Pv(_, Some(claim)) => Some(((&claim.id).into(), "VolumeResizeFailed")),
-            Self::Pv(pv, None) => Some((pv.reference(), "VolumeUnhealthy")),
+            Self::Pv(pv, None) => Some((pv.reference(), UNHEALTHY)),
             Self::Waiting(claim) => Some(((&claim.id).into(), "ProvisioningFailed")),
             Self::Nothing => None,
         }
     }
 }
 
-/// Returns `false` if the volume should be tried again after a backoff.
-pub async fn attempt(controller: &Controller, duty: &Duty, volume: &str, failures: u32) -> bool {
-    let Some(post) = duty.post() else { return true };
+#[derive(Clone, Copy, PartialEq)]
+pub enum Next {
+    /// Until something changes, or the next resync.
+    Rest,
+    Soon,
+    BackOff,
+}
+
+pub async fn attempt(controller: &Controller, duty: &Duty, volume: &str, failures: u32) -> Next {
+    let Some(post) = duty.post() else { return Next::Rest };
     let provisioner = &post.backend.config.provisioner;
     let subject = Subject::of(controller, provisioner, volume);
-    let Err(error) = look(controller, duty, &post, volume, &subject).await else { return true };
+    let Err(error) = look(controller, duty, &post, volume, &subject).await else { return Next::Rest };
     if error.kind == Kind::Pending || (error.kind == Kind::Busy && failures < QUIET_TRIES) {
         debug!("{error}");
-        return false;
+        return if error.kind == Kind::Pending { Next::Soon } else { Next::BackOff };
     }
     warn!(kind = ?error.kind, "{error}");
     if let Some((about, reason)) = subject.audience() {
+        if reason == UNHEALTHY {
+            let condition = if error.kind == Kind::Missing { Condition::Missing } else { Condition::Unserved };
+            duty.ledger.set(volume, Some(condition));
+        }
         controller.events.warning(Note { about, from: provisioner, reason, message: &error.message }).await;
     }
-    // Any change, the backend's recovery and each resync bring these back.
-    error.kind.waits_for_change() || post.site.is_err() || post.standing != Standing::Leading
+    // The backend's recovery brings the last two back.
+    let must_wait = error.kind.waits_for_change() || post.site.is_err() || post.standing != Standing::Leading;
+    if must_wait { Next::Rest } else { Next::BackOff }
 }
 
 async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, subject: &Subject) -> Result<()> {
     if post.standing == Standing::Following {
         return Ok(());
     }
+    let condition = duty.ledger.get(volume);
     let order = match subject {
-        Subject::Waiting(claim) => place(controller, &post.backend, claim).await.transpose(),
+        Subject::Waiting(claim) => order::take(controller, duty, post, claim, condition.is_some()).await.transpose(),
         Subject::Pv(..) | Subject::Nothing => None,
     };
-    let site = match (&post.site, post.standing) {
-        (Ok(site), Standing::Leading) => site,
+    let (Ok(site), Standing::Leading) = (&post.site, post.standing) else {
         // Nothing can be done, but whoever waits for this host is told why.
-        _ => {
-            return match subject {
-                Subject::Pv(pv, None) if !pv.orders_deletion() => post.site.as_ref().map(drop).map_err(Clone::clone),
-                Subject::Pv(..) => post.check_able(),
-                Subject::Waiting(_) | Subject::Nothing => order.map_or(Ok(()), |order| order.and(post.check_able())),
-            };
-        }
+        return match subject {
+            Subject::Pv(pv, None) if !pv.orders_deletion() => post.site.as_ref().map(drop).map_err(Clone::clone),
+            Subject::Pv(..) => post.check_able(),
+            Subject::Waiting(_) | Subject::Nothing => order.map_or(Ok(()), |order| order.and(post.check_able())),
+        };
     };
-    if matches!(subject, Subject::Pv(pv, None) if is_at_rest(pv, site)) && duty.sound().contains(volume) {
-        return Ok(());
+    // Reading a mark may cost a run of lvm, so it is spared where it could change nothing.
+    match (subject, &order, condition) {
+        (Subject::Pv(pv, None), _, Some(Condition::Sound)) if is_at_rest(pv, site) => return Ok(()),
+        (Subject::Waiting(_) | Subject::Nothing, None, None) => return Ok(()),
+        (_, Some(Err(error)), None) => return Err(error.clone()),
+        (_, _, Some(Condition::Missing | Condition::Unserved)) => {}
+        _ => duty.ledger.set(volume, Some(Condition::Unsettled)),
     }
-    duty.sound().remove(volume);
-    let hold = site.store.hold(&site.id, volume, post.fence.clone()).await.inspect_err(|error| {
+    let hold = site.store.hold(post.access(site), volume).await.inspect_err(|error| {
         if error.kind != Kind::Busy {
             duty.doubt.notify_one();
         }
     })?;
     let mut task = Task { controller, duty, post, backend: &post.backend, site, name: volume, hold };
-    task.run(subject, order).await
-}
-
-/// A waiting claim that is this host's to serve.
-struct Order {
-    claim: Arc<Claim>,
-    class: Arc<Class>,
-}
-
-async fn place(controller: &Controller, backend: &Backend, claim: &Arc<Claim>) -> Result<Option<Order>> {
-    let name = &claim.wish.class;
-    let class = match controller.cache.classes.get(name) {
-        Some(class) => class,
-        // It may be newer than the cache.
-        None => match controller.live.class(name).await? {
-            Some(class) => Arc::new(class),
-            None => return Err(Kind::Invalid.error(format!("StorageClass {name:?} does not exist: create it"))),
-        },
-    };
-    let is_ours = class.provisioner == backend.config.provisioner
-        && placement::is_for(&controller.node(), backend.scope(), &claim.wish, &class, &backend.config.defaults())?;
-    Ok(is_ours.then(|| Order { claim: claim.clone(), class }))
+    let result = task.run(subject, order).await;
+    if task.state() != Some(State::Making) {
+        duty.ledger.set_making(volume, false);
+    }
+    // After a failure that is not final there may be a mark that nobody has read.
+    match (task.state(), &result) {
+        (Some(State::Published), Ok(())) => duty.ledger.set(volume, Some(Condition::Sound)),
+        (None | Some(State::Kept), Ok(())) => duty.ledger.set(volume, None),
+        (None, Err(error)) if !matches!(subject, Subject::Pv(..)) && error.kind != Kind::Retry => {
+            duty.ledger.set(volume, None)
+        }
+        _ => {}
+    }
+    result
 }
 
 fn is_at_rest(pv: &Pv, site: &Site) -> bool {
     let has_right_finalizer = pv.has_finalizer == (pv.policy == Policy::Delete);
-    pv.lies_in(&site.id) && has_right_finalizer && !pv.orders_deletion() && !pv.is_terminating
+    pv.lies_in(&site.ids) && has_right_finalizer && !pv.orders_deletion() && !pv.is_terminating
 }
 
 /// Work on a volume whose lock is held.
@@ -165,13 +176,13 @@ impl Task<'_> {
                     return Ok(());
                 }
             }
-            Some(State::Making | State::Published) | None => {}
+            Some(State::Making | State::Published | State::Kept) | None => {}
         }
         match (subject, self.state()) {
-            (Subject::Pv(pv, _), Some(State::Making)) if !pv.lies_in(&self.site.id) => self.undo().await,
+            (Subject::Pv(pv, _), Some(State::Making)) if !pv.lies_in(&self.site.ids) => self.undo().await,
             (Subject::Pv(pv, claim), _) => self.tend(pv, claim.as_deref()).await,
             (Subject::Waiting(_), Some(State::Published)) => self.settle_offer().await,
-            (Subject::Nothing, Some(State::Published)) => Ok(()),
+            (_, Some(State::Published | State::Kept)) => Ok(()),
             (Subject::Waiting(_) | Subject::Nothing, _) => self.provision(order).await,
         }
     }
@@ -179,7 +190,7 @@ impl Task<'_> {
     fn check_ours(&self, mark: &Mark) -> Result<()> {
         let expected = [
             ("volume", &*mark.volume, self.name),
-            ("store", &mark.store, &self.site.id),
+            ("store", &mark.store, self.site.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
             ("cluster", &mark.cluster, &self.site.cluster),
             ("provisioner", &mark.provisioner, &self.backend.config.provisioner),
         ];
@@ -204,13 +215,38 @@ impl Task<'_> {
         self.hold.step(move |volume| volume.update(|mark| mark.state = state)).await
     }
 
+    async fn call(&mut self, operation: Operation) -> Result<Outcome> {
+        self.post.check_able()?;
+        self.backend.call(&mut self.hold, operation, self.controller.surroundings()).await
+    }
+
+    /// Sees to it that the volume is served, and that its Secret is there.
+    async fn restore(&mut self) -> Result<()> {
+        let mark = self.mark()?;
+        let secret = mark.source().and_then(Source::secret);
+        let known = match secret {
+            Some(secret) => self.controller.live.chap(secret).await?,
+            None => None,
+        };
+        let is_lost = known.is_none();
+        match (secret, self.hold.step(|volume| volume.restore(known)).await?) {
+            (Some(secret), Some(chap)) if is_lost => {
+                self.writer()?.create_chap(secret, &chap, &self.controller.node_name).await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The API server, for a write: a host that has lost its Lease sends none.
     fn writer(&self) -> Result<&api::Live> {
         self.post.fence.check().map(|()| &self.controller.live)
     }
 
+    fn note<'a>(&'a self, about: impl Into<ObjectReference>, reason: &'a str, message: &'a str) -> Note<'a> {
+        Note { about: about.into(), from: &self.backend.config.provisioner, reason, message }
+    }
+
     async fn tell(&self, about: impl Into<ObjectReference>, reason: &str, message: &str) {
-        let from = &self.backend.config.provisioner;
-        self.controller.events.normal(Note { about: about.into(), from, reason, message }).await;
+        self.controller.events.normal(self.note(about, reason, message)).await;
     }
 }

@@ -1,88 +1,93 @@
 //! From a waiting claim to a PV, and back to nothing if no PV comes of it.
 
-use serde_json::json;
 use tracing::info;
 
 use super::{Order, Task};
 use crate::capabilities::Operation;
 use crate::cluster::admission;
-use crate::cluster::objects::{Claim, SELECTED_NODE, new_pv};
+use crate::cluster::objects::{Claim, Pv, Refusal, new_pv};
+use crate::cluster::placement::{self, Chooser};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, Offer, State};
 use crate::model::request::{Policy, Request};
+use crate::model::text::clip;
 
 impl Task<'_> {
     /// For a volume that has no mark, or is `making`. With no order, undoes what there is.
     pub(super) async fn provision(&mut self, order: Option<Result<Order>>) -> Result<()> {
         let wanted = match order {
-            Some(Ok(order)) => self.admit(&order).await,
+            Some(Ok(order)) => self.admit(order).await,
             Some(Err(error)) => Err(error),
             None => Ok(None),
         };
         let is_abandoned = self.hold.mark().is_some_and(|mark| match &wanted {
             Ok(wanted) => wanted.as_ref().is_none_or(|(_, request)| *request != mark.request),
-            Err(error) => error.kind.is_final() && self.backend.equipped().is_ok(),
+            Err(error) => error.kind.is_final(),
         });
         if is_abandoned {
+            // A passing fault of this host's must not start an undo.
+            self.post.check_able()?;
             self.undo().await?;
         }
-        let Some((claim, request)) = wanted? else { return Ok(()) };
-        match self.make(request).await {
-            Ok(()) => self.create_pv().await,
-            Err(error) => {
-                if error.kind == Kind::Pending {
-                    self.tell(&claim.id, "Provisioning", &error.message).await;
-                }
-                if error.kind.is_final() && self.hold.mark().is_some() {
-                    let both = |undo: Error| undo.kind.error(format!("{error}; and then: {undo}"));
-                    self.undo().await.map_err(both)?;
-                }
-                if error.kind == Kind::NoSpace && claim.wish.selected_node.is_some() && claim.wish.node.is_none() {
-                    // This hands the claim back to the scheduler.
-                    let patch = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-                    self.writer()?.patch_claim(&claim, None, patch).await?;
-                }
-                Err(error)
+        let Some((order, request)) = wanted? else { return Ok(()) };
+        self.duty.ledger.set_making(self.name, true);
+        let Err(error) = self.make(request).await else { return self.create_pv().await };
+        if error.kind == Kind::Pending {
+            self.controller.events.progress(self.note(&order.claim.id, "Provisioning", &error.message)).await;
+        }
+        if error.kind.is_final() && self.hold.mark().is_some() {
+            self.undo().await.map_err(|undo| undo.kind.error(format!("{error}; and then: {undo}")))?;
+        }
+        if matches!(error.kind, Kind::NoSpace | Kind::Denied) { self.pass_on(&order, error).await } else { Err(error) }
+    }
+
+    /// Lets another node try a claim that this one has no room or no grant for.
+    async fn pass_on(&self, Order { claim, class, chooser }: &Order, error: Error) -> Result<()> {
+        let refusal = Refusal { bytes: claim.wish.bytes(), reason: clip(&error.message, 400) };
+        let refuse = || self.duty.ledger.refuse(placement::kind_of(&claim.wish, &class.parameters), refusal);
+        match chooser {
+            Chooser::Fixed => Err(error),
+            Chooser::Scheduler => {
+                refuse();
+                self.writer()?.reschedule(claim).await.and(Err(error))
+            }
+            Chooser::Room if !refuse() => Err(error),
+            // The claim is placed again, and warned only if no host is left.
+            Chooser::Room => {
+                info!("passing the claim on: {error}");
+                Err(Kind::Pending.error(error.message))
             }
         }
     }
 
     /// `None` if the claim, read live, no longer waits as the cache says that it does.
-    async fn admit(&self, Order { claim, class }: &Order) -> Result<Option<(Claim, Request)>> {
+    async fn admit(&self, order: Order) -> Result<Option<(Order, Request)>> {
+        self.post.check_able()?;
         let plugin = &self.backend.equipped()?.description;
-        let request = admission::admit(claim, class, plugin, &self.backend.config.defaults())?;
-        let live = self.controller.live.claim(&claim.id).await?;
-        Ok(live.filter(|live| live.is_waiting() && live.wish == claim.wish).map(|live| (live, request)))
+        let request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config.defaults())?;
+        let live = self.controller.live.claim(&order.claim.id).await?;
+        let live = live.filter(|live| live.is_waiting() && live.wish == order.claim.wish);
+        Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
     }
 
     /// Ends in `offered`.
     async fn make(&mut self, request: Request) -> Result<()> {
-        let mark = Mark {
-            version: Mark::VERSION,
-            state: State::Making,
-            volume: self.name.into(),
-            cluster: self.site.cluster.clone(),
-            host: self.controller.node_name.clone(),
-            provisioner: self.backend.config.provisioner.clone(),
-            store: self.site.id.clone(),
-            request,
-            notes: String::new(),
-            place: None,
-            offer: None,
-        };
+        let (host, provisioner) = (&self.controller.node_name, &self.backend.config.provisioner);
+        let mark = Mark::new(self.name, &self.site.cluster, host, provisioner, request);
         self.hold.step(|volume| volume.begin(mark)).await?;
-        let outcome = self.backend.call(&mut self.hold, Operation::Provision).await?;
+        let outcome = self.call(Operation::Provision).await?;
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
-        let offer = Offer { bytes: outcome.bytes, size_enforced: false, source };
         self.hold
-            .step(|volume| {
+            .step(move |volume| {
                 volume.check_present()?;
-                volume.update(|mark| (mark.state, mark.offer) = (State::Offered, Some(offer)))
+                let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
+                volume.update(|mark| (mark.state, mark.offer, mark.zeroed) = (State::Offered, Some(offer), None))
             })
             .await
     }
 
     async fn create_pv(&mut self) -> Result<()> {
+        self.restore().await?;
         let mark = self.mark()?;
         let pv = new_pv(&mark, &self.controller.node(), &self.site.location, self.site.is_node_bound)?;
         match self.writer()?.create_pv(&pv).await {
@@ -98,7 +103,6 @@ impl Task<'_> {
             return Ok(());
         }
         self.advance(State::Published).await?;
-        self.duty.sound().insert(self.name.into());
         let claim = self.mark()?.request.claim;
         info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
         self.tell(&claim, "ProvisioningSucceeded", &format!("Successfully provisioned volume {}", self.name)).await;
@@ -113,12 +117,12 @@ impl Task<'_> {
         let claim = live.claim(&mark.request.claim).await?;
         let pv = live.pv(self.name).await?;
         let is_waiting = claim.as_ref().is_some_and(Claim::is_waiting);
+        // Nodes that were cloned from one image have stores with the same id.
+        let is_here = |node: &String| *node == mark.host || *node == self.controller.node_name;
+        let is_elsewhere = |pv: &Pv| pv.record.as_ref().is_ok_and(|record| !record.node.iter().all(is_here));
         match pv {
-            Some(pv) if pv.lies_in(&self.site.id) => self.publish().await,
-            None if is_waiting => {
-                self.hold.step(|volume| volume.check_present()).await?;
-                self.create_pv().await
-            }
+            Some(pv) if pv.lies_in(&self.site.ids) && !is_elsewhere(&pv) => self.publish().await,
+            None if is_waiting => self.create_pv().await,
             _ if mark.state == State::Published => Ok(()),
             // Another host won the race.
             Some(pv) if pv.record.is_ok() => self.undo().await,

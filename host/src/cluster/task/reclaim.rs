@@ -10,6 +10,7 @@ use crate::cluster::objects::{Claim, Pv};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::State;
 use crate::model::request::Policy;
+use crate::model::source::Source;
 
 impl Task<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
@@ -33,30 +34,29 @@ impl Task<'_> {
         if self.hold.mark().is_none() {
             return Err(Kind::Missing.error("the volume's storage and its mark are gone: restore them from a backup"));
         }
-        self.hold.step(|volume| volume.check_present()).await?;
-        self.duty.sound().insert(self.name.into());
-        match resizing {
-            Some(claim) => self.expand(&pv, claim).await,
-            None => Ok(()),
+        self.restore().await?;
+        if let Some(claim) = resizing {
+            self.expand(&pv, claim).await?;
         }
+        self.hold.step(|volume| volume.abandon_growth()).await
     }
 
     /// Passes a PV that has a published mark, or whose storage is gone from the right store.
     async fn check_names_our_storage(&mut self, pv: &Pv) -> Result<()> {
         let record = pv.record.clone()?;
-        if record.store != self.site.id {
+        if !self.site.ids.contains(&record.store) {
             return Err(Kind::Denied.error(format!(
-                "the volume lies in store {}, but {} holds store {}: grant the backend the storage that it had",
-                record.store,
-                self.site.store.name(),
-                self.site.id
+                "the volume lies in store {}, which {} is not: bring that back, or grant the backend the storage that \
+                 it had",
+                record.store, self.site.store.name
             )));
         }
         match self.hold.mark() {
+            Some(mark) if mark.state == State::Kept => Err(Pv::not_ours("it has been deleted, and its data kept")),
             Some(mark) if mark.state != State::Published => {
                 Err(Kind::Retry.error("the volume's mark says that it never had a PV: restore the mark from a backup"))
             }
-            Some(mark) if mark.offer.as_ref().is_some_and(|offer| offer.source == record.source) => Ok(()),
+            Some(mark) if mark.source() == Some(&record.source) => Ok(()),
             Some(_) => Err(Pv::not_ours("it names other storage than the volume's mark does")),
             None => match self.hold.step(move |volume| volume.is_occupied(&record.place)).await? {
                 true => Err(Pv::not_ours("no mark says that the storage is this volume's")),
@@ -85,22 +85,34 @@ impl Task<'_> {
     }
 
     async fn reclaim(&mut self, pv: &Pv) -> Result<()> {
-        self.backend.equipped()?;
+        self.post.check_able()?;
         // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
         if !self.writer()?.delete_pv(pv).await? {
             return Ok(());
         }
         if self.hold.mark().is_none() {
+            self.clear_remains(pv).await?;
             return self.writer()?.release_pv(pv).await;
         }
         self.advance(State::Deleting).await?;
         self.complete_deletion(Some(pv)).await
     }
 
+    /// With no mark to vouch for the PV, only what bears its name goes with it.
+    async fn clear_remains(&mut self, pv: &Pv) -> Result<()> {
+        let (name, source) = (self.name.to_string(), pv.record.clone()?.source);
+        let secret = source.secret().filter(|secret| secret.is_for(&name)).cloned();
+        self.hold.step(move |volume| volume.clear_remains(&name, &source)).await?;
+        match secret {
+            Some(secret) => self.writer()?.delete_chap(&secret).await,
+            None => Ok(()),
+        }
+    }
+
     /// Resumes a volume that is `deleting`.
     pub(super) async fn finish_deletion(&mut self) -> Result<()> {
         let pv = self.controller.live.pv(self.name).await?;
-        self.complete_deletion(pv.as_ref().filter(|pv| pv.lies_in(&self.site.id))).await
+        self.complete_deletion(pv.as_ref().filter(|pv| pv.lies_in(&self.site.ids))).await
     }
 
     /// The mark goes last, so that a PV of ours is never left without one.
@@ -111,12 +123,21 @@ impl Task<'_> {
         }
         self.hold.step(|volume| volume.forget()).await?;
         info!("deleted");
+        if !self.duty.ledger.refusals().is_empty() {
+            // There may be room for them now.
+            self.duty.doubt.notify_one();
+        }
         Ok(())
     }
 
     pub(super) async fn destroy(&mut self) -> Result<()> {
-        self.backend.call(&mut self.hold, Operation::Delete).await?;
+        self.call(Operation::Delete).await?;
+        // Before the storage, whose mark is all that remembers it.
+        if let Some(secret) = self.mark()?.source().and_then(Source::secret) {
+            self.hold.step(|volume| volume.check_given_up()).await?;
+            self.writer()?.delete_chap(secret).await?;
+        }
         // A big tree takes as long as it takes. Past this, the thread goes on and keeps the lock.
-        self.hold.lend(Duration::from_hours(1), |volume| volume.clear()).await
+        self.hold.lend(Duration::from_hours(1), |mut volume| volume.clear()).await
     }
 }

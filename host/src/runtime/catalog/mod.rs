@@ -19,6 +19,20 @@ use slot::Slot;
 
 const POLL: Duration = Duration::from_millis(250);
 
+/// What the host is to do.
+#[derive(Clone)]
+pub struct Plan {
+    pub backends: Backends,
+    pub grow_attached: bool,
+}
+
+impl PartialEq for Plan {
+    fn eq(&self, other: &Self) -> bool {
+        let same_backends = self.backends.values().map(Arc::as_ptr).eq(other.backends.values().map(Arc::as_ptr));
+        same_backends && self.grow_attached == other.grow_attached
+    }
+}
+
 type Contents = Result<Vec<u8>, String>;
 
 pub struct Catalog {
@@ -52,7 +66,7 @@ impl Catalog {
     }
 
     /// Polls on a thread of its own, for as long as anyone listens.
-    pub fn follow(mut self) -> std::io::Result<watch::Receiver<Backends>> {
+    pub fn follow(mut self) -> std::io::Result<watch::Receiver<Plan>> {
         let (sender, receiver) = watch::channel(self.poll());
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("catalog".into()).spawn(move || {
@@ -60,23 +74,19 @@ impl Catalog {
             while !sender.is_closed() {
                 std::thread::sleep(POLL);
                 let new = self.poll();
-                sender.send_if_modified(|old| {
-                    let same = old.len() == new.len() && old.values().zip(new.values()).all(|(a, b)| Arc::ptr_eq(a, b));
-                    *old = new;
-                    !same
-                });
+                sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
             }
         })?;
         Ok(receiver)
     }
 
-    fn poll(&mut self) -> Backends {
+    fn poll(&mut self) -> Plan {
         self.reload_config();
         self.list_unused_plugins();
         let mut backends = Backends::new();
         let mut old_slots = std::mem::take(&mut self.slots);
         for entry in &self.config.backends {
-            if entry.nodes.as_ref().is_some_and(|nodes| !nodes.contains(&self.node)) {
+            if !entry.runs_on(&self.node) {
                 continue;
             }
             let mut slot = old_slots.remove(&entry.name).unwrap_or_default();
@@ -84,7 +94,7 @@ impl Catalog {
             backends.insert(backend.config.provisioner.clone(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
-        backends
+        Plan { backends, grow_attached: self.config.grow_attached }
     }
 
     fn reload_config(&mut self) {

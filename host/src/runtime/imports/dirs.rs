@@ -1,9 +1,11 @@
+//! The import for directories.
+
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::{Answer, Guest, wit};
-use crate::capabilities::Directory;
-use crate::capabilities::dirs::{self, Ownership};
+use crate::capabilities::{Directory, dirs};
+use crate::system::ownership::Ownership;
 
 impl wit::dirs::Host for Guest {
     fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
@@ -34,7 +36,7 @@ impl wit::dirs::Host for Guest {
     }
 }
 
-impl wit::dirs::HostOwnership for Guest {
+impl wit::types::HostOwnership for Guest {
     fn new(&mut self) -> Result<Resource<Ownership>> {
         Ok(self.table.push(Ownership::default())?)
     }

@@ -2,6 +2,7 @@
 
 mod describing;
 mod dirs;
+mod disks;
 mod serving;
 mod types;
 
@@ -22,7 +23,9 @@ wasmtime::component::bindgen!({
         "wharfinger:plugin/types.outcome": crate::runtime::Outcome,
         "wharfinger:plugin/types.parameter": crate::model::description::Parameter,
         "wharfinger:plugin/types.description": crate::model::description::Description,
-        "wharfinger:plugin/dirs.ownership": crate::capabilities::dirs::Ownership,
+        "wharfinger:plugin/types.device": crate::capabilities::Device,
+        "wharfinger:plugin/types.ownership": crate::system::ownership::Ownership,
+        "wharfinger:plugin/lvm.layout": crate::capabilities::lvm::Layout,
     },
 });
 

@@ -97,12 +97,17 @@ impl types::HostError for Guest {
 
 impl types::HostOutcome for Guest {
     fn new(&mut self, bytes: u64) -> Result<Resource<Outcome>> {
-        Ok(self.table.push(Outcome { bytes, source: None })?)
+        Ok(self.table.push(Outcome { bytes, ..Default::default() })?)
     }
 
     fn set_source(&mut self, outcome: Resource<Outcome>, source: Resource<Source>) -> Result<()> {
         let source = self.table.delete(source)?;
         self.table.get_mut(&outcome)?.source = Some(source);
+        Ok(())
+    }
+
+    fn need_node_step(&mut self, outcome: Resource<Outcome>) -> Result<()> {
+        self.table.get_mut(&outcome)?.needs_node_step = true;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-pub use record::{Ownership, Record};
+pub use record::Record;
 
 use super::lock::Lock;
 use super::{files, tree};
@@ -22,6 +22,8 @@ const VOLUMES: &str = "volumes";
 /// Records on their way in or out. Never holds a tenant's data.
 const SCRATCH: &str = "scratch";
 const MARK_FILE: &str = "mark.json";
+/// Room that is given up when the disk is too full to mark a volume for deletion.
+const BALLAST: &str = "ballast";
 const PRIVATE: u32 = 0o700;
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +35,7 @@ struct IdFile {
 /// An open root. If its mount goes away, this still refers to the mount, never to the bare directory.
 pub struct Root {
     pub id: String,
-    path: String,
+    pub path: String,
     dir: Dir,
     reserved: Dir,
 }
@@ -72,6 +74,11 @@ impl Root {
         self.list(VOLUMES)
     }
 
+    pub fn has_volumes(&self) -> Result<bool> {
+        let any = self.reserved.read_dir(VOLUMES).map(|mut entries| entries.next().is_some());
+        Ok(any.if_found().during(format_args!("list {}/{RESERVED}/{VOLUMES}", self.path))? == Some(true))
+    }
+
     pub fn mark(&self, volume: &str) -> Result<Option<Mark>> {
         let record = format!("{VOLUMES}/{volume}");
         let what = format!("{}/{RESERVED}/{record}/{MARK_FILE}", self.path);
@@ -85,12 +92,13 @@ impl Root {
 
     /// Whether a directory lies at this place.
     pub fn has(&self, place: &Place) -> Result<bool> {
-        let (Place::Directory(path) | Place::Share(path)) = place;
-        Ok(self.look_at(path)?.is_some_and(|metadata| metadata.is_dir()))
+        Ok(self.look_at(place.path()?)?.is_some_and(|metadata| metadata.is_dir()))
     }
 
     /// Clears away what a killed host left half made or half removed.
     pub fn sweep(&self) -> Result<()> {
+        // If the disk is still full, the next sweep tries again.
+        let _ = self.lay_ballast();
         for volume in self.list(SCRATCH)? {
             if let Some(_lock) = self.try_lock(&volume)? {
                 self.clear_scratch(&volume).during(format_args!("clear {}/{RESERVED}/{SCRATCH}", self.path))?;
@@ -105,6 +113,21 @@ impl Root {
             Some(lock) => Ok(Record::new(self, volume, lock)),
             None => Err(Kind::Busy.error("another host, or an earlier call that hangs, is working on this volume")),
         }
+    }
+
+    /// Guards the root's NFS export.
+    pub fn lock_export(&self) -> Result<Lock> {
+        Lock::take_soon(&self.reserved, "export").during("lock the root's export")
+    }
+
+    fn lay_ballast(&self) -> std::io::Result<()> {
+        const BYTES: usize = 256 << 10;
+        if self.reserved.metadata(BALLAST).is_ok_and(|file| file.len() == BYTES as u64) {
+            return Ok(());
+        }
+        // Random, since a filesystem may compress.
+        let noise = std::iter::repeat_with(|| uuid::Uuid::new_v4().into_bytes()).flatten();
+        self.reserved.write(BALLAST, noise.take(BYTES).collect::<Vec<u8>>())
     }
 
     fn try_lock(&self, volume: &str) -> Result<Option<Lock>> {

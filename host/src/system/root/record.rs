@@ -7,15 +7,15 @@
 use std::io;
 
 use cap_fs_ext::DirExt;
-use cap_std::fs::{Dir, MetadataExt, Permissions, PermissionsExt};
-use rustix::fs::{AtFlags, Gid, Mode, Uid};
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
 use super::layout::{SHARE, taken};
-use super::{MARK_FILE, Root, VOLUMES};
+use super::{BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
 use crate::model::error::{Error, IoResult, Kind, Result};
-use crate::model::mark::{Mark, Place};
+use crate::model::mark::{Mark, Place, State};
 use crate::model::path::SubPath;
 use crate::system::lock::Lock;
+use crate::system::ownership::{self, Ownership};
 use crate::system::{files, tree};
 
 const DOCK: &str = "dock";
@@ -23,29 +23,15 @@ const DATA: &str = "data";
 const TRASH: &str = "trash";
 const ARCHIVE: &str = "archive";
 
-#[derive(Clone, Copy, Debug)]
-pub struct Ownership {
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
-    pub mode: u32,
-}
-
-impl Default for Ownership {
-    /// Open to all, since a pod may run as anyone.
-    fn default() -> Self {
-        Self { uid: None, gid: None, mode: 0o777 }
-    }
-}
-
 pub struct Record {
     pub root: Root,
     volume: String,
-    _lock: Lock,
+    pub lock: Lock,
 }
 
 impl Record {
     pub(super) fn new(root: Root, volume: &str, lock: Lock) -> Self {
-        Self { root, volume: volume.into(), _lock: lock }
+        Self { root, volume: volume.into(), lock }
     }
 
     pub fn mark(&self) -> Result<Option<Mark>> {
@@ -54,6 +40,16 @@ impl Record {
 
     /// Stores the mark, and makes the record with it if there is none.
     pub fn save(&self, mark: &Mark) -> Result<()> {
+        match self.write(mark) {
+            Err(error) if error.kind == Kind::NoSpace && matches!(mark.state, State::Deleting | State::Undoing) => {
+                self.root.reserved.remove_file(BALLAST).if_found().during("free the root's ballast")?;
+                self.write(mark)
+            }
+            written => written,
+        }
+    }
+
+    fn write(&self, mark: &Mark) -> Result<()> {
         let write = || {
             let json = serde_json::to_vec(mark)?;
             if let Some(record) = self.open("").if_found()? {
@@ -73,7 +69,7 @@ impl Record {
 
     /// Refuses a place that [`Self::occupy`] would refuse, and changes nothing.
     pub fn check_available(&self, place: &Place) -> Result<()> {
-        let (path, holder) = self.reservation_for(place);
+        let (path, holder) = self.reservation_for(place)?;
         self.root.check_unreserved(path, holder)?;
         match (place, self.root.look_at(path)?) {
             (_, None) => Ok(()),
@@ -84,7 +80,7 @@ impl Record {
 
     /// Puts a directory at the place that the stored mark names, unless that has been done.
     pub fn occupy(&self, place: &Place, ownership: Ownership) -> Result<()> {
-        let (path, holder) = self.reservation_for(place);
+        let (path, holder) = self.reservation_for(place)?;
         let dock = self.open(DOCK).during("open the volume's record")?;
         if !files::exists(&dock, DATA).during("read the volume's record")? {
             return if self.root.has(place)? { Ok(()) } else { Err(self.missing(path)) };
@@ -94,9 +90,16 @@ impl Record {
         if self.root.has(place)? {
             return self.root.reserve(path, holder, &layout);
         }
-        set_ownership(&dock, ownership)?;
+        ownership::set(&dock, DATA, ownership)?;
         self.root.reserve(path, holder, &layout)?;
         self.root.move_in(&dock, DATA, path, &layout)
+    }
+
+    /// The path of the directory while it is still in its dock.
+    pub fn docked(&self) -> Result<Option<String>> {
+        let path = format!("{VOLUMES}/{}/{DOCK}/{DATA}", self.volume);
+        let is_docked = files::exists(&self.root.reserved, &path).during("read the volume's record")?;
+        Ok(is_docked.then(|| format!("{}/{RESERVED}/{path}", self.root.path)))
     }
 
     pub fn missing(&self, path: &SubPath) -> Error {
@@ -123,14 +126,14 @@ impl Record {
         keep().during("move the directory to the archive")
     }
 
+    /// Whether the directory has been discarded or archived.
+    pub fn is_discarded(&self) -> Result<bool> {
+        Ok(!self.open("").and_then(|record| files::exists(&record, DOCK)).during("read the volume's record")?)
+    }
+
     /// Destroys what was discarded, however long that takes, and frees its path.
     pub fn clear(&self, path: &SubPath) -> Result<()> {
         let record = self.open("").during("open the volume's record")?;
-        if files::exists(&record, DOCK).during("read the volume's record")? {
-            return Err(
-                Kind::Failed.error("the plugin's delete left the directory in place: fix or replace the plugin")
-            );
-        }
         tree::remove(&record, TRASH).during(format_args!("remove the data that was at {path}"))?;
         // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
         self.root.release(path, &self.volume)
@@ -182,32 +185,7 @@ impl Record {
         self.root.reserved.open_dir_nofollow(format!("{VOLUMES}/{}/{part}", self.volume))
     }
 
-    fn reservation_for<'a>(&'a self, place: &'a Place) -> (&'a SubPath, &'a str) {
-        match place {
-            Place::Directory(path) => (path, &self.volume),
-            Place::Share(path) => (path, SHARE),
-        }
-    }
-}
-
-fn set_ownership(dock: &Dir, Ownership { uid, gid, mode }: Ownership) -> Result<()> {
-    let apply = || {
-        if uid.is_some() || gid.is_some() {
-            rustix::fs::chownat(dock, DATA, uid.map(Uid::from_raw), gid.map(Gid::from_raw), AtFlags::empty())?;
-        }
-        // After chown, which may clear the setgid bit.
-        rustix::fs::chmodat(dock, DATA, Mode::from_raw_mode(mode), AtFlags::empty())?;
-        // chmod itself drops that bit in silence, for a user outside the group.
-        match dock.symlink_metadata(DATA)?.mode() & 0o7777 {
-            found if found == mode => Ok(()),
-            found => Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("the mode became {found:04o}"))),
-        }
-    };
-    match apply() {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Kind::Failed.error(format!(
-            "cannot give the directory its uid, gid and mode ({error}): run the host as root, on an export that does \
-             not squash root, or leave those parameters out"
-        ))),
-        applied => applied.during("set the directory's owner and mode"),
+    fn reservation_for<'a>(&'a self, place: &'a Place) -> Result<(&'a SubPath, &'a str)> {
+        Ok((place.path()?, if matches!(place, Place::Share(_)) { SHARE } else { &self.volume }))
     }
 }

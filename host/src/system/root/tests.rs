@@ -6,6 +6,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::model::path::SubPath;
+use crate::system::ownership::Ownership;
 
 fn new_root() -> TempDir {
     let folder = tempfile::tempdir().unwrap();

@@ -1,0 +1,97 @@
+//! The `filesystem` import: formats, mounts and grows the volume's LV.
+
+use cap_std::fs::Dir;
+
+use super::{Call, Directory, iscsi};
+use crate::config::grants::FilesystemGrant;
+use crate::model::error::{IoResult, Kind, Result};
+use crate::model::request::VolumeMode;
+use crate::model::source::FsType;
+use crate::system::lock::Lock;
+use crate::system::lvm::Lv;
+use crate::system::ownership::{self, Ownership};
+use crate::system::{exports, files, filesystem, fstab, lio, mounts};
+
+fn grant(call: &Call) -> Result<&FilesystemGrant> {
+    call.granted(&call.backend.grants.filesystem, "filesystem", "{}")
+}
+
+fn parse(kind: &str) -> Result<FsType> {
+    FsType::parse(kind).map_err(|problem| Kind::Invalid.error(format!("filesystem: {problem}")))
+}
+
+fn misuse<T>(what: &str) -> Result<T> {
+    Err(Kind::Denied.error(format!("a plugin may not {what}: fix the plugin")))
+}
+
+pub fn minimum_size(call: &Call, kind: &str) -> Result<u64> {
+    grant(call)?;
+    parse(kind).map(filesystem::minimum_size)
+}
+
+pub fn format(call: &mut Call, kind: &str) -> Result<()> {
+    grant(call)?;
+    call.only_in("provision", "format")?;
+    let kind = parse(kind)?;
+    if call.mark()?.request.mode == VolumeMode::Block {
+        return misuse("format a Block volume");
+    }
+    match call.mark()?.filesystem {
+        Some(earlier) if earlier == kind => Ok(()),
+        Some(_) => misuse("format a device twice"),
+        None => {
+            let record = call.volume.lvm()?;
+            filesystem::format(&record.lv()?.device, kind, &record.lock)?;
+            // Even past the call's deadline, or a slow mkfs would be run for ever.
+            call.volume.update(|mark| mark.filesystem = Some(kind))
+        }
+    }
+}
+
+pub fn mount(call: &mut Call, ownership: Ownership) -> Result<Directory> {
+    let usual = format!("{}/{}", grant(call)?.mount_root, call.mark()?.volume);
+    let path = call.mark()?.mount.clone().unwrap_or(usual);
+    call.only_in("provision", "mount")?;
+    ownership.check()?;
+    let Some(kind) = call.mark()?.filesystem else { return misuse("mount a device that it has not formatted") };
+    if lio::exists(&iscsi::iqn(call.volume.lvm()?.lv()?)) {
+        return misuse("mount a device that it serves over iSCSI");
+    }
+    call.volume.update(|mark| mark.mount = Some(path.clone()))?;
+    let record = call.volume.lvm()?;
+    ensure_mounted(record.lv()?, kind, &path, &record.lock)?;
+    let top = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).during(format_args!("open {path}"))?;
+    ownership::set(&top, ".", ownership)?;
+    files::sync(&top).during(format_args!("sync {path}"))?;
+    Ok(Directory::Mounted(path))
+}
+
+pub fn grow(call: &mut Call) -> Result<()> {
+    grant(call)?;
+    call.only_in("expand", "grow a filesystem")?;
+    let (Some(path), Some(kind)) = (call.mark()?.mount.clone(), call.mark()?.filesystem) else {
+        return misuse("touch a filesystem that another node may have mounted");
+    };
+    let record = call.volume.lvm()?;
+    let lv = record.lv()?;
+    ensure_mounted(lv, kind, &path, &record.lock)?;
+    filesystem::grow(&lv.device, kind, &path, Some(&record.lock))
+}
+
+pub fn unmount(call: &mut Call) -> Result<()> {
+    grant(call)?;
+    call.only_in("delete", "unmount")?;
+    let Some(path) = call.mark()?.mount.clone() else { return Ok(()) };
+    let record = call.volume.lvm()?;
+    let lv = record.lv()?;
+    if exports::exists(&lv.identity())? {
+        return misuse("unmount a filesystem that is still exported");
+    }
+    mounts::ensure_unmounted(&lv.device, &path, &record.lock)?;
+    fstab::remove(&path)
+}
+
+pub(super) fn ensure_mounted(lv: &Lv, kind: FsType, path: &str, lock: &Lock) -> Result<()> {
+    mounts::ensure_mounted(&lv.device, kind, path, lock)?;
+    fstab::ensure(&lv.device_by_id, kind, path)
+}

@@ -1,0 +1,51 @@
+//! A locked volume, as async code sees it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::store::PATIENCE;
+use super::{Store, Volume};
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+
+/// A locked volume. The lock outlives this for as long as a thread still works on the volume.
+pub struct Hold {
+    store: Store,
+    volume: Arc<Mutex<Volume>>,
+    mark: Option<Mark>,
+}
+
+impl Hold {
+    pub(super) fn new(store: Store, volume: Volume) -> Self {
+        Self { store, mark: volume.stored.clone(), volume: Arc::new(Mutex::new(volume)) }
+    }
+
+    /// The mark as it is stored.
+    pub fn mark(&self) -> Option<&Mark> {
+        self.mark.as_ref()
+    }
+
+    /// Takes a small step.
+    pub async fn step<T: Send + 'static>(
+        &mut self,
+        step: impl FnOnce(&mut Volume) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.lend(PATIENCE, move |mut volume| step(&mut volume)).await
+    }
+
+    /// Hands the volume to `work`, and waits for it up to `patience`.
+    pub async fn lend<T: Send + 'static>(
+        &mut self,
+        patience: Duration,
+        work: impl FnOnce(OwnedMutexGuard<Volume>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let volume = self.volume.clone().try_lock_owned().map_err(|_| Kind::Retry.error("an earlier step hangs"))?;
+        let result = self.store.run(patience, move || work(volume)).await;
+        if let Ok(volume) = self.volume.try_lock() {
+            self.mark = volume.stored.clone();
+        }
+        result
+    }
+}

@@ -1,0 +1,79 @@
+//! One pass over all of a backend's marks, which puts back mounts, exports and targets.
+//!
+//! It reports no volume's failure. Such a volume comes out as not sound, and gets a worker of its own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tracing::{debug, warn};
+
+use super::volume::Record;
+use super::{Access, Volume, nfs};
+use crate::model::chap::Chap;
+use crate::model::error::Result;
+use crate::model::mark::{Mark, State};
+use crate::model::source::{SecretRef, Source};
+use crate::system::lvm::{self, Lv, Lvm};
+use crate::system::root::Root;
+
+pub type Chaps = HashMap<SecretRef, Chap>;
+
+pub struct Listed {
+    pub volume: String,
+    pub state: State,
+    /// Published, present and served.
+    pub is_sound: bool,
+}
+
+/// A mark that cannot be read is logged, and holds up nothing.
+fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access, cluster: &str) -> Option<Mark> {
+    let mark = mark.inspect_err(|error| warn!("{error}")).ok()??;
+    let is_ours = mark.volume == name && mark.cluster == cluster && mark.provisioner == access.backend.provisioner;
+    (is_ours && access.ids.contains(&mark.store) && mark.state != State::Kept).then_some(mark)
+}
+
+pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Listed>> {
+    root.sweep()?;
+    let is_served = nfs::restore_root(root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
+    let list = |name: String| {
+        let Mark { volume, state, place, .. } = ours(root.mark(&name), &name, access, cluster)?;
+        let is_present = || place.is_some_and(|place| root.has(&place).unwrap_or(false));
+        Some(Listed { volume, state, is_sound: state == State::Published && is_served && is_present() })
+    };
+    Ok(root.volumes()?.into_iter().filter_map(list).collect())
+}
+
+/// Runs lvm at most three times, however many volumes there are.
+pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
+    let marked = |report: &lvm::Report| -> Result<Vec<(Lv, Mark)>> {
+        report.require(&access.ids)?;
+        let lvs = report.groups.iter().flat_map(|group| &group.lvs);
+        Ok(lvs.filter_map(|lv| Some((lv.clone(), ours(lvm::mark_of(lv), &lv.name, access, cluster)?))).collect())
+    };
+    let _sweeping = lvm.lock_sweep();
+    let mut report = lvm.begin_sweep()?;
+    let mut volumes = marked(&report)?;
+    let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && mark.state == State::Published;
+    if volumes.iter().any(|volume| is_asleep(&volume)) {
+        if let Err(error) = lvm.activate(volumes.iter().filter(is_asleep).map(|(lv, _)| lv), None) {
+            warn!("{error}");
+        }
+        report = lvm.begin_sweep()?;
+        volumes = marked(&report)?;
+    }
+    let restore = |lv: &Lv, mark: &Mark| -> Result<bool> {
+        let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());
+        let record = lvm::Record::hold(lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
+        // A lost Secret needs the API server, and the report is stale for a volume that has changed.
+        if !lv.is_active || matches!(chap, Some(None)) || lvm.has_changed(&lv.name) {
+            return Ok(false);
+        }
+        let has_spare = record.spare()?.is_some();
+        Volume::load(Record::Lv(record.into()), access.clone())?.restore(chap.flatten()).map(|_| !has_spare)
+    };
+    let list = |(lv, mark): (Lv, Mark)| {
+        let is_restored = || restore(&lv, &mark).inspect_err(|error| debug!(volume = lv.name, "{error}")) == Ok(true);
+        Listed { is_sound: mark.state == State::Published && is_restored(), state: mark.state, volume: mark.volume }
+    };
+    Ok(volumes.into_iter().map(list).collect())
+}

@@ -1,0 +1,49 @@
+//! `wharfinger doctor`
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result, ensure};
+
+use super::{NodeArgs, config, print, with_engine};
+use crate::capabilities::Store;
+use crate::capabilities::doctor::{self, Finding};
+use crate::config::{BackendConfig, Settings};
+use crate::model::error::Kind;
+use crate::runtime::{Catalog, Engine};
+
+pub fn run(args: &NodeArgs) -> Result<()> {
+    let config = Catalog::read_config(&args.config).map_err(Error::msg)?;
+    let mut lacks = 0;
+    let mut report = |title: &str, findings: Vec<Finding>| {
+        lacks += findings.iter().filter(|finding| finding.result.is_err()).count();
+        let line = |finding: &Finding| match &finding.result {
+            Ok(()) => format!("  ok       {}\n", finding.need),
+            Err(error) => format!("  LACKING  {error}\n"),
+        };
+        print(&format!("{title}\n{}", findings.iter().map(line).collect::<String>()))
+    };
+    with_engine(|engine| {
+        config.backends.iter().try_for_each(|entry| match entry.runs_on(&args.node) {
+            true => report(&entry.name, examine(engine, entry, &config.settings, args)),
+            false => report(&format!("{}: not for this node", entry.name), Vec::new()),
+        })
+    })?;
+    if config.grow_attached {
+        report("growAttached", doctor::attached_growth())?;
+    }
+    ensure!(lacks == 0, "this node lacks {lacks} of the things that its config needs");
+    Ok(())
+}
+
+fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &NodeArgs) -> Vec<Finding> {
+    let plugin = match config::check(engine, entry, settings) {
+        Ok(_) if !entry.plugin.exists() => Err(format!("there is no plugin: put it at {}", entry.plugin.display())),
+        checked => checked.map(drop).map_err(|problem| problem.in_file(&args.config)),
+    };
+    let mut findings =
+        vec![Finding::new(entry.plugin.display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
+    if let Some(store) = Store::granted(&entry.grants) {
+        findings.extend(tokio::runtime::Handle::current().block_on(store.survey(&Arc::new(entry.clone()))).findings);
+    }
+    findings
+}

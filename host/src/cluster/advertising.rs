@@ -1,0 +1,52 @@
+//! Keeps this host's advert for one backend current.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::api::{ask, find};
+use super::controller::Controller;
+use super::duty::Duty;
+use super::objects::Advert;
+use crate::model::description::Scope;
+
+/// Changes that come closer together than this go out as one.
+const TICK: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+/// When `end` fires the advert is withdrawn, so that the other hosts take over at once.
+pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: CancellationToken) {
+    let api = Api::<Lease>::default_namespaced(controller.live.client.clone());
+    let mut published: Option<(Advert, Instant)> = None;
+    let renew = async {
+        loop {
+            let post = duty.post().filter(|post| post.backend.scope() == Scope::Node);
+            let is_due = |advert: &Advert| {
+                published.as_ref().is_none_or(|(old, time)| old != advert || time.elapsed() > Advert::RENEW_AFTER)
+            };
+            if let Some(advert) = post.map(|post| duty.advert(&post, &controller)).filter(is_due) {
+                let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(advert.lease()));
+                match ask("publish this host's Lease", api.patch(&advert.lease_name(), &params, &patch)).await {
+                    Ok(_) => published = Some((advert, Instant::now())),
+                    Err(error) => {
+                        warn!("{error}");
+                        tokio::time::sleep(RETRY_AFTER).await;
+                    }
+                }
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    };
+    end.run_until_cancelled(renew).await;
+    if let Some((advert, _)) = published
+        && let Err(error) =
+            find("withdraw this host's Lease", api.delete(&advert.lease_name(), &Default::default())).await
+    {
+        warn!("{error}");
+    }
+}

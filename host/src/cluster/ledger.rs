@@ -1,0 +1,104 @@
+//! What a host remembers of one backend's volumes between looks. The marks have the last word.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::objects::Refusal;
+
+/// Bounds the advert, whatever tenants ask for.
+const MAX_ADVERTISED: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition {
+    /// Published, present and served.
+    Sound,
+    /// It may have a mark, which must be read.
+    Unsettled,
+    Missing,
+    Unserved,
+}
+
+#[derive(Default)]
+struct Pages {
+    volumes: HashMap<String, Condition>,
+    making: BTreeMap<String, Instant>,
+    refusals: BTreeMap<String, (Refusal, Instant)>,
+}
+
+#[derive(Default)]
+pub struct Ledger(Mutex<Pages>);
+
+impl Ledger {
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if the volume had no mark here at the last sweep, and has not been begun since.
+    pub fn get(&self, volume: &str) -> Option<Condition> {
+        self.pages().volumes.get(volume).copied()
+    }
+
+    pub fn set(&self, volume: &str, condition: Option<Condition>) {
+        match condition {
+            Some(condition) => self.pages().volumes.insert(volume.into(), condition),
+            None => self.pages().volumes.remove(volume),
+        };
+    }
+
+    /// Takes in a sweep: each volume, and whether it is sound. Only a look at the volume itself
+    /// clears a doubt, since the sweep may be older than that doubt.
+    pub fn absorb(&self, swept: HashMap<String, bool>) {
+        let volumes = &mut self.pages().volumes;
+        for (volume, condition) in volumes.iter_mut() {
+            if *condition == Condition::Sound && swept.get(volume) != Some(&true) {
+                *condition = Condition::Unsettled;
+            }
+        }
+        for (volume, is_sound) in swept {
+            volumes.entry(volume).or_insert(if is_sound { Condition::Sound } else { Condition::Unsettled });
+        }
+    }
+
+    /// Those missing, and those unserved.
+    pub fn count_unhealthy(&self) -> (usize, usize) {
+        let count = |wanted| self.pages().volumes.values().filter(|condition| **condition == wanted).count();
+        (count(Condition::Missing), count(Condition::Unserved))
+    }
+
+    /// `false` if there is no room to remember it.
+    pub fn refuse(&self, kind: String, refusal: Refusal) -> bool {
+        let refusals = &mut self.pages().refusals;
+        match refusals.get(&kind) {
+            None if refusals.len() >= MAX_ADVERTISED => return false,
+            Some((old, _)) if old.bytes <= refusal.bytes => {}
+            _ => drop(refusals.insert(kind, (refusal, Instant::now()))),
+        }
+        true
+    }
+
+    pub fn set_making(&self, volume: &str, is_making: bool) {
+        let making = &mut self.pages().making;
+        if is_making {
+            making.entry(volume.into()).or_insert_with(Instant::now);
+        } else {
+            making.remove(volume);
+        }
+    }
+
+    /// Quick ones are left out, so that a burst costs no writes to the advert.
+    pub fn slow_volumes(&self) -> Vec<String> {
+        let pages = self.pages();
+        let slow = pages.making.iter().filter(|(_, since)| since.elapsed() > Duration::from_secs(2));
+        slow.take(MAX_ADVERTISED).map(|(volume, _)| volume.clone()).collect()
+    }
+
+    pub fn refusals(&self) -> BTreeMap<String, Refusal> {
+        self.pages().refusals.iter().map(|(kind, (refusal, _))| (kind.clone(), refusal.clone())).collect()
+    }
+
+    /// Lets the kinds of claim that were refused this long ago be tried again.
+    pub fn forgive(&self, age: Duration) {
+        self.pages().refusals.retain(|_, (_, time)| time.elapsed() < age);
+    }
+}

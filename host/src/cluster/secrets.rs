@@ -1,0 +1,79 @@
+//! Each iSCSI volume's CHAP Secret, in the form that kubelet reads.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use kube::api::{ListParams, ObjectMeta};
+
+use super::api::{Live, ask, find};
+use crate::capabilities::Chaps;
+use crate::model::chap::Chap;
+use crate::model::error::{Kind, Result};
+use crate::model::source::SecretRef;
+use crate::model::text::sha256;
+
+/// A hash of the name of the node that serves the volume.
+const NODE_LABEL: &str = "wharfinger.dev/server";
+const KEYS: [&str; 4] = [
+    "node.session.auth.username",
+    "node.session.auth.password",
+    "node.session.auth.username_in",
+    "node.session.auth.password_in",
+];
+
+fn node_label(node: &str) -> String {
+    sha256(node)[..32].into()
+}
+
+fn read(secret: &Secret) -> Option<Chap> {
+    Chap::from_parts(
+        KEYS.map(|key| Some(str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()?.trim_end_matches('\n').into())),
+    )
+}
+
+impl Live {
+    fn secrets(&self, secret: &SecretRef) -> Api<Secret> {
+        Api::namespaced(self.client.clone(), &secret.namespace)
+    }
+
+    pub async fn chap(&self, secret: &SecretRef) -> Result<Option<Chap>> {
+        let SecretRef { namespace, name } = secret;
+        let incomplete = || {
+            Kind::Retry.error(format!(
+                "Secret {namespace}/{name} needs four values of 1 to 255 bytes: delete it, and it is made again"
+            ))
+        };
+        let found = find("read the CHAP Secret", self.secrets(secret).get(name)).await?;
+        found.map(|found| read(&found).ok_or_else(incomplete)).transpose()
+    }
+
+    /// Those of all the volumes that a node serves.
+    pub async fn chaps(&self, node: &str) -> Result<Chaps> {
+        let params = ListParams::default().labels(&format!("{NODE_LABEL}={}", node_label(node)));
+        let list =
+            ask("list the CHAP Secrets", Api::<Secret>::default_namespaced(self.client.clone()).list(&params)).await?;
+        let entry = |secret: Secret| {
+            let chap = read(&secret)?;
+            Some((SecretRef { namespace: secret.metadata.namespace?, name: secret.metadata.name? }, chap))
+        };
+        Ok(list.items.into_iter().filter_map(entry).collect())
+    }
+
+    pub async fn create_chap(&self, secret: &SecretRef, chap: &Chap, node: &str) -> Result<()> {
+        let labels = Some([(NODE_LABEL.into(), node_label(node))].into());
+        let object = Secret {
+            metadata: ObjectMeta { name: Some(secret.name.clone()), labels, ..Default::default() },
+            type_: Some("kubernetes.io/iscsi-chap".into()),
+            string_data: Some(KEYS.map(String::from).into_iter().zip(chap.0.clone()).collect()),
+            ..Default::default()
+        };
+        let created = ask("create the CHAP Secret", self.secrets(secret).create(&Default::default(), &object)).await;
+        // An admission webhook may quote what it refuses.
+        created.map(drop).map_err(|error| {
+            error.kind.error(chap.0.iter().fold(error.message, |text, part| text.replace(part, "...")))
+        })
+    }
+
+    pub async fn delete_chap(&self, secret: &SecretRef) -> Result<()> {
+        find("delete the CHAP Secret", self.secrets(secret).delete(&secret.name, &Default::default())).await.map(drop)
+    }
+}

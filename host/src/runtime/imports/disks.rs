@@ -1,0 +1,82 @@
+//! The imports for block devices. A call has one device, so a handle only proves that it was issued.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::{Answer, Guest, wit};
+use crate::capabilities::lvm::{self, Layout};
+use crate::capabilities::{Device, Directory, filesystem};
+use crate::system::ownership::Ownership;
+
+impl wit::lvm::Host for Guest {
+    fn create(&mut self, bytes: u64, layout: Resource<Layout>) -> Answer<Resource<Device>> {
+        let layout = self.table.get(&layout)?.clone();
+        self.issue(|call| lvm::create(call, bytes, layout))
+    }
+
+    fn grow(&mut self, bytes: u64) -> Answer<Resource<Device>> {
+        self.issue(|call| lvm::grow(call, bytes))
+    }
+
+    fn remove(&mut self) -> Answer<()> {
+        self.answer(lvm::remove)
+    }
+}
+
+impl wit::lvm::HostLayout for Guest {
+    fn new(&mut self) -> Result<Resource<Layout>> {
+        Ok(self.table.push(Layout::default())?)
+    }
+
+    fn set_group(&mut self, this: Resource<Layout>, name: String) -> Result<()> {
+        self.table.get_mut(&this)?.group = Some(self.keep(name)?);
+        Ok(())
+    }
+
+    fn set_mirrored(&mut self, this: Resource<Layout>) -> Result<()> {
+        self.table.get_mut(&this)?.is_mirrored = true;
+        Ok(())
+    }
+
+    fn set_thin_pool(&mut self, this: Resource<Layout>, name: String) -> Result<()> {
+        self.table.get_mut(&this)?.thin_pool = Some(self.keep(name)?);
+        Ok(())
+    }
+
+    fn drop(&mut self, this: Resource<Layout>) -> Result<()> {
+        self.discard(this)
+    }
+}
+
+impl wit::filesystem::Host for Guest {
+    fn minimum_size(&mut self, kind: String) -> Answer<u64> {
+        self.answer(|call| filesystem::minimum_size(call, &kind))
+    }
+
+    fn format(&mut self, _: Resource<Device>, kind: String) -> Answer<()> {
+        self.answer(|call| filesystem::format(call, &kind))
+    }
+
+    fn mount(&mut self, _: Resource<Device>, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
+        let ownership = *self.table.get(&ownership)?;
+        self.issue(|call| filesystem::mount(call, ownership))
+    }
+
+    fn grow(&mut self, _: Resource<Device>) -> Answer<()> {
+        self.answer(filesystem::grow)
+    }
+
+    fn unmount(&mut self) -> Answer<()> {
+        self.answer(filesystem::unmount)
+    }
+}
+
+impl wit::types::HostDevice for Guest {
+    fn size(&mut self, device: Resource<Device>) -> Result<u64> {
+        Ok(self.table.get(&device)?.bytes)
+    }
+
+    fn drop(&mut self, device: Resource<Device>) -> Result<()> {
+        self.discard(device)
+    }
+}

@@ -1,0 +1,204 @@
+//! iSCSI targets, written straight to the kernel's configfs. Each has one portal and one LUN.
+//!
+//! Every step reads before it writes, so a target that is right is left alone.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::command;
+use crate::model::chap::Chap;
+use crate::model::error::{IoResult, Kind, Result};
+
+pub const IQN_PREFIX: &str = "iqn.2026-01.dev.wharfinger:";
+pub const CONFIGFS: &str = "/sys/kernel/config";
+pub const MODULES: [&str; 2] = ["target_core_iblock", "iscsi_target_mod"];
+
+const FABRIC: &str = "/sys/kernel/config/target/iscsi";
+const CORE: &str = "/sys/kernel/config/target/core";
+/// targetcli counts its own up from 0.
+const OUR_HBA: &str = "iblock_9808";
+const CHAP_FILES: [&str; 4] = ["auth/userid", "auth/password", "auth/userid_mutual", "auth/password_mutual"];
+
+pub struct Target<'a> {
+    pub iqn: &'a str,
+    pub device: &'a str,
+    /// The WWID is made of its first 25 hex digits.
+    pub serial: &'a str,
+    pub portal: SocketAddr,
+    pub can_discard: bool,
+    pub is_read_only: bool,
+    pub initiators: Option<&'a [String]>,
+    pub chap: Option<&'a Chap>,
+}
+
+fn group(iqn: &str) -> PathBuf {
+    Path::new(FABRIC).join(iqn).join("tpgt_1")
+}
+
+/// targetcli saves all targets, and at boot restores their backstores under numbers of its own.
+fn backstore(iqn: &str) -> PathBuf {
+    let name = iqn.trim_start_matches(IQN_PREFIX);
+    let usual = Path::new(CORE).join(OUR_HBA).join(name);
+    let elsewhere = || children(Path::new(CORE)).ok()?.iter().map(|hba| hba.join(name)).find(|found| found.exists());
+    if usual.exists() { usual } else { elsewhere().unwrap_or(usual) }
+}
+
+pub fn is_loaded(module: &str) -> bool {
+    Path::new("/sys/module").join(module).exists()
+}
+
+pub fn ensure(target: &Target) -> Result<()> {
+    for module in MODULES.iter().filter(|module| !is_loaded(module)) {
+        command::run(&["modprobe", module], None)?;
+    }
+    let (group, backstore) = (group(target.iqn), backstore(target.iqn));
+    let build = || {
+        ensure_backstore(target, &backstore)?;
+        // The kernel remembers the initiators that an open target let in, and would go on letting them in.
+        if target.initiators.is_some()
+            && get(&group.join("attrib/generate_node_acls")).if_found()?.as_deref() == Some("1")
+        {
+            remove_group(&group)?;
+        }
+        ensure_link(&group.join("lun/lun_0"), &backstore)?;
+        ensure_access(target, &group)?;
+        // Last, so that nobody finds the target before it is guarded.
+        ensure_portal(&group, target.portal)?;
+        set(&group.join("enable"), "1")
+    };
+    build().during(format_args!("set up the target {}", target.iqn))
+}
+
+/// The credentials that a target has now.
+pub fn chap(iqn: &str) -> Option<Chap> {
+    Chap::from_parts(CHAP_FILES.map(|file| get(&group(iqn).join(file)).ok()))
+}
+
+pub fn exists(iqn: &str) -> bool {
+    Path::new(FABRIC).join(iqn).exists() || backstore(iqn).exists()
+}
+
+pub fn remove(iqn: &str) -> Result<()> {
+    let target = Path::new(FABRIC).join(iqn);
+    let sessions = get(&target.join("fabric_statistics/iscsi_instance/sessions"));
+    if sessions.if_found().during("count the target's sessions")?.is_some_and(|count| count != "0") {
+        return Err(
+            Kind::Busy.error(format!("an initiator is still logged in to {iqn}, so the volume stays: log it out"))
+        );
+    }
+    let remove = || {
+        remove_group(&group(iqn))?;
+        fs::remove_dir(&target).if_found()?;
+        fs::remove_dir(backstore(iqn)).if_found().map(drop)
+    };
+    remove().during(format_args!("remove the target {iqn}"))
+}
+
+fn ensure_backstore(target: &Target, backstore: &Path) -> io::Result<()> {
+    fs::create_dir_all(backstore)?;
+    if get(&backstore.join("enable"))? != "1" {
+        fs::write(backstore.join("control"), format!("udev_path={}", target.device))?;
+        fs::write(backstore.join("udev_path"), target.device)?;
+        set(&backstore.join("enable"), "1")?;
+    }
+    let serial = backstore.join("wwn/vpd_unit_serial");
+    if !get(&serial)?.ends_with(target.serial) {
+        fs::write(serial, target.serial)?;
+    }
+    if target.can_discard {
+        match set(&backstore.join("attrib/emulate_tpu"), "1") {
+            // The pool was set to ignore discards.
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+fn ensure_access(target: &Target, group: &Path) -> io::Result<()> {
+    let flag = |value: bool| if value { "1" } else { "0" };
+    let set_chap = |holder: &Path| {
+        let parts = target.chap.into_iter().flat_map(|chap| CHAP_FILES.iter().zip(&chap.0));
+        parts.into_iter().try_for_each(|(file, value)| set(&holder.join(file), value))
+    };
+    set_chap(group)?;
+    set(&group.join("attrib/authentication"), flag(target.chap.is_some()))?;
+    set(&group.join("attrib/demo_mode_write_protect"), flag(target.is_read_only))?;
+    set(&group.join("attrib/generate_node_acls"), flag(target.initiators.is_none()))?;
+    let wanted: Vec<PathBuf> =
+        target.initiators.into_iter().flatten().map(|name| group.join("acls").join(name)).collect();
+    for acl in &wanted {
+        fs::create_dir_all(acl)?;
+        set_chap(acl)?;
+        ensure_link(&acl.join("lun_0"), &group.join("lun/lun_0"))?;
+        set(&acl.join("lun_0/write_protect"), flag(target.is_read_only))?;
+    }
+    children(&group.join("acls"))?.iter().filter(|acl| !wanted.contains(acl)).try_for_each(|acl| remove_acl(acl))
+}
+
+/// Listens on the PV's address alone, unless another target has taken that port on every address.
+fn ensure_portal(group: &Path, portal: SocketAddr) -> io::Result<()> {
+    let port = portal.port();
+    let mut names = vec![portal.to_string(), format!("[::0]:{port}")];
+    names.extend(portal.is_ipv4().then(|| format!("0.0.0.0:{port}")));
+    if names.iter().any(|name| group.join("np").join(name).exists()) {
+        return Ok(());
+    }
+    let own = fs::create_dir(group.join("np").join(&names[0]));
+    if own.is_ok() {
+        return own;
+    }
+    let groups: Vec<PathBuf> =
+        children(Path::new(FABRIC))?.iter().flat_map(|other| children(other).unwrap_or_default()).collect();
+    match names[1..].iter().find(|name| groups.iter().any(|other| other.join("np").join(name).exists())) {
+        Some(wildcard) => fs::create_dir(group.join("np").join(wildcard)),
+        None => own.map_err(|error| io::Error::other(format!("cannot listen on {portal}: {error}"))),
+    }
+}
+
+fn remove_group(group: &Path) -> io::Result<()> {
+    if !group.exists() {
+        return Ok(());
+    }
+    set(&group.join("enable"), "0")?;
+    children(&group.join("np"))?.iter().try_for_each(fs::remove_dir)?;
+    children(&group.join("acls"))?.iter().try_for_each(|acl| remove_acl(acl))?;
+    remove_lun(&group.join("lun/lun_0"))?;
+    fs::remove_dir(group)
+}
+
+fn remove_acl(acl: &Path) -> io::Result<()> {
+    remove_lun(&acl.join("lun_0"))?;
+    fs::remove_dir(acl)
+}
+
+fn ensure_link(lun: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(lun)?;
+    if children(lun)?.iter().any(|child| child.is_symlink()) {
+        Ok(())
+    } else {
+        std::os::unix::fs::symlink(to, lun.join("disk"))
+    }
+}
+
+fn remove_lun(lun: &Path) -> io::Result<()> {
+    children(lun)?.iter().filter(|child| child.is_symlink()).try_for_each(fs::remove_file)?;
+    fs::remove_dir(lun).if_found().map(drop)
+}
+
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder).if_found()?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+}
+
+fn get(file: &Path) -> io::Result<String> {
+    Ok(fs::read_to_string(file)?.trim_end_matches('\n').into())
+}
+
+/// The error names the file and never the value, which may be a secret.
+fn set(file: &Path, value: &str) -> io::Result<()> {
+    let written = get(file).and_then(|old| if old == value { Ok(()) } else { fs::write(file, value) });
+    written.map_err(|error| {
+        io::Error::new(error.kind(), format!("{}: {error}", file.file_name().unwrap_or_default().display()))
+    })
+}

@@ -1,0 +1,35 @@
+//! A mark as LV tags: its JSON in base64, in numbered pieces. One lvm command swaps them all at once.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use super::Lv;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{self, Mark};
+
+const PREFIX: &str = "wharfinger.dev/mark/";
+/// A tag holds at most 1024 characters.
+const PIECE: usize = 960;
+
+pub fn encode(mark: &Mark) -> Vec<String> {
+    let text = URL_SAFE_NO_PAD.encode(serde_json::json!(mark).to_string());
+    let pieces = text.as_bytes().chunks(PIECE).enumerate();
+    pieces.map(|(index, piece)| format!("{PREFIX}{index:02}/{}", String::from_utf8_lossy(piece))).collect()
+}
+
+pub fn of(lv: &Lv) -> Vec<String> {
+    let mut tags: Vec<String> = lv.tags.iter().filter(|tag| tag.starts_with(PREFIX)).cloned().collect();
+    tags.sort();
+    tags
+}
+
+/// `None` if the LV has no mark.
+pub fn decode(lv: &Lv) -> Result<Option<Mark>> {
+    let text: String = of(lv).iter().filter_map(|tag| tag.rsplit('/').next()).collect();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let what = format!("the mark on LV {}", lv.full_name());
+    let damaged = |_| Kind::Retry.error(format!("{what} is damaged: restore its tags from /etc/lvm/archive"));
+    mark::decode(&URL_SAFE_NO_PAD.decode(text).map_err(damaged)?, Mark::VERSION, &what).map(Some)
+}

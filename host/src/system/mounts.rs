@@ -1,0 +1,101 @@
+//! What is mounted on this node.
+
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use super::command;
+use super::lock::Lock;
+use crate::model::error::{IoResult, Kind, Result};
+use crate::model::source::FsType;
+
+/// A tenant writes to these filesystems, so the node trusts nothing on them.
+pub const OPTIONS: &str = "nosuid,nodev";
+
+#[derive(Debug, PartialEq)]
+pub struct Mount {
+    /// `major:minor`
+    pub device: String,
+    pub path: String,
+    pub fs_type: String,
+    /// Of the mount, then of its filesystem.
+    pub options: Vec<String>,
+}
+
+impl Mount {
+    pub fn has_option(&self, name: &str) -> bool {
+        self.options.iter().any(|option| option == name)
+    }
+}
+
+pub fn list() -> Result<Vec<Mount>> {
+    let table = std::fs::read("/proc/self/mountinfo").during("list the mounts")?;
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(parse).collect())
+}
+
+fn parse(line: &str) -> Option<Mount> {
+    let (mount, filesystem) = line.split_once(" - ")?;
+    let (mount, filesystem): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
+    Some(Mount {
+        device: (*mount.get(2)?).into(),
+        path: mount.get(4)?.replace("\\040", " "),
+        fs_type: (*filesystem.first()?).into(),
+        options: mount.get(5)?.split(',').chain(filesystem.get(2)?.split(',')).map(String::from).collect(),
+    })
+}
+
+/// The mount that `path` lies on.
+pub fn holding(path: &str) -> Result<Mount> {
+    let real = std::fs::canonicalize(path).during(format_args!("find {path}"))?;
+    let mounts = list()?.into_iter().filter(|mount| real.starts_with(&mount.path));
+    mounts.max_by_key(|mount| mount.path.len()).ok_or_else(|| Kind::Retry.error(format!("{path} lies on no mount")))
+}
+
+/// `major:minor` of a device file, if there is one.
+pub fn device_number(device: impl AsRef<Path>) -> Option<String> {
+    let number = std::fs::metadata(device).ok()?.rdev();
+    Some(format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))
+}
+
+pub fn of_device(device: &str) -> Result<Vec<Mount>> {
+    let number = device_number(device);
+    Ok(list()?.into_iter().filter(|mount| Some(&mount.device) == number.as_ref()).collect())
+}
+
+pub fn is_mounted_at(device: &str, path: &str) -> Result<bool> {
+    let real = std::fs::canonicalize(path).if_found().during(format_args!("find {path}"))?;
+    Ok(of_device(device)?.iter().any(|mount| real.as_deref() == Some(Path::new(&mount.path))))
+}
+
+/// Never mounts over files, which may be someone's data.
+pub fn ensure_mounted(device: &str, kind: FsType, path: &str, lock: &Lock) -> Result<()> {
+    if is_mounted_at(device, path)? {
+        return Ok(());
+    }
+    let is_empty = || {
+        std::fs::DirBuilder::new().recursive(true).mode(0o755).create(path)?;
+        std::io::Result::Ok(std::fs::read_dir(path)?.next().is_none())
+    };
+    if !is_empty().during(format_args!("make {path}"))? {
+        return Err(
+            Kind::Retry.error(format!("{path} is not empty, so the volume is not mounted: move those files away"))
+        );
+    }
+    command::run(&["mount", "--types", kind.name(), "--options", OPTIONS, device, path], Some(lock)).map(drop)
+}
+
+/// Never lazily: a busy mount stays.
+pub fn ensure_unmounted(device: &str, path: &str, lock: &Lock) -> Result<()> {
+    if is_mounted_at(device, path)? {
+        command::run(&["umount", path], Some(lock)).map_err(|error| match error.message.contains("busy") {
+            true => Kind::Busy.error(format!("{path} is busy, so the volume stays: stop whatever uses it")),
+            false => error,
+        })?;
+    }
+    remove_mount_point(path);
+    Ok(())
+}
+
+/// A plain rmdir, which leaves whatever is not ours.
+pub fn remove_mount_point(path: &str) {
+    let _ = std::fs::remove_dir(path);
+}
