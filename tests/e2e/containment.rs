@@ -94,7 +94,7 @@ fn a_delete_that_leaves_the_storage_keeps_the_finalizer() {
     let (world, _host) = World::running("wayward", json!({ "act": "delete-nothing" }));
     let claim = world.claim_with_data("data");
     claim.delete();
-    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "left the directory in place");
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "left the storage in place");
     assert!(claim.has_our_finalizer());
 }
 

@@ -86,6 +86,8 @@ fn of_two_hosts_that_both_act_the_loser_undoes_its_storage() {
     world.class(json!({ "reclaimPolicy": "Retain" }));
     let proxy = world.proxy();
     proxy.refuse("POST /api/v1/persistentvolumes", 500, usize::MAX);
+    // With no Lease, the other host does not know of this one.
+    proxy.refuse(&format!("PATCH {LEASES}"), 500, usize::MAX);
     let _loser = world.host_via(&proxy.kubeconfig);
     let claim = world.claim("data");
     world.wait_for_state(&claim, "offered");
@@ -102,15 +104,18 @@ fn an_old_pending_event_makes_no_volume_again() {
     let world = World::new("local");
     world.class(json!({}));
     let proxy = world.proxy();
+    proxy.refuse(&format!("PATCH {LEASES}"), 500, usize::MAX);
     let late = world.host_via(&proxy.kubeconfig);
     late.wait_until_it_reports("serving").unwrap();
     proxy.lag("persistentvolumeclaims", Instant::now());
     let claim = world.claim("data");
     eventually("the Pending event is held", || proxy.has_watched(&format!("provisioner\":\"{}", world.provisioner())));
     let while_pending = Instant::now();
-    let _prompt = world.host_with_own_root("prompt");
+    let (prompt, _) = world.host_with_own_root("prompt");
     claim.bound();
     claim.reclaim();
+    prompt.daemon.signal(rustix::process::Signal::TERM).unwrap();
+    world.wait_for_hosts(0);
 
     proxy.lag("persistentvolumeclaims", while_pending);
 
@@ -243,7 +248,7 @@ fn by_default_any_user_can_write_and_none_can_reach_the_marks() {
 }
 
 #[test]
-fn an_idle_host_writes_nothing() {
+fn an_idle_host_writes_nothing_but_its_lease() {
     let world = World::new("local");
     world.class(json!({}));
     let proxy = world.proxy();
@@ -254,7 +259,10 @@ fn an_idle_host_writes_nothing() {
     let annotations = json!({ "volume.kubernetes.io/storage-provisioner": world.provisioner() });
     let stuck = json!({ "metadata": { "annotations": annotations }, "spec": { "storageClassName": "absent" } });
     world.claim_with("stuck", stuck).refused("does not exist");
-    let writes = || ["POST", "PUT", "PATCH", "DELETE"].map(|verb| proxy.requests(verb));
+    let writes = || {
+        ["POST", "PUT", "PATCH", "DELETE"]
+            .map(|verb| proxy.requests(verb).into_iter().filter(|line| !line.contains(LEASES)).collect::<Vec<_>>())
+    };
     let resyncs = || proxy.requests(&format!("GET {CLASSES}/absent")).len();
     let written =
         || fs::metadata(world.root.join(".wharfinger/volumes").join(&claim.volume)).unwrap().modified().unwrap();

@@ -18,7 +18,7 @@ fn nas(class: Value) -> World {
 }
 
 fn leader(world: &World) -> Option<String> {
-    let leases = API.list("/apis/coordination.k8s.io/v1/namespaces/wharfinger/leases", "").unwrap();
+    let leases = API.list(LEASES, "").unwrap();
     let prefix = format!("wharfinger-{}-", world.name);
     let lease = leases.iter().find(|lease| text(&lease["metadata"]["name"]).starts_with(&prefix))?;
     Some(lease["spec"]["holderIdentity"].as_str()?.split('_').next()?.into())
@@ -151,9 +151,23 @@ fn a_host_without_the_mount_leaves_the_lease_to_one_that_has_it() {
 }
 
 #[test]
+fn a_standby_on_a_bare_mount_point_steps_aside_once_a_pv_names_the_real_store() {
+    let world = nas(json!({}));
+    let leader = world.host_on("first", json!({}));
+    leader.wait_until_it_reports("serving").unwrap();
+    let bare = world.folder.join("bare");
+    fs::create_dir(&bare).unwrap();
+    let unmounted = world.host_on("second", json!({ "grants": { "dirs": { "root": bare } } }));
+    unmounted.wait_until_it_reports("standing by").unwrap();
+    world.claim("data").bound();
+    unmounted.wait_until_it_reports("mount it again").unwrap();
+}
+
+#[test]
 fn two_hosts_on_one_root_make_one_volume_per_claim_even_with_no_lease() {
     let world = nas(json!({}));
-    let hosts = ["first", "second"].map(|node| world.host_on(node, json!({ "scope": "node" })));
+    // Under one node name, each takes every claim for its own.
+    let hosts = [(); 2].map(|()| world.host_on("twin", json!({ "scope": "node" })));
     hosts.iter().for_each(|host| host.wait_until_it_reports("serving").unwrap());
     let claims: Vec<Claim> = (0..20).map(|index| world.claim(&format!("c{index}"))).collect();
     for claim in &claims {

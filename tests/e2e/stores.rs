@@ -90,3 +90,16 @@ fn a_damaged_mark_stops_its_own_volume_only() {
     world.round_trip();
     assert!(world.has_data(&claim) && claim.has_our_finalizer());
 }
+
+#[test]
+fn a_released_pv_whose_backend_has_left_the_config_gets_a_warning() {
+    let (mut world, _host) = World::running("local", json!({}));
+    let claim = world.claim_with_data("data");
+    world.configure(json!({ "nodes": ["another-node"] }));
+    world.wait_for_hosts(0);
+    claim.delete();
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "put it back into the config");
+    assert!(world.has_data(&claim));
+    world.configure(json!({ "nodes": null }));
+    claim.wait_until_pv_is_gone();
+}

@@ -10,6 +10,7 @@ use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, wait_f
 
 pub const PVS: &str = "/api/v1/persistentvolumes";
 pub const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/wharfinger/leases";
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 pub static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::start().unwrap());
@@ -126,6 +127,19 @@ impl World {
         let root = self.folder.join(node);
         fs::create_dir_all(&root).unwrap();
         (self.host_on(node, json!({ "grants": { "dirs": { "root": root } } })), root)
+    }
+
+    /// Waits until this many hosts advertise the backend.
+    pub fn wait_for_hosts(&self, count: usize) {
+        let ours = format!("\"provisioner\":\"{}\"", self.provisioner());
+        let is_ours = |lease: &&Value| {
+            lease["metadata"]["annotations"]["wharfinger.dev/host"]
+                .as_str()
+                .is_some_and(|advert| advert.contains(&ours))
+        };
+        eventually("the hosts know of each other", || {
+            API.list(LEASES, "").unwrap().iter().filter(is_ours).count() == count
+        });
     }
 
     pub fn proxy(&self) -> Proxy {

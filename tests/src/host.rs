@@ -50,11 +50,7 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = self.daemon.log();
-            let lines: Vec<&str> = log.lines().collect();
-            eprintln!("The end of a host's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
-        }
+        self.daemon.show_log_on_panic();
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod control_plane;
+mod guest;
 mod host;
 mod process;
 mod proxy;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use api::Api;
 pub use control_plane::ControlPlane;
+pub use guest::Guest;
 pub use host::{Host, write_atomically};
 pub use process::{Daemon, Scratch, free_port, run};
 pub use proxy::Proxy;

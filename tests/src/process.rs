@@ -62,6 +62,14 @@ impl Daemon {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into()
     }
 
+    pub fn show_log_on_panic(&self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains(" DEBUG ")).collect();
+            eprintln!("The end of {}:\n{}", self.log.display(), lines[lines.len().saturating_sub(20)..].join("\n"));
+        }
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }

@@ -4,8 +4,8 @@ use std::hint::black_box;
 
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Parameter, Result, Volume,
-    VolumeMode, directory, dirs, local, log, nfs,
+    AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter, Result,
+    Volume, VolumeMode, directory, dirs, local, log, nfs,
 };
 
 struct Wayward;
@@ -56,7 +56,7 @@ impl Backend for Wayward {
             }
             "fail-in-new-words" => directory::create(volume)
                 .map_err(|_| Error::new(ErrorKind::Failed, &format!("failure at {}", monotonic_clock::now())))?,
-            "path-with-nul" => dirs::create("a\0b", &dirs::Ownership::new())?,
+            "path-with-nul" => dirs::create("a\0b", &Ownership::new())?,
             _ => directory::create(volume)?,
         };
         let mut size = volume.size();
@@ -68,14 +68,14 @@ impl Backend for Wayward {
             "trap" => panic!("as requested"),
             "grab-memory" => drop(black_box(vec![1u8; 256 << 20])),
             "hoard-handles" => loop {
-                std::mem::forget(dirs::Ownership::new());
+                std::mem::forget(Ownership::new());
             },
             "flood-log" => (0..100_000).for_each(|line| log::write(&format!("flood {line}"))),
             "huge-error" => return Err(Error::invalid("x".repeat(512 << 10))),
             "huge-notes" => volume.set_notes(&"x".repeat(5000))?,
             "snoop" => return Err(Error::invalid(snoop())),
             "remove-in-provision" => dirs::remove()?,
-            "second-directory" => drop(dirs::create("second", &dirs::Ownership::new())?),
+            "second-directory" => drop(dirs::create("second", &Ownership::new())?),
             "use-nfs" => drop(nfs::serve(&directory)?),
             "no-space" => return Err(Error::new(ErrorKind::NoSpace, "the disk is full")),
             "no-source" => return Ok(Outcome::new(size)),

@@ -1,0 +1,8 @@
+//! Real LVM, LIO and nfsd in one guest, and real clients in a second. These tests take turns.
+
+mod failures;
+mod iscsi;
+mod lvm;
+mod nfs;
+mod restore;
+mod rig;
