@@ -1,10 +1,10 @@
 # Every target installs the tools that it needs: see scripts/with-tools.
 TOOLS := scripts/with-tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-PLUGINS := local shared nfs lvm-iscsi
+PLUGINS := local shared nfs lvm-iscsi cephfs csi-forward
 PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) wayward)
 
-.PHONY: build demo test test-local test-guest lint format clean debug-build test-build
+.PHONY: build demo test test-local test-ceph test-guest lint format clean debug-build test-build
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger and dist/plugins/*.wasm
@@ -17,28 +17,37 @@ build:
 demo: debug-build
 	$(TOOLS) $(TARGET)/debug/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-## All tests. With ONLY=words, test-local and test-guest run those whose names contain the words.
-test: test-local test-guest
+## All tests. With ONLY=words, each of its parts runs those whose names contain the words.
+test: test-local test-ceph test-guest
 
 # These mostly wait, so more run at once than there are cores.
 test-local: test-build
-	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: $(ONLY)
+	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: --skip ceph:: $(ONLY)
+
+test-ceph: test-build
+	$(call where-possible,tests/ceph/install,ceph::,3,CephFS. No Ceph can run here)
 
 test-guest: test-build
-	@tests/guest/build-image >/dev/null; status=$$?; \
-	if [ $$status = 0 ]; then \
-		$(TOOLS) cargo test --locked --test e2e -- --test-threads=1 $(if $(findstring guest::,$(ONLY)),$(ONLY),guest::); \
-	elif [ $$status = 3 ] && [ "$$CI" != true ]; then \
-		printf '\n%s\n' '########  NOT TESTED: LVM, iSCSI, kernel NFS and quotas. Their guest cannot be built here.  ########'; \
-	else \
-		exit $$status; \
-	fi
+	$(call where-possible,tests/guest/build-image,guest::,1,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here)
+
+# Takes a script that prepares the machine, the tests that need that, how many run at once, and what to say if it cannot.
+, := ,
+define where-possible
+@$(1) >/dev/null; status=$$?; \
+if [ $$status = 0 ]; then \
+	$(TOOLS) cargo test --locked --test e2e -- --test-threads=$(3) $(if $(findstring $(2),$(ONLY)),$(ONLY),$(2)); \
+elif [ $$status = 3 ] && [ "$$CI" != true ]; then \
+	printf '\n%s\n' '########  NOT TESTED: $(4).  ########'; \
+else \
+	exit $$status; \
+fi
+endef
 
 lint:
 	$(TOOLS) cargo fmt --all --check
 	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
-	$(TOOLS) shellcheck .ci/run scripts/with-tools tests/guest/build-image tests/guest/init
+	$(TOOLS) shellcheck .ci/run scripts/with-tools tests/guest/build-image tests/guest/init tests/ceph/install
 	$(TOOLS) ruff check scripts
 	$(TOOLS) ruff format --check scripts
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts

@@ -55,7 +55,14 @@ fn config_check_names_file_line_and_key() {
 #[test]
 fn the_entry_that_inspect_prints_passes_config_check() {
     let (directory, logical) = ("One of delete, archive. Default: delete", "One of xfs, ext4. Default: xfs");
-    for (name, choices) in [("local", directory), ("shared", directory), ("nfs", logical), ("lvm-iscsi", logical)] {
+    for (name, choices) in [
+        ("local", directory),
+        ("shared", directory),
+        ("nfs", logical),
+        ("lvm-iscsi", logical),
+        ("cephfs", directory),
+        ("csi-forward", "One of true, false."),
+    ] {
         let report = wharfinger(&["plugin", "inspect"], &built(&format!("plugins/{name}.wasm"))).unwrap();
         let (about, entry) = report.split_once("under `backends`:\n").unwrap();
         assert!(about.contains("Expansion: yes") && about.contains(choices), "{about}");

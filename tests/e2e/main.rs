@@ -2,14 +2,17 @@
 //!
 //! All tests share one control plane. Each has a provisioner name, a namespace and a root of its own.
 
+mod ceph;
 mod cli;
 mod containment;
 mod crashes;
+mod csi;
 mod expansion;
 mod guest;
 mod paths;
 mod placement;
 mod provisioning;
+mod publish;
 mod reclaim;
 mod reload;
 mod shared;

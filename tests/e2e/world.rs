@@ -333,6 +333,13 @@ pub fn wait_for_log(host: &Host, words: &str) {
     eventually(&format!("the log says {words:?}"), || host.daemon.log().contains(words));
 }
 
+/// A PV that we did not make.
+pub fn add_pv(world: &World, name: &str, extra: Value) {
+    let spec =
+        json!({ "storageClassName": world.name, "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"] });
+    API.create(PVS, &merged(json!({ "metadata": { "name": name }, "spec": spec }), extra)).unwrap();
+}
+
 pub fn add_node(name: &str, labels: Value) {
     let room = json!({ "cpu": "1", "memory": "1Gi", "pods": "100" });
     let node =

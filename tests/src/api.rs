@@ -47,7 +47,11 @@ impl Api {
 
     /// A merge patch. `name` may end in a subresource.
     pub fn patch(&self, collection: &str, name: &str, patch: &Value) -> Result<Value> {
-        let request = Request::new(collection).patch(name, &Default::default(), &Patch::Merge(patch))?;
+        let (request, params, patch) = (Request::new(collection), Default::default(), Patch::Merge(patch));
+        let request = match name.split_once('/') {
+            Some((name, part)) => request.patch_subresource(part, name, &params, &patch)?,
+            None => request.patch(name, &params, &patch)?,
+        };
         Ok(self.runtime.block_on(self.client.request(request))?)
     }
 

@@ -52,7 +52,9 @@ impl ControlPlane {
         )?;
         plane.spawn("kube-scheduler", common)?;
 
-        run(plane.kubectl(&["apply", "--filename"]).arg(repository().join("deploy/rbac.yaml")))?;
+        for file in ["deploy/rbac.yaml", "deploy/rbac-csi.yaml"] {
+            run(plane.kubectl(&["apply", "--filename"]).arg(repository().join(file)))?;
+        }
         let token =
             run(&mut plane.kubectl(&["create", "token", "wharfinger", "--namespace=wharfinger", "--duration=720h"]))?;
         plane.write_kubeconfig(&plane.host_kubeconfig(), &token, "wharfinger")?;

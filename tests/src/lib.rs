@@ -1,7 +1,9 @@
 //! A real control plane on loopback, and real hosts against it, for the tests and the demo.
 
 mod api;
+mod ceph;
 mod control_plane;
+pub mod driver;
 mod guest;
 mod host;
 mod process;
@@ -11,6 +13,7 @@ mod wait;
 use std::path::{Path, PathBuf};
 
 pub use api::Api;
+pub use ceph::Ceph;
 pub use control_plane::ControlPlane;
 pub use guest::Guest;
 pub use host::{Host, write_atomically};

@@ -19,6 +19,8 @@ struct State {
     requests: Vec<String>,
     /// The start of a request line, a status to answer it with, and how many more times.
     refusals: Vec<(String, u16, usize)>,
+    /// The start of a request line, and how many more times it is passed on and its reply dropped.
+    losses: Vec<(String, usize)>,
     /// Watches of this resource deliver only what arrived before this time.
     lag: Option<(String, Instant)>,
     /// All that watches have sent, delivered or not.
@@ -77,6 +79,11 @@ impl Proxy {
         self.shared.state().refusals.push((start.into(), status, times));
     }
 
+    /// Passes on the next `times` requests that start with `start`, and drops their replies.
+    pub fn lose_reply(&self, start: &str, times: usize) {
+        self.shared.state().losses.push((start.into(), times));
+    }
+
     /// Holds back, from now on, what watches of `resource` send. A second call lets through what
     /// came before `since`.
     pub fn lag(&self, resource: &str, since: Instant) {
@@ -116,6 +123,11 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
     let mut upstream = UnixStream::connect(socket)?;
     write!(upstream, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
     upstream.write_all(&body)?;
+    let is_due = |(start, times): &&mut (String, usize)| line.starts_with(start) && *times > 0;
+    let is_lost = shared.state().losses.iter_mut().find(is_due).map(|(_, times)| *times -= 1).is_some();
+    if is_lost {
+        return Ok(upstream.read_to_end(&mut Vec::new()).map(drop)?);
+    }
 
     let is_watch = line.contains("watch=true");
     let (sender, chunks) = mpsc::channel();

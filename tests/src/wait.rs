@@ -3,7 +3,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 /// Only ends a wait that would never end. It is no measure of speed.
-const PATIENCE: Duration = Duration::from_secs(240);
+fn patience() -> Duration {
+    Duration::from_secs(
+        std::env::var("WHARFINGER_TEST_PATIENCE").ok().and_then(|text| text.parse().ok()).unwrap_or(240),
+    )
+}
 
 /// Polls until `check` gives a value.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> Result<T> {
@@ -12,7 +16,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> Result<T
         if let Some(value) = check() {
             return Ok(value);
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > patience() {
             bail!("gave up waiting until {what}");
         }
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)));

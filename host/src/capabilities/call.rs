@@ -68,7 +68,7 @@ pub struct Call {
     pub(super) surroundings: Surroundings,
     pub(super) volume: OwnedMutexGuard<Volume>,
     pub(super) operation: Operation,
-    deadline: Instant,
+    pub(super) deadline: Instant,
 }
 
 impl Call {
@@ -105,6 +105,9 @@ impl Call {
 
     pub fn set_notes(&mut self, notes: String) -> Result<()> {
         self.check_live()?;
+        if self.backend.grants.csi.is_some() {
+            return Err(Kind::Unsupported.error("a CSI volume has no mark to keep notes in: fix the plugin"));
+        }
         if notes.len() > MAX_NOTES_BYTES {
             return Err(Kind::Invalid.error(format!("a volume's notes hold at most {MAX_NOTES_BYTES} bytes")));
         }

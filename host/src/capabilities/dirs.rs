@@ -1,20 +1,20 @@
 //! The `dirs` import: the volume's directory below the granted root.
 
 use super::{Call, Directory, Volume};
-use crate::config::grants::DirsGrant;
+use crate::config::grants::{DirsGrant, Quota};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Place, State};
 use crate::model::path::SubPath;
 use crate::model::size;
 use crate::system::ownership::Ownership;
-use crate::system::quota;
+use crate::system::{ceph, quota};
 
 pub(super) fn grant(call: &Call) -> Result<&DirsGrant> {
     call.granted(&call.backend.grants.dirs, "dirs", DirsGrant::EXAMPLE)
 }
 
 pub fn create(call: &mut Call, path: String, ownership: Ownership) -> Result<Directory> {
-    let has_quota = grant(call)?.has_xfs_quota;
+    let has_quota = grant(call)?.quota == Quota::Xfs;
     occupy(call, Place::Directory(SubPath::try_from(path)?), ownership, has_quota)
 }
 
@@ -57,9 +57,13 @@ pub fn open(call: &Call) -> Result<Directory> {
     Ok(Directory::InRoot(place))
 }
 
+pub fn quota(call: &Call) -> Result<String> {
+    Ok(grant(call)?.quota.name().into())
+}
+
 /// For a directory that was made with no quota there is nothing to set, and its PV says so.
 pub fn limit(call: &mut Call, directory: &Directory, bytes: u64) -> Result<()> {
-    grant(call)?;
+    let kind = grant(call)?.quota;
     let Directory::InRoot(Place::Directory(path)) = directory else { return Err(not_for_a_share("limit")) };
     let (least, most) = call.size_range()?;
     let least = call.mark()?.offer.as_ref().map_or(least, |offer| offer.bytes);
@@ -69,6 +73,9 @@ pub fn limit(call: &mut Call, directory: &Directory, bytes: u64) -> Result<()> {
     if let Some(project) = call.mark()?.project {
         let record = call.volume.dir()?;
         quota::limit(&record.root.path, &path.below(&record.root.path), project, bytes, &record.lock)?;
+        call.volume.is_limited = true;
+    } else if kind == Quota::Ceph {
+        ceph::limit(&call.volume.dir()?.directory(path)?, bytes)?;
         call.volume.is_limited = true;
     }
     Ok(())
@@ -98,7 +105,7 @@ fn give_up(call: &Call, verb: &str, is_kept: bool) -> Result<()> {
 pub(super) fn clear(volume: &Volume) -> Result<()> {
     let (mark, record) = (volume.mark()?, volume.dir()?);
     let Some(Place::Directory(path)) = &mark.place else { return Ok(()) };
-    record.clear(path)?;
+    record.clear(path, volume.backend.grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Ceph))?;
     // With quotas switched off there is no limit left to lift.
     let project = mark.project.filter(|_| quota::check_enforced(&record.root.path).is_ok());
     project.map_or(Ok(()), |project| quota::lift(&record.root.path, project, &record.lock))

@@ -5,11 +5,11 @@ use std::net::UdpSocket;
 use rustix::fs::Access;
 
 use super::Survey;
-use crate::config::grants::{DirsGrant, Grants, LvmGrant};
+use crate::config::grants::{DirsGrant, Grants, LvmGrant, Quota};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::system::lvm::{Group, Lvm};
 use crate::system::root::Root;
-use crate::system::{command, exports, lio, mounts, quota};
+use crate::system::{ceph, command, exports, lio, mounts, quota};
 
 const LVM: (&str, &str) = ("lvm", "lvm2");
 const EXPORTFS: (&str, &str) = ("exportfs", "nfs-kernel-server or nfs-utils");
@@ -54,7 +54,7 @@ pub fn attached_growth() -> Vec<Finding> {
 
 pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
     let mut findings = Vec::new();
-    if grants.is_tied_to_node() || grants.dirs.as_ref().is_some_and(|dirs| dirs.has_xfs_quota) {
+    if grants.is_tied_to_node() || grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Xfs) {
         findings.push(root_user());
     }
     let mut room = 0;
@@ -89,13 +89,16 @@ pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
 
 fn survey_root(grant: &DirsGrant, findings: &mut Vec<Finding>, room: &mut u64) -> Result<Vec<String>> {
     let path = &grant.root;
+    if grant.quota == Quota::Ceph {
+        findings.push_mut(Finding::new("a CephFS mount", ceph::check_mounted(path))).result.clone()?;
+    }
     let ids = Root::open(path).map(|root| root.into_iter().map(|root| root.id).collect());
     let writable = || {
         rustix::fs::access(path, Access::WRITE_OK)
             .during(format_args!("write to {path}, which the host's user must be able to"))
     };
     findings.push(Finding::new(format!("the root {path}"), ids.clone().and_then(|_| writable())));
-    if grant.has_xfs_quota {
+    if grant.quota == Quota::Xfs {
         findings.extend([tool(XFS_QUOTA), Finding::new("project quotas", quota::check_enforced(path).map(drop))]);
     }
     *room = rustix::fs::statvfs(path).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));

@@ -27,6 +27,14 @@ impl Hold {
         self.mark.as_ref()
     }
 
+    /// Takes a step that cannot block.
+    pub fn touch<T>(&mut self, step: impl FnOnce(&mut Volume) -> Result<T>) -> Result<T> {
+        let mut volume = self.volume.try_lock().map_err(|_| Kind::Retry.error("an earlier step hangs"))?;
+        let result = step(&mut volume);
+        self.mark = volume.stored.clone();
+        result
+    }
+
     /// Takes a small step.
     pub async fn step<T: Send + 'static>(
         &mut self,

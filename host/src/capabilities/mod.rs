@@ -1,6 +1,7 @@
 //! The host's privileges, cut down to one volume and one grant. One module per WIT import.
 
 mod call;
+pub mod csi;
 pub mod dirs;
 pub mod doctor;
 pub mod filesystem;
@@ -9,6 +10,7 @@ pub mod iscsi;
 pub mod local;
 pub mod lvm;
 pub mod nfs;
+pub mod publish;
 mod store;
 mod sweep;
 mod volume;

@@ -1,4 +1,4 @@
-//! Where a backend's volumes and their marks lie: a root, or some volume groups.
+//! Where a backend's volumes and their marks lie: a root, some volume groups, or a CSI driver.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,12 @@ use tokio::sync::Semaphore;
 use super::doctor::{self, Finding};
 use super::sweep::{self, Chaps, Listed};
 use super::volume::Record;
-use super::{Hold, Volume};
+use super::{Hold, Volume, csi};
 use crate::config::grants::Grants;
 use crate::config::{BackendConfig, Limits};
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
+use crate::system::csi::Driver;
 use crate::system::lvm::{self, Lvm};
 use crate::system::root::Root;
 
@@ -21,11 +22,18 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Store {
-    /// The root's path, or the groups' names.
+    /// The root's path, the groups' names, or the driver's socket.
     pub name: String,
-    lvm: Option<Arc<Lvm>>,
+    medium: Medium,
     /// A thread that hangs on a dead NAS cannot be stopped, so each store gets only so many.
     threads: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+enum Medium {
+    Root,
+    Groups(Arc<Lvm>),
+    Driver(Arc<csi::Outlet>),
 }
 
 impl PartialEq for Store {
@@ -36,7 +44,7 @@ impl PartialEq for Store {
 
 /// How a backend's storage stands.
 pub struct Survey {
-    /// The root's id, or the UUIDs of the groups that are visible. Empty for a blank root.
+    /// The root's id, the UUIDs of the groups that are visible, or the driver's name. Empty for a blank root.
     pub ids: Result<Vec<String>>,
     /// The largest volume that might fit.
     pub room: u64,
@@ -54,24 +62,35 @@ pub struct Access {
 
 impl Store {
     pub fn granted(grants: &Grants) -> Option<Self> {
-        let (name, lvm) = match (&grants.dirs, &grants.lvm) {
-            (Some(dirs), _) => (dirs.root.clone(), None),
-            (None, Some(lvm)) => {
-                (format!("volume group {}", lvm.groups.join(", ")), Some(Arc::new(Lvm::new(&lvm.groups))))
+        let (name, medium) = match grants {
+            Grants { dirs: Some(dirs), .. } => (dirs.root.clone(), Medium::Root),
+            Grants { lvm: Some(lvm), .. } => {
+                (format!("volume group {}", lvm.groups.join(", ")), Medium::Groups(Lvm::new(&lvm.groups).into()))
             }
-            (None, None) => return None,
+            Grants { csi: Some(csi), .. } => {
+                (format!("the CSI driver at {}", csi.socket), Medium::Driver(csi::Outlet::new(&csi.socket).into()))
+            }
+            _ => return None,
         };
-        Some(Self { name, lvm, threads: Arc::new(Semaphore::new(Limits::MAX_CONCURRENCY + 1)) })
+        Some(Self { name, medium, threads: Arc::new(Semaphore::new(Limits::MAX_CONCURRENCY + 1)) })
     }
 
     /// Whether a missing store can leave a look-alike in its place, as a missing mount does.
     pub fn can_be_mistaken(&self) -> bool {
-        self.lvm.is_none()
+        matches!(self.medium, Medium::Root)
     }
 
     /// Changes nothing.
     pub async fn survey(&self, backend: &Arc<BackendConfig>) -> Survey {
-        let (lvm, backend) = (self.lvm.clone(), backend.clone());
+        let lvm = match &self.medium {
+            Medium::Root => None,
+            Medium::Groups(lvm) => Some(lvm.clone()),
+            Medium::Driver(outlet) => {
+                let ids = outlet.socket.driver().await.map(|driver| vec![driver.name.clone()]);
+                return Survey { findings: vec![Finding::new(&self.name, ids.clone().map(drop))], ids, room: 0 };
+            }
+        };
+        let backend = backend.clone();
         let survey = self.run(PATIENCE, move || Ok(doctor::survey(&backend.grants, lvm.as_deref()))).await;
         survey.unwrap_or_else(|error| Survey {
             findings: vec![Finding::new(&self.name, Err(error.clone()))],
@@ -93,24 +112,36 @@ impl Store {
     /// Lists this cluster's volumes of this backend, and puts back what has drifted.
     pub async fn sweep(&self, access: Access, cluster: String, chaps: Chaps) -> Result<Vec<Listed>> {
         let store = self.clone();
-        self.run(PATIENCE * 10, move || match &store.lvm {
-            Some(lvm) => sweep::groups(lvm, &access, &cluster, &chaps),
-            None => sweep::root(&store.open_root(&access)?, &access, &cluster),
+        self.run(PATIENCE * 10, move || match &store.medium {
+            Medium::Root => sweep::root(&store.open_root(&access)?, &access, &cluster),
+            Medium::Groups(lvm) => sweep::groups(lvm, &access, &cluster, &chaps),
+            Medium::Driver(_) => Ok(Vec::new()),
         })
         .await
     }
 
     /// Locks a volume, and reads its mark.
     pub async fn hold(&self, access: Access, volume: &str) -> Result<Hold> {
+        if let Medium::Driver(outlet) = &self.medium {
+            let record = outlet.hold(self.driver(&access.ids).await?, volume)?;
+            return Ok(Hold::new(self.clone(), Volume::load(Record::Csi(record.into()), access)?));
+        }
         let (store, name) = (self.clone(), volume.to_string());
         let load = move || {
-            let record = match &store.lvm {
-                Some(lvm) => Record::Lv(lvm::Record::hold(lvm.clone(), &access.ids, &name, None)?.into()),
-                None => Record::Dir(store.open_root(&access)?.hold(&name)?),
+            let record = match &store.medium {
+                Medium::Groups(lvm) => Record::Lv(lvm::Record::hold(lvm.clone(), &access.ids, &name, None)?.into()),
+                _ => Record::Dir(store.open_root(&access)?.hold(&name)?),
             };
             Volume::load(record, access)
         };
         Ok(Hold::new(self.clone(), self.run(PATIENCE, load).await?))
+    }
+
+    /// The CSI driver, provided that it still is the one that a survey found.
+    pub async fn driver(&self, ids: &[String]) -> Result<Arc<Driver>> {
+        let Medium::Driver(outlet) = &self.medium else { return Err(Kind::Failed.error("the store is no CSI driver")) };
+        let driver = Some(outlet.socket.driver().await?).filter(|driver| ids.contains(&driver.name));
+        driver.ok_or_else(|| Kind::Retry.error(format!("{} is no longer {}", self.name, ids.concat())))
     }
 
     fn open_root(&self, Access { ids, .. }: &Access) -> Result<Root> {

@@ -23,6 +23,7 @@ pub struct Listed {
     pub state: State,
     /// Published, present and served.
     pub is_sound: bool,
+    pub bytes: u64,
 }
 
 /// A mark that cannot be read is logged, and holds up nothing.
@@ -36,9 +37,10 @@ pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Li
     root.sweep()?;
     let is_served = nfs::restore_root(root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
     let list = |name: String| {
-        let Mark { volume, state, place, .. } = ours(root.mark(&name), &name, access, cluster)?;
+        let Mark { volume, state, place, offer, .. } = ours(root.mark(&name), &name, access, cluster)?;
         let is_present = || place.is_some_and(|place| root.has(&place).unwrap_or(false));
-        Some(Listed { volume, state, is_sound: state == State::Published && is_served && is_present() })
+        let bytes = offer.map_or(0, |offer| offer.bytes);
+        Some(Listed { volume, state, bytes, is_sound: state == State::Published && is_served && is_present() })
     };
     Ok(root.volumes()?.into_iter().filter_map(list).collect())
 }
@@ -73,7 +75,13 @@ pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Cha
     };
     let list = |(lv, mark): (Lv, Mark)| {
         let is_restored = || restore(&lv, &mark).inspect_err(|error| debug!(volume = lv.name, "{error}")) == Ok(true);
-        Listed { is_sound: mark.state == State::Published && is_restored(), state: mark.state, volume: mark.volume }
+        let bytes = mark.offer.as_ref().map_or(0, |offer| offer.bytes);
+        Listed {
+            bytes,
+            is_sound: mark.state == State::Published && is_restored(),
+            state: mark.state,
+            volume: mark.volume,
+        }
     };
     Ok(volumes.into_iter().map(list).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, dirs, filesystem, iscsi, lvm, nfs};
+use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs};
 use crate::config::BackendConfig;
 use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
@@ -14,6 +14,7 @@ use crate::system::{self, exports, fstab, lio, mounts, root};
 pub(super) enum Record {
     Dir(root::Record),
     Lv(Box<system::lvm::Record>),
+    Csi(Box<csi::Record>),
 }
 
 pub struct Volume {
@@ -27,7 +28,7 @@ pub struct Volume {
     pub(super) chore: Option<lvm::Chore>,
     /// Whether this hold has set a quota.
     pub(super) is_limited: bool,
-    /// Whether the plugin has asked for the LV to be removed.
+    /// Whether the plugin has asked for the LV to be removed, or had the driver delete the volume.
     pub(super) is_given_up: bool,
 }
 
@@ -36,6 +37,7 @@ impl Volume {
         let mark = match &record {
             Record::Dir(record) => record.mark()?,
             Record::Lv(record) => record.mark()?,
+            Record::Csi(_) => None,
         };
         Ok(Self {
             record,
@@ -50,15 +52,34 @@ impl Volume {
     }
 
     pub(super) fn dir(&self) -> Result<&root::Record> {
-        if let Record::Dir(record) = &self.record { Ok(record) } else { Err(Kind::Failed.error("the volume is an LV")) }
+        if let Record::Dir(record) = &self.record {
+            Ok(record)
+        } else {
+            Err(Kind::Failed.error("the volume is no directory"))
+        }
     }
 
     pub(super) fn lvm(&mut self) -> Result<&mut system::lvm::Record> {
         if let Record::Lv(record) = &mut self.record {
             Ok(record)
         } else {
-            Err(Kind::Failed.error("the volume is a directory"))
+            Err(Kind::Failed.error("the volume is no LV"))
         }
+    }
+
+    pub fn csi(&mut self) -> Result<&mut csi::Record> {
+        if let Record::Csi(record) = &mut self.record {
+            Ok(record)
+        } else {
+            Err(Kind::Failed.error("the volume is no CSI volume"))
+        }
+    }
+
+    /// Gives a CSI volume the mark that its intent or its PV stands for. That lives in memory alone.
+    pub fn assume(&mut self, mark: Mark, papers: csi::Papers) -> Result<()> {
+        self.csi()?.begin(papers);
+        (self.mark, self.stored) = (Some(mark.clone()), Some(mark));
+        Ok(())
     }
 
     pub fn mark(&self) -> Result<&Mark> {
@@ -97,6 +118,7 @@ impl Volume {
                 return Ok(());
             }
             Record::Lv(record) => record.save(&new)?,
+            Record::Csi(_) => {}
         }
         (self.mark, self.stored) = (Some(new.clone()), Some(new));
         Ok(())
@@ -111,6 +133,7 @@ impl Volume {
         match (&self.record, &self.mark()?.place) {
             (_, None) => Err(Kind::Missing.error("the volume has no storage")),
             (Record::Lv(record), _) => record.lv().map(drop),
+            (Record::Csi(_), _) => Ok(()),
             (Record::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
             (Record::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
         }
@@ -119,7 +142,7 @@ impl Volume {
     /// Whether something lies at a place that a volume would own.
     pub fn is_occupied(&self, place: &Place) -> Result<bool> {
         match (&self.record, place) {
-            (_, Place::Share(_)) => Ok(false),
+            (_, Place::Share(_)) | (Record::Csi(_), _) => Ok(false),
             (Record::Dir(record), _) => record.root.has(place),
             (Record::Lv(record), _) => Ok(record.is_name_taken()),
         }
@@ -134,6 +157,7 @@ impl Volume {
         let record = match &mut self.record {
             Record::Dir(record) => return nfs::restore_root(&record.root, &backend).map(|()| None),
             Record::Lv(record) => record,
+            Record::Csi(_) => return Ok(None),
         };
         let lv = record.activate()?.clone();
         if let (Some(path), Some(kind)) = (&mark.mount, mark.filesystem) {
@@ -142,7 +166,7 @@ impl Volume {
         match mark.source() {
             Some(Source::Nfs { path, .. }) => nfs::ensure_export(&lv, path, &backend, &record.lock).map(|()| None),
             Some(Source::Iscsi(source)) => iscsi::ensure_target(&lv, source, &backend, chap),
-            Some(Source::Local { .. }) | None => Ok(None),
+            _ => Ok(None),
         }
     }
 
@@ -180,7 +204,7 @@ impl Volume {
         let is_given_up = match (&self.record, &self.mark()?.place) {
             (Record::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
             (Record::Dir(_), _) => true,
-            (Record::Lv(_), _) => self.is_given_up,
+            (Record::Lv(_) | Record::Csi(_), _) => self.is_given_up,
         };
         let left = || Kind::Failed.error("the plugin's delete left the storage in place: fix or replace the plugin");
         is_given_up.then_some(()).ok_or_else(left)
@@ -193,6 +217,7 @@ impl Volume {
         let is_kept = self.is_to_be_kept()?;
         match &mut self.record {
             Record::Dir(_) => dirs::clear(self),
+            Record::Csi(_) => Ok(()),
             Record::Lv(record) => {
                 record.remove_spare()?;
                 if is_kept { Ok(()) } else { record.remove() }
@@ -205,7 +230,7 @@ impl Volume {
         self.fence.check()?;
         match &self.record {
             Record::Lv(_) if self.is_to_be_kept()? => return self.update(|mark| mark.state = State::Kept),
-            Record::Lv(_) => {}
+            Record::Lv(_) | Record::Csi(_) => {}
             Record::Dir(record) => {
                 record.forget()?;
                 nfs::restore_root(&record.root, &self.backend)?;

@@ -66,7 +66,7 @@ pub fn main() -> ExitCode {
 
 /// For commands that load plugins outside a running host.
 fn with_engine<T>(work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let _inside = runtime.enter();
     work(&Engine::new()?)
 }

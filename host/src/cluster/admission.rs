@@ -3,31 +3,38 @@
 use serde::de::DeserializeOwned;
 
 use super::objects::{Claim, Class, DataSource, Wish};
+use crate::config::BackendConfig;
+use crate::model::csi::OriginKind;
 use crate::model::description::Description;
 use crate::model::error::{Kind, Result};
 use crate::model::request::{Parameters, Request};
 use crate::model::{parameters, size};
 
-pub fn admit(claim: &Claim, class: &Class, plugin: &Description, defaults: &Parameters) -> Result<Request> {
-    let wish = &claim.wish;
+pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &BackendConfig) -> Result<Request> {
+    let (wish, is_csi) = (&claim.wish, backend.grants.csi.is_some());
     let refuse = |what: &str| Err(Kind::Unsupported.error(format!("plugin {} {what}", plugin.name)));
     if wish.has_selector {
         return refuse("makes new volumes, which no selector can pick: remove the claim's selector");
     }
-    if wish.attributes_class.is_some() {
+    if wish.attributes_class.is_some() && !is_csi {
         return refuse("has no volume attributes: remove the claim's volumeAttributesClassName");
     }
     match wish.data_source {
-        Some(DataSource::Snapshot) => {
+        Some(DataSource::Abroad) => return refuse("copies nothing from another namespace: remove dataSourceRef"),
+        Some(DataSource::Copy(OriginKind::Snapshot, _)) if !is_csi => {
             return refuse("cannot restore a snapshot: remove dataSource, or use another class");
         }
-        Some(_) => return refuse("cannot clone a claim: remove dataSource, or use another class"),
-        None => {}
+        Some(_) if !is_csi => return refuse("cannot clone a claim: remove dataSource, or use another class"),
+        _ => {}
     }
     let mode = offered(plugin, "volume mode", wish.mode.as_deref().unwrap_or("Filesystem"), &plugin.volume_modes)?;
     let access_modes = wish.access_modes.iter().map(|mode| offered(plugin, "access mode", mode, &plugin.access_modes));
-    let resolved = parameters::resolve(plugin, defaults, &class.parameters, &wish.parameters)
+    // A driver may have parameters of the same names as the host's.
+    let is_drivers = |(name, _): &(String, String)| is_csi && parameters::READ_BY_HOST.contains(&name.as_str());
+    let (verbatim, given): (Parameters, Parameters) = class.parameters.clone().into_iter().partition(is_drivers);
+    let mut resolved = parameters::resolve(plugin, &backend.defaults(), &given, &wish.parameters)
         .map_err(|problem| Kind::Invalid.error(problem))?;
+    resolved.for_plugin.extend(verbatim);
     let (bytes, limit) = size_range(wish)?;
     Ok(Request {
         claim: claim.id.clone(),

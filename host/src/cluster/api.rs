@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::objects::{Claim, Class, FINALIZER, Pv, SELECTED_NODE};
+use super::objects::{CLONE_FINALIZER, Claim, Class, FINALIZER, Pv, SELECTED_NODE};
 use crate::model::error::{Kind, Result};
 use crate::model::request::ClaimRef;
 
@@ -39,6 +39,11 @@ pub async fn find<T>(what: impl Display, request: impl Future<Output = kube::Res
     }
 }
 
+fn finalizer_patch(version: &str, finalizer: &str, wanted: bool) -> Value {
+    let key = if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
+    json!({ "metadata": { "resourceVersion": version, key: [finalizer] } })
+}
+
 /// Live reads and writes of claims and PVs.
 pub struct Live {
     pub client: Client,
@@ -55,8 +60,20 @@ impl Live {
 
     /// `None` if it is gone, even if another claim has taken its name.
     pub async fn claim(&self, claim: &ClaimRef) -> Result<Option<Claim>> {
-        let found = find("read the claim", self.claims(claim).get(&claim.name)).await?;
-        Ok(found.map(Claim::from).filter(|found| found.id.uid == claim.uid))
+        Ok(self.claim_named(&claim.namespace, &claim.name).await?.filter(|found| found.id.uid == claim.uid))
+    }
+
+    pub async fn claim_named(&self, namespace: &str, name: &str) -> Result<Option<Claim>> {
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
+        Ok(find("read the claim", claims.get(name)).await?.map(Claim::from))
+    }
+
+    /// Puts the finalizer of a clone's source on or takes it off, unless the claim has changed since it was read.
+    pub async fn protect_claim(&self, claim: &Claim, wanted: bool) -> Result<()> {
+        let patch = Patch::Strategic(finalizer_patch(&claim.version, CLONE_FINALIZER, wanted));
+        ask("update the source's finalizers", self.claims(&claim.id).patch(&claim.id.name, &Default::default(), &patch))
+            .await
+            .map(drop)
     }
 
     /// Fails if the claim has changed since it was read. `part` is `None`, or `Some("status")`.
@@ -111,8 +128,7 @@ impl Live {
 
     /// Puts our finalizer on or takes it off, unless the PV has changed since it was read.
     pub async fn set_finalizer(&self, pv: &Pv, wanted: bool) -> Result<Option<Pv>> {
-        let key = if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
-        self.patch_pv(pv, json!({ "metadata": { "resourceVersion": pv.version, key: [FINALIZER] } })).await
+        self.patch_pv(pv, finalizer_patch(&pv.version, FINALIZER, wanted)).await
     }
 
     /// Takes our finalizer off a PV whose storage is gone, whatever else has changed.

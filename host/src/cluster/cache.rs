@@ -15,7 +15,7 @@ use super::objects::{Claim, Class, Node, Peer, Pv};
 
 #[derive(Default)]
 pub struct Cache {
-    /// Waiting and resizing claims, by the name that their PV would have.
+    /// Claims that wait, grow or are being cloned, by `pvc-<uid>`.
     pub claims: Table<Claim>,
     pub pvs: Table<Pv>,
     pub classes: Table<Class>,
@@ -74,6 +74,18 @@ impl<V: PartialEq> Table<V> {
 
     pub fn get(&self, key: &str) -> Option<Arc<V>> {
         self.rows().get(key).cloned()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        *self.is_synced.borrow()
+    }
+
+    pub async fn synced(&self) {
+        let _ = self.is_synced.subscribe().wait_for(|is_synced| *is_synced).await;
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&V) -> bool) -> Option<Arc<V>> {
+        self.rows().values().find(|row| is_wanted(row)).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<V>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::controller::Controller;
+use super::csi::Desk;
 use super::lease::Standing;
 use super::ledger::Ledger;
 use super::objects::Advert;
@@ -21,6 +22,8 @@ pub struct Post {
     pub site: Result<Site>,
     /// The first thing that the node lacks. It stops plugin calls, but not restores.
     pub health: Result<()>,
+    /// For a CSI backend that this host leads.
+    pub desk: Option<Arc<Desk>>,
     pub room: u64,
     pub standing: Standing,
     pub fence: Fence,

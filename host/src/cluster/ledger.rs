@@ -11,8 +11,8 @@ const MAX_ADVERTISED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
-    /// Published, present and served.
-    Sound,
+    /// Published, present and served, with this many bytes.
+    Sound(u64),
     /// It may have a mark, which must be read.
     Unsettled,
     Missing,
@@ -46,17 +46,17 @@ impl Ledger {
         };
     }
 
-    /// Takes in a sweep: each volume, and whether it is sound. Only a look at the volume itself
+    /// Takes in a sweep: each volume, and its size if it is sound. Only a look at the volume itself
     /// clears a doubt, since the sweep may be older than that doubt.
-    pub fn absorb(&self, swept: HashMap<String, bool>) {
+    pub fn absorb(&self, swept: HashMap<String, Option<u64>>) {
         let volumes = &mut self.pages().volumes;
         for (volume, condition) in volumes.iter_mut() {
-            if *condition == Condition::Sound && swept.get(volume) != Some(&true) {
+            if matches!(condition, Condition::Sound(_)) && !matches!(swept.get(volume), Some(Some(_))) {
                 *condition = Condition::Unsettled;
             }
         }
-        for (volume, is_sound) in swept {
-            volumes.entry(volume).or_insert(if is_sound { Condition::Sound } else { Condition::Unsettled });
+        for (volume, bytes) in swept {
+            volumes.entry(volume).or_insert(bytes.map_or(Condition::Unsettled, Condition::Sound));
         }
     }
 

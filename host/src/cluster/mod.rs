@@ -6,6 +6,7 @@ mod api;
 mod attached;
 mod cache;
 mod controller;
+mod csi;
 mod duty;
 mod events;
 mod lease;

@@ -11,10 +11,12 @@ use tracing::{Instrument, info, warn};
 
 use super::advertising::advertise;
 use super::controller::Controller;
+use super::csi::{Desk, Office};
 use super::duty::{Duty, Post};
 use super::lease::{Lease, Standing};
+use super::objects::volume_name;
 use super::queue::{Key, Urgency};
-use super::stores::Surveyor;
+use super::stores::{Site, Surveyor};
 use crate::capabilities::Chaps;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
@@ -33,7 +35,7 @@ pub async fn supervise(controller: Arc<Controller>, duty: Arc<Duty>) {
     controller.leases.spawn(advertise(controller.clone(), duty.clone(), end.clone()).in_current_span());
     let _end_when_dropped = end.drop_guard();
     let mut backends = duty.backend.subscribe();
-    let mut supervisor = Supervisor { controller, duty, lease: None, surveyor: Surveyor::default() };
+    let mut supervisor = Supervisor { controller, duty, lease: None, office: None, surveyor: Surveyor::default() };
     loop {
         let backend = backends.borrow_and_update().clone();
         tokio::select! {
@@ -48,6 +50,7 @@ struct Supervisor {
     controller: Arc<Controller>,
     duty: Arc<Duty>,
     lease: Option<Lease>,
+    office: Option<Office>,
     surveyor: Surveyor,
 }
 
@@ -90,7 +93,7 @@ impl Supervisor {
     }
 
     async fn survey(&mut self, backend: &Arc<Backend>) -> Post {
-        let (site, health, room) = match backend.store() {
+        let (mut site, health, room) = match backend.store() {
             Ok(store) => {
                 let survey = store.survey(&backend.config).await;
                 let mut health = survey.findings.into_iter().try_for_each(|finding| finding.result);
@@ -101,6 +104,14 @@ impl Supervisor {
             }
             Err(error) => (Err(error), Ok(()), 0),
         };
+        let standing = self.lease.as_mut().map_or(Standing::Leading, |lease| *lease.standing.borrow_and_update());
+        let mut desk = None;
+        if let (Ok(found), Standing::Leading, Some(_)) = (&site, standing, &backend.config.grants.csi) {
+            match self.open_desk(backend, found).await {
+                Ok(opened) => desk = Some(opened),
+                Err(error) => site = Err(error),
+            }
+        }
         let concurrency = backend.config.limits.concurrency;
         let same_slots = self.duty.post().filter(|old| old.backend.config.limits.concurrency == concurrency);
         Post {
@@ -108,10 +119,21 @@ impl Supervisor {
             site,
             health,
             room,
-            standing: self.lease.as_mut().map_or(Standing::Leading, |lease| *lease.standing.borrow_and_update()),
+            desk,
+            standing,
             fence: self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone()),
             slots: same_slots.map_or_else(|| Arc::new(Semaphore::new(concurrency)), |old| old.slots.clone()),
         }
+    }
+
+    /// No worker gets the desk before the journal is known to be this host's.
+    async fn open_desk(&mut self, backend: &Backend, site: &Site) -> Result<Arc<Desk>> {
+        let driver = site.store.driver(&site.ids).await?;
+        let office = self.office.take().filter(|office| office.suits(&driver, site));
+        let office = office.unwrap_or_else(|| Office::open(&self.controller, &self.duty, &driver, site));
+        let desk = self.office.insert(office).desk.clone();
+        desk.journal.take_over(backend.config.limits.timeout).await?;
+        Ok(desk)
     }
 
     /// Returns whether more than the room has changed.
@@ -141,12 +163,18 @@ impl Supervisor {
     async fn sweep(&self, post: &Post) -> Result<()> {
         let (Ok(site), Standing::Leading) = (&post.site, post.standing) else { return Ok(()) };
         let config = &post.backend.config;
+        for intent in post.desk.iter().flat_map(|desk| desk.journal.marks()) {
+            self.controller
+                .enqueue(Key::new(&config.provisioner, &volume_name(&intent.request.claim.uid)), Urgency::InTurn);
+        }
         let chaps = match config.grants.iscsi {
             Some(_) => self.controller.live.chaps(&self.controller.node_name).await?,
             None => Chaps::new(),
         };
         let swept = site.store.sweep(post.access(site), site.cluster.clone(), chaps).await?;
-        self.duty.ledger.absorb(swept.iter().map(|mark| (mark.volume.clone(), mark.is_sound)).collect());
+        self.duty
+            .ledger
+            .absorb(swept.iter().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.bytes))).collect());
         for mark in swept.iter().filter(|mark| mark.state != State::Published) {
             self.controller.enqueue(Key::new(&config.provisioner, &mark.volume), Urgency::InTurn);
         }

@@ -22,7 +22,7 @@ impl Controller {
         let (client, all) = (|| self.live.client.clone(), watcher::Config::default);
         let keep_claim = |claim: &Claim| {
             let is_ours = claim.is_waiting() && served.contains(&claim.wish.provisioner);
-            (volume_name(&claim.id.uid), is_ours || claim.is_resizing())
+            (volume_name(&claim.id.uid), is_ours || claim.is_resizing() || claim.is_protected)
         };
         let claims =
             self.cache.claims.follow(Api::<PersistentVolumeClaim>::all(client()), all(), keep_claim, |old, new| {
@@ -32,7 +32,7 @@ impl Controller {
                 old.into_iter().chain(new).for_each(|claim| self.enqueue_claim(claim, urgency));
             });
         let keep_pv = |pv: &Pv| {
-            let node = pv.record.as_ref().ok().and_then(|record| record.node.as_ref());
+            let node = pv.node();
             let is_served = served.contains(&pv.provisioner) && node.is_none_or(|node| *node == self.node_name);
             (pv.name.clone(), is_served || (node == Some(&self.node_name) && pv.orders_deletion()))
         };

@@ -89,6 +89,9 @@ impl BackendConfig {
             grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
             defaults: section.optional("defaults", read_defaults)?.unwrap_or_default(),
         };
+        if let Some(keep) = section.get("keepData").filter(|_| backend.keep_data && backend.grants.csi.is_some()) {
+            return Err(keep.problem("a CSI volume cannot be kept this way: use reclaimPolicy Retain"));
+        }
         match section.get("scope") {
             Some(scope) if backend.scope == Some(Scope::Cluster) && backend.grants.is_tied_to_node() => {
                 Err(scope.problem("these grants serve one node's own disks: use `node`"))

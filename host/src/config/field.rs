@@ -62,6 +62,10 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub fn is_map(&self) -> bool {
+        matches!(*self.node.value, Value::Map(_))
+    }
+
     /// Text that passes `is_valid`. `expected` says what would.
     pub fn matching(&self, is_valid: impl Fn(&str) -> bool, expected: &str) -> Result<String, Problem> {
         let text = self.text()?.trim();

@@ -3,9 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::Problem;
+pub use super::csi::CsiGrant;
 use super::field::Field;
+pub use super::publish::PublishGrant;
 use crate::model::size;
-use crate::model::text::is_dns_name;
+use crate::model::text::{is_dns_name, is_plain_path};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grants {
@@ -14,13 +16,32 @@ pub struct Grants {
     pub filesystem: Option<FilesystemGrant>,
     pub nfs: Option<NfsGrant>,
     pub iscsi: Option<IscsiGrant>,
+    pub publish: Option<PublishGrant>,
+    pub csi: Option<CsiGrant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DirsGrant {
     pub root: String,
-    pub has_xfs_quota: bool,
+    pub quota: Quota,
     pub shares: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quota {
+    None,
+    Xfs,
+    Ceph,
+}
+
+impl Quota {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Xfs => "xfs",
+            Self::Ceph => "ceph",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,16 +87,20 @@ pub struct IscsiGrant {
 
 impl Grants {
     pub(super) fn read(field: &Field) -> Result<Self, Problem> {
-        let section = field.section(&["dirs", "lvm", "filesystem", "nfs", "iscsi"])?;
+        let section = field.section(&["dirs", "lvm", "filesystem", "nfs", "iscsi", "publish", "csi"])?;
         let grants = Self {
             dirs: section.optional("dirs", DirsGrant::read)?,
             lvm: section.optional("lvm", LvmGrant::read)?,
             filesystem: section.optional("filesystem", FilesystemGrant::read)?,
             nfs: section.optional("nfs", NfsGrant::read)?,
             iscsi: section.optional("iscsi", IscsiGrant::read)?,
+            publish: section.optional("publish", PublishGrant::read)?,
+            csi: section.optional("csi", CsiGrant::read)?,
         };
-        let tools_see_root = |dirs: &&DirsGrant| dirs.has_xfs_quota || grants.kernel_nfs().is_some();
+        let tools_see_root = |dirs: &&DirsGrant| dirs.quota == Quota::Xfs || grants.kernel_nfs().is_some();
         let conflicts = [
+            ("csi", field.entries()?.len() > 1, "a CSI driver does all the work: remove the other grants"),
+            ("publish", grants.dirs.is_none(), "add a `dirs` grant, for the directories to publish"),
             ("lvm", grants.dirs.is_some(), "one backend has one kind of storage: move `dirs` or `lvm` to another"),
             (
                 "nfs",
@@ -106,6 +131,8 @@ impl Grants {
             "filesystem" => self.filesystem.is_some(),
             "nfs" => self.nfs.is_some(),
             "iscsi" => self.iscsi.is_some(),
+            "publish" => self.publish.is_some(),
+            "csi" => self.csi.is_some(),
             _ => false,
         }
     }
@@ -126,7 +153,7 @@ impl Grants {
 
     /// Whether pods on other nodes can reach this backend's volumes.
     pub fn serves_over_network(&self) -> bool {
-        self.nfs.is_some() || self.iscsi.is_some()
+        self.nfs.is_some() || self.iscsi.is_some() || self.publish.is_some()
     }
 
     /// Whether a PV would carry the node's own address.
@@ -141,10 +168,10 @@ impl DirsGrant {
 
     fn read(field: &Field) -> Result<Self, Problem> {
         let section = field.section(&["root", "quota", "shares"])?;
-        let quota = section.optional("quota", |quota| quota.choice(&[("none", false), ("xfs", true)]))?;
+        let quotas = [Quota::None, Quota::Xfs, Quota::Ceph].map(|quota| (quota.name(), quota));
         Ok(Self {
             root: section.require("root", "/var/lib/wharfinger/volumes")?.absolute_path()?,
-            has_xfs_quota: quota.unwrap_or(false),
+            quota: section.optional("quota", |quota| quota.choice(&quotas))?.unwrap_or(Quota::None),
             shares: section.optional("shares", Field::flag)?.unwrap_or(false),
         })
     }
@@ -233,10 +260,6 @@ impl IscsiGrant {
 }
 
 const PLAIN_PATH: &str = "this path goes into system files and tools, so use only letters, digits and `/._-` in it";
-
-fn is_plain_path(path: &str) -> bool {
-    path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-}
 
 fn unbracketed(text: &str) -> String {
     text.trim_start_matches('[').trim_end_matches(']').to_lowercase()

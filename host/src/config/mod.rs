@@ -1,8 +1,10 @@
 //! The config file, read once into types.
 
 mod backend;
+mod csi;
 mod field;
 pub mod grants;
+mod publish;
 #[cfg(test)]
 mod tests;
 mod yaml;

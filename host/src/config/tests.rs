@@ -149,3 +149,30 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_publish_or_csi_grant_that_cannot_work_is_refused() {
+    let publish = |source: &str| format!("grants: {{ dirs: {{ root: /a }}, publish: {source} }}");
+    let cases = [
+        (publish("{}"), "expected one PV source"),
+        (publish("{ cis: {} }"), "did you mean \"csi\""),
+        (publish("{ nfs: { server: a, path: /same } }"), "use {path} in it"),
+        (publish("{ nfs: { server: a, path: {path} } }"), "in quotes"),
+        (publish("{ nfs: { server: a, path: '/{path}/{claim}' } }"), "the only placeholders"),
+        (publish("{ csi: { driver: a, volumeHandle: '{path}' } }"), "use {volume} in it"),
+        (
+            publish("{ csi: { driver: a, volumeHandle: '{volume}{path}', nodeStageSecretRef: { name: a } } }"),
+            "`namespace` is missing",
+        ),
+        ("grants: { publish: { hostPath: { path: '/{path}' } } }".into(), "add a `dirs` grant"),
+        ("grants: { csi: { socket: /s }, dirs: { root: /a } }".into(), "remove the other grants"),
+        ("grants: { csi: { socket: csi.sock } }".into(), "not an absolute path"),
+        ("grants: { csi: { socket: /s, volumeNameUIDLength: 4 } }".into(), "from 8 to 32"),
+        ("keepData: true, grants: { csi: { socket: 'unix:///s' } }".into(), "use reclaimPolicy Retain"),
+    ];
+    for (entry, words) in cases {
+        let problem =
+            Config::parse(format!("backends: {{ b: {{ {entry} }} }}").as_bytes(), Path::new("w.yaml")).unwrap_err();
+        assert!(problem.message.contains(words), "{entry}: {problem:?}");
+    }
+}

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::csi::Terms;
 use super::error::{Kind, Result};
 use super::path::SubPath;
 use super::request::Request;
@@ -34,6 +35,8 @@ pub struct Mark {
     /// Where the host keeps that filesystem mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mount: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub csi: Option<Box<Terms>>,
     /// Set from `offered` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
@@ -59,6 +62,7 @@ impl Mark {
             zeroed: None,
             filesystem: None,
             mount: None,
+            csi: None,
             offer: None,
         }
     }
@@ -89,7 +93,7 @@ pub enum State {
     Undoing,
     /// Being removed, on the order of a Released PV.
     Deleting,
-    /// Deleted under `keepData`: no longer served, and never touched again.
+    /// Left for the operator: deleted under `keepData`, or a CSI volume that may hold data and has no PV.
     Kept,
 }
 
@@ -112,13 +116,15 @@ pub enum Place {
     Share(SubPath),
     /// An LV, named as the volume, in this volume group.
     Group(String),
+    /// A CSI volume, by its id.
+    Handle(String),
 }
 
 impl Place {
     pub fn path(&self) -> Result<&SubPath> {
         match self {
             Self::Directory(path) | Self::Share(path) => Ok(path),
-            Self::Group(_) => Err(Kind::Failed.error("the volume is an LV, not a directory")),
+            Self::Group(_) | Self::Handle(_) => Err(Kind::Failed.error("the volume is not a directory")),
         }
     }
 }
@@ -154,7 +160,11 @@ mod tests {
 
     #[test]
     fn a_version_1_mark_is_read_whole() {
-        for sample in [SAMPLE, include_str!("../../../tests/fixtures/mark-v1-iscsi.json")] {
+        for sample in [
+            SAMPLE,
+            include_str!("../../../tests/fixtures/mark-v1-iscsi.json"),
+            include_str!("../../../tests/fixtures/intent-v1.json"),
+        ] {
             let mark: Mark = decode(sample.as_bytes(), Mark::VERSION, "the mark").unwrap();
             assert_eq!(serde_json::json!(mark), serde_json::from_str::<serde_json::Value>(sample).unwrap());
         }

@@ -1,6 +1,7 @@
 //! The plain types that every layer shares.
 
 pub mod chap;
+pub mod csi;
 pub mod description;
 pub mod error;
 pub mod fence;

@@ -10,7 +10,7 @@ pub const PREFIX: &str = "wharfinger.dev/";
 pub const NODES: &str = "nodes";
 const SIZE_FROM: &str = "sizeFrom";
 const CLAIM_PARAMETERS: &str = "claimParameters";
-const READ_BY_HOST: [&str; 3] = [NODES, SIZE_FROM, CLAIM_PARAMETERS];
+pub const READ_BY_HOST: [&str; 3] = [NODES, SIZE_FROM, CLAIM_PARAMETERS];
 
 /// They are stored with every mark, and a claim's are a tenant's text.
 const MAX_BYTES: usize = 8 * 1024;

@@ -4,14 +4,23 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::csi::Made;
 use super::text::choose;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
-    Local { path: String },
-    Nfs { server: String, path: String },
+    Local {
+        path: String,
+    },
+    Nfs {
+        server: String,
+        path: String,
+    },
     Iscsi(Iscsi),
+    /// From the `publish` grant: a part of a PV's spec.
+    Published(serde_json::Value),
+    Csi(Made),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,6 +37,11 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
+/// Whether a path means the same to every tool and file format.
+pub fn is_plain_path(path: &str) -> bool {
+    path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+}
+
 /// Whether `name` is lower-case letters, digits, `-` and `.`, as most Kubernetes names are.
 pub fn is_dns_name(name: &str) -> bool {
     let is_label = |label: &str| {

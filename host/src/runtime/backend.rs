@@ -31,6 +31,8 @@ impl Backend {
         match self.config.scope {
             _ if self.config.grants.is_tied_to_node() => Scope::Node,
             Some(scope) => scope,
+            // Also before the plugin has loaded, when a host must not take itself for the only one.
+            None if self.config.grants.csi.is_some() => Scope::Cluster,
             None if may_use_nfs && self.config.grants.nas().is_some() => Scope::Cluster,
             None => description.map_or(Scope::Node, |plugin| plugin.scope),
         }

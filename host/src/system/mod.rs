@@ -1,6 +1,9 @@
-//! The machine's side of things. Knows neither WebAssembly nor Kubernetes. Every call blocks.
+//! The machine's side of things. Knows neither WebAssembly nor Kubernetes. Every call blocks,
+//! but for those to a CSI driver.
 
+pub mod ceph;
 pub mod command;
+pub mod csi;
 pub mod exports;
 pub mod files;
 pub mod filesystem;

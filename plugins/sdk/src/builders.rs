@@ -1,6 +1,6 @@
 //! Chainable forms of the WIT's setters.
 
-use crate::{AccessMode, Description, Error, ErrorKind, Outcome, Parameter, Source, VolumeMode};
+use crate::{AccessMode, Description, Error, ErrorKind, Outcome, Parameter, Scope, Source, VolumeMode};
 
 impl AccessMode {
     pub const ALL: [Self; 4] = [Self::ReadWriteOnce, Self::ReadOnlyMany, Self::ReadWriteMany, Self::ReadWriteOncePod];
@@ -19,6 +19,11 @@ impl Description {
 
     pub fn with_parameters(self, parameters: impl IntoIterator<Item = Parameter>) -> Self {
         parameters.into_iter().for_each(|parameter| self.add_parameter(parameter));
+        self
+    }
+
+    pub fn with_scope(self, scope: Scope) -> Self {
+        self.set_scope(scope);
         self
     }
 

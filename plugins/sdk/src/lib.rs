@@ -16,7 +16,7 @@ pub use imports::wharfinger::plugin::types::{
     AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Scope, Source, Volume,
     VolumeMode,
 };
-pub use imports::wharfinger::plugin::{dirs, filesystem, iscsi, local, log, lvm, nfs};
+pub use imports::wharfinger::plugin::{csi, dirs, filesystem, iscsi, local, log, lvm, nfs, publish};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

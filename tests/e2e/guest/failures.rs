@@ -4,7 +4,8 @@ use wharfinger_tests::{eventually, run};
 use super::rig::*;
 use crate::world::*;
 
-const READ_ONLY: &str = "global { metadata_read_only = 1 }";
+/// lvm changes nothing that it cannot first archive.
+const READ_ONLY: &str = "backup { archive_dir = \"/proc/none\" }";
 const NO_LOCKS: &str = "global { locking_dir = \"/proc/none\" }";
 const NO_DISKS: &str = "devices { global_filter = [\"r|.*|\"] }";
 

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
     AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter, Result,
-    Volume, VolumeMode, directory, dirs, local, log, nfs,
+    Volume, VolumeMode, directory, dirs, local, log, nfs, publish,
 };
 
 struct Wayward;
@@ -77,6 +77,7 @@ impl Backend for Wayward {
             "remove-in-provision" => dirs::remove()?,
             "second-directory" => drop(dirs::create("second", &Ownership::new())?),
             "use-nfs" => drop(nfs::serve(&directory)?),
+            "publish" => return Ok(Outcome::new(size).with_source(publish::serve(&directory)?)),
             "no-space" => return Err(Error::new(ErrorKind::NoSpace, "the disk is full")),
             "no-source" => return Ok(Outcome::new(size)),
             "too-small" => size -= 1,

@@ -4,11 +4,13 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::resize::Resize;
+use crate::model::csi::OriginKind;
 use crate::model::parameters::PREFIX;
 use crate::model::request::{ClaimRef, Parameters};
 use crate::model::size;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
@@ -20,6 +22,10 @@ pub struct Claim {
     pub is_deleting: bool,
     /// `None` until it is Bound.
     pub resize: Option<Resize>,
+    /// Whether it has [`CLONE_FINALIZER`].
+    pub is_protected: bool,
+    /// Kept only while it waits.
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// What the claim asks for.
@@ -41,10 +47,12 @@ pub struct Wish {
     pub parameters: Parameters,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum DataSource {
-    Claim,
-    Snapshot,
+    /// By its name, in the claim's namespace.
+    Copy(OriginKind, String),
+    /// A claim or a snapshot in another namespace.
+    Abroad,
     /// Any other kind, which another controller fills.
     Populator,
 }
@@ -66,8 +74,18 @@ impl From<PersistentVolumeClaim> for Claim {
         let ours =
             annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.into(), value.clone())));
         let mut parameters: Parameters = ours.collect();
-        let source = spec.data_source_ref.map(|source| (source.api_group, source.kind));
-        let source = source.or(spec.data_source.map(|source| (source.api_group, source.kind)));
+        let is_abroad = (spec.data_source_ref.iter().filter_map(|source| source.namespace.as_ref()))
+            .any(|namespace| !namespace.is_empty() && Some(namespace) != metadata.namespace.as_ref());
+        let source = spec.data_source_ref.map(|source| (source.api_group, source.kind, source.name));
+        let source = source.or(spec.data_source.map(|source| (source.api_group, source.kind, source.name)));
+        let data_source = source.map(|(group, kind, name)| {
+            let kind = match (group.as_deref().unwrap_or_default(), kind.as_str()) {
+                ("", _) => OriginKind::Claim,
+                ("snapshot.storage.k8s.io", "VolumeSnapshot") => OriginKind::Snapshot,
+                _ => return DataSource::Populator,
+            };
+            if is_abroad { DataSource::Abroad } else { DataSource::Copy(kind, name) }
+        });
         let resources = spec.resources.unwrap_or_default();
         let wish = Wish {
             provisioner: annotation("volume.kubernetes.io/storage-provisioner")
@@ -82,16 +100,15 @@ impl From<PersistentVolumeClaim> for Claim {
             mode: spec.volume_mode,
             has_selector: spec.selector.is_some(),
             attributes_class: given(spec.volume_attributes_class_name),
-            data_source: source.map(|(group, kind)| match (group.as_deref().unwrap_or_default(), kind.as_str()) {
-                ("", _) => DataSource::Claim,
-                ("snapshot.storage.k8s.io", "VolumeSnapshot") => DataSource::Snapshot,
-                _ => DataSource::Populator,
-            }),
+            data_source,
             selected_node: annotation(SELECTED_NODE),
             node: given(parameters.remove("node").map(|node| node.trim().into())),
             parameters,
         };
+        let volume = given(spec.volume_name);
         Self {
+            is_protected: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == CLONE_FINALIZER),
+            annotations: if volume.is_none() { annotations } else { BTreeMap::new() },
             id: ClaimRef {
                 namespace: metadata.namespace.unwrap_or_default(),
                 name: metadata.name.unwrap_or_default(),
@@ -99,7 +116,7 @@ impl From<PersistentVolumeClaim> for Claim {
             },
             version: metadata.resource_version.unwrap_or_default(),
             wish,
-            volume: given(spec.volume_name),
+            volume,
             is_deleting: metadata.deletion_timestamp.is_some(),
             resize: claim.status.filter(|status| status.phase.as_deref() == Some("Bound")).map(Resize::from),
         }

@@ -3,12 +3,14 @@
 mod advert;
 mod claim;
 mod class;
+mod csi;
 mod node;
 mod pv;
 pub mod resize;
 
 pub use advert::{ADVERT_LABEL, Advert, Peer, Refusal, advert_label, lease_name};
-pub use claim::{Claim, DataSource, SELECTED_NODE, Wish, volume_name};
+pub use claim::{CLONE_FINALIZER, Claim, DataSource, SELECTED_NODE, Wish, volume_name};
 pub use class::Class;
+pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv, new_csi_pv};
 pub use node::Node;
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv, new_pv};

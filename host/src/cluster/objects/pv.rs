@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::claim::storage;
+use super::csi::CsiPv;
 use super::node::{HOSTNAME_LABEL, Node};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{self, Mark, Place};
-use crate::model::request::{Policy, TopologyTerm};
+use crate::model::request::{ClaimRef, Policy, TopologyTerm};
 use crate::model::size;
 use crate::model::source::{FsType, Iscsi, SecretRef, Source};
 
@@ -42,14 +43,17 @@ pub struct Pv {
     pub name: String,
     pub uid: String,
     pub version: String,
+    /// Whoever made it. For a CSI volume that was made by hand, its driver.
     pub provisioner: String,
+    pub is_static: bool,
     /// `invalid` if the PV has none, or one that was written for another PV.
     pub record: Result<PvRecord>,
     pub source: Option<Source>,
+    pub csi: Option<Box<CsiPv>>,
     pub capacity: String,
     pub policy: Policy,
     pub phase: String,
-    pub claim_uid: Option<String>,
+    pub claim: Option<ClaimRef>,
     pub is_terminating: bool,
     pub has_finalizer: bool,
 }
@@ -58,22 +62,33 @@ impl From<PersistentVolume> for Pv {
     fn from(pv: PersistentVolume) -> Self {
         let (metadata, spec) = (pv.metadata, pv.spec.unwrap_or_default());
         let mut annotations = metadata.annotations.unwrap_or_default();
-        let (name, source) = (metadata.name.unwrap_or_default(), source_of(&spec));
-        let read_record = |json: &String| {
-            let record: PvRecord = mark::decode(json.as_bytes(), PvRecord::VERSION, &format!("the PV's {RECORD}"))?;
+        let name = metadata.name.unwrap_or_default();
+        let read = |json: &String| mark::decode(json.as_bytes(), PvRecord::VERSION, &format!("the PV's {RECORD}"));
+        let missing = || Err(Pv::not_ours(&format!("it has no {RECORD} annotation")));
+        let record: Result<PvRecord> = annotations.get(RECORD).map_or_else(missing, read);
+        let source = match record.as_ref().map(|record| &record.source) {
+            Ok(source @ Source::Published(part)) if holds(&json!(spec), part) => Some(source.clone()),
+            _ => source_of(&spec),
+        };
+        let check = |record: PvRecord| {
             let is_its_own = record.volume == name && Some(&record.source) == source.as_ref();
             is_its_own.then_some(record).ok_or_else(|| Pv::not_ours(&format!("its {RECORD} is that of another volume")))
         };
-        let missing = || Err(Pv::not_ours(&format!("it has no {RECORD} annotation")));
+        let (csi, maker) = (CsiPv::of(&spec, &annotations).map(Box::new), annotations.remove(PROVISIONED_BY));
         Self {
-            record: annotations.get(RECORD).map_or_else(missing, read_record),
+            record: record.and_then(check),
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
-            provisioner: annotations.remove(PROVISIONED_BY).unwrap_or_default(),
+            is_static: maker.is_none(),
+            provisioner: maker.or_else(|| Some(csi.as_ref()?.driver.clone())).unwrap_or_default(),
+            csi,
             capacity: storage(spec.capacity).unwrap_or_default(),
             policy: Policy::from_name(spec.persistent_volume_reclaim_policy.as_deref()),
             phase: pv.status.and_then(|status| status.phase).unwrap_or_default(),
-            claim_uid: spec.claim_ref.and_then(|claim| claim.uid).filter(|uid| !uid.is_empty()),
+            claim: spec.claim_ref.and_then(|claim| {
+                let uid = claim.uid.filter(|uid| !uid.is_empty())?;
+                Some(ClaimRef { namespace: claim.namespace?, name: claim.name?, uid })
+            }),
             is_terminating: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER),
             name,
@@ -93,7 +108,14 @@ impl Pv {
     /// Whether this PV is an order to destroy its storage. One that is on its way out without our
     /// finalizer is not: either that has been done, or someone took the finalizer off to prevent it.
     pub fn orders_deletion(&self) -> bool {
-        self.phase == "Released" && self.policy == Policy::Delete && (self.has_finalizer || !self.is_terminating)
+        let is_due = self.phase == "Released" && self.policy == Policy::Delete && !self.is_static;
+        is_due && (self.has_finalizer || !self.is_terminating)
+    }
+
+    /// The one node that reaches its storage, if it names one.
+    pub fn node(&self) -> Option<&String> {
+        let recorded = self.record.as_ref().ok().and_then(|record| record.node.as_ref());
+        recorded.or_else(|| self.csi.as_ref()?.node.as_ref())
     }
 
     pub fn lies_in(&self, stores: &[String]) -> bool {
@@ -108,6 +130,14 @@ impl Pv {
             uid: Some(self.uid.clone()),
             ..Default::default()
         }
+    }
+}
+
+/// The API server may have added defaults.
+fn holds(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Object(entries) => entries.iter().all(|(key, value)| holds(&whole[key], value)),
+        _ => whole == part,
     }
 }
 
@@ -131,9 +161,7 @@ fn iscsi_of(source: ISCSIPersistentVolumeSource) -> Option<Iscsi> {
 
 /// The PV for an offered volume. `is_node_bound` says that no other node reaches its store.
 pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> Result<PersistentVolume> {
-    let (Some(place), Some(offer)) = (&mark.place, &mark.offer) else {
-        return Err(Kind::Retry.error("the volume's mark is incomplete: restore it from a backup"));
-    };
+    let (Some(place), Some(offer)) = (&mark.place, &mark.offer) else { return Err(incomplete()) };
     let request = &mark.request;
     let record = PvRecord {
         version: PvRecord::VERSION,
@@ -160,21 +188,27 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
             });
             ("iscsi", source, &*request.topology)
         }
-    };
-    let pv = json!({
-        "metadata": {
-            "name": mark.volume,
-            "labels": { LOCATION_LABEL: location },
-            "annotations": {
-                PROVISIONED_BY: mark.provisioner,
-                RECORD: json!(record).to_string(),
-                SIZE_ENFORCED: offer.size_enforced.to_string(),
-            },
-            "finalizers": [FINALIZER],
+        Source::Published(part) => match part.as_object().and_then(|part| part.iter().next()) {
+            Some((kind, source)) => (kind.as_str(), source.clone(), &*request.topology),
+            None => return Err(incomplete()),
         },
+        Source::Csi(_) => return Err(incomplete()),
+    };
+    let mut pv = outline(mark, offer.bytes, topology);
+    pv["spec"][kind] = source;
+    pv["metadata"]["labels"][LOCATION_LABEL] = location.into();
+    pv["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
+    pv["metadata"]["annotations"][SIZE_ENFORCED] = offer.size_enforced.to_string().into();
+    finish(pv)
+}
+
+/// What every PV of ours has, whatever its source.
+pub(super) fn outline(mark: &Mark, bytes: u64, topology: &[TopologyTerm]) -> Value {
+    let request = &mark.request;
+    json!({
+        "metadata": { "name": mark.volume, "annotations": { PROVISIONED_BY: mark.provisioner }, "finalizers": [FINALIZER] },
         "spec": {
-            kind: source,
-            "capacity": { "storage": size::format(offer.bytes) },
+            "capacity": { "storage": size::format(bytes) },
             "accessModes": request.access_modes,
             "volumeMode": request.mode,
             "persistentVolumeReclaimPolicy": request.policy,
@@ -183,8 +217,15 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
             "claimRef": ObjectReference::from(&request.claim),
             "nodeAffinity": affinity(topology),
         },
-    });
+    })
+}
+
+pub(super) fn finish(pv: Value) -> Result<PersistentVolume> {
     serde_json::from_value(pv).map_err(|error| Kind::Retry.error(format!("cannot build the PV: {error}")))
+}
+
+pub(super) fn incomplete() -> Error {
+    Kind::Retry.error("the volume's mark is incomplete: restore it from a backup")
 }
 
 fn affinity(topology: &[TopologyTerm]) -> Option<Value> {

@@ -35,7 +35,7 @@ impl From<PersistentVolumeClaimStatus> for Resize {
 
 impl Resize {
     pub fn is_under_way(&self) -> bool {
-        self.stage.is_some() || self.has(RESIZING)
+        self.stage.is_some() || self.has(RESIZING) || self.has(ERROR)
     }
 
     /// Another try at the same size changes nothing, so that retries write nothing.
@@ -56,14 +56,14 @@ impl Resize {
         if error.kind.is_final() { self.with(ERROR, Some(clip(&error.message, 1024))) } else { self }
     }
 
-    pub fn left_to_node(self) -> Self {
-        let message = "Waiting for a host with growAttached, on a node where a pod uses the volume.";
-        Self { stage: Some("NodeResizePending".into()), ..self.cleared() }
-            .with(FILESYSTEM_PENDING, Some(message.into()))
+    pub fn left_to_node(self, is_for_kubelet: bool) -> Self {
+        let actor = if is_for_kubelet { "kubelet" } else { "a host with growAttached" };
+        let message = format!("Waiting for {actor}, on a node where a pod uses the volume.");
+        Self { stage: Some("NodeResizePending".into()), ..self.cleared() }.with(FILESYSTEM_PENDING, Some(message))
     }
 
     pub fn waits_for_node(&self) -> bool {
-        self.has(FILESYSTEM_PENDING)
+        self.has(FILESYSTEM_PENDING) || self.stage.as_ref().is_some_and(|stage| stage.starts_with("NodeResize"))
     }
 
     pub fn finished(self, capacity: String) -> Self {

@@ -10,7 +10,13 @@ use crate::cluster::objects::resize::Resize;
 use crate::cluster::objects::{Claim, Pv};
 use crate::model::error::Result;
 use crate::model::size;
+use crate::model::source::Source;
 use crate::runtime::Outcome;
+
+/// A driver's own resizer acts on the PVs that we publish, and may raise one without growing its storage.
+pub fn is_outgrown(pv: &Pv, has: u64) -> bool {
+    matches!(pv.source, Some(Source::Published(_))) && size::parse(&pv.capacity).is_ok_and(|bytes| bytes > has)
+}
 
 impl Task<'_> {
     pub(super) async fn expand(&mut self, pv: &Pv, cached: &Claim) -> Result<()> {
@@ -30,9 +36,13 @@ impl Task<'_> {
         if claim.version != before.version {
             self.tell(&claim.id, "Resizing", &format!("Resizing volume {} to {wanted}", self.name)).await;
         }
-        match self.grow(pv, &claim, has).await {
+        let grown = match admission::size_range(&claim.wish) {
+            Ok((bytes, limit)) => self.grow(pv, bytes.max(has), limit).await,
+            Err(error) => Err(error),
+        };
+        match grown {
             Ok(outcome) if outcome.needs_node_step => {
-                self.record(&claim, Resize::left_to_node).await?;
+                self.record(&claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
                 self.tell(
                     &claim.id,
                     "FileSystemResizeRequired",
@@ -53,9 +63,8 @@ impl Task<'_> {
     }
 
     /// Grows the storage, then its mark, then its PV.
-    async fn grow(&mut self, pv: &Pv, claim: &Claim, has: u64) -> Result<Outcome> {
-        let (bytes, limit) = admission::size_range(&claim.wish)?;
-        let outcome = self.call(Operation::Expand { bytes: bytes.max(has), limit }).await?;
+    pub(super) async fn grow(&mut self, pv: &Pv, bytes: u64, limit: Option<u64>) -> Result<Outcome> {
+        let outcome = self.call(Operation::Expand { bytes, limit }).await?;
         let bytes = outcome.bytes;
         self.hold
             .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))

@@ -1,5 +1,6 @@
 //! One look at one volume: compares its claim, its PV and its mark, and takes the steps that are due.
 
+mod csi;
 mod expand;
 mod order;
 mod provision;
@@ -21,7 +22,7 @@ use super::stores::Site;
 use crate::capabilities::{Hold, Operation};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
-use crate::model::request::Policy;
+use crate::model::request::{Policy, Request};
 use crate::model::source::Source;
 use crate::runtime::{Backend, Outcome};
 use order::Order;
@@ -43,8 +44,8 @@ impl Subject {
     fn of(controller: &Controller, provisioner: &str, volume: &str) -> Self {
         let cache = &controller.cache;
         if let Some(pv) = cache.pvs.get(volume).filter(|pv| pv.provisioner == provisioner) {
-            let claim = pv.claim_uid.as_ref().and_then(|uid| cache.claims.get(&volume_name(uid)));
-            return Self::Pv(pv, claim.filter(|claim| claim.volume.as_deref() == Some(volume)));
+            let claim = pv.claim.as_ref().and_then(|claim| cache.claims.get(&volume_name(&claim.uid)));
+            return Self::Pv(pv, claim.filter(|claim| claim.volume.as_deref() == Some(volume) && claim.is_resizing()));
         }
         let is_ours = |claim: &Arc<Claim>| {
             claim.is_waiting()
@@ -100,6 +101,12 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     if post.standing == Standing::Following {
         return Ok(());
     }
+    if let Some(grant) = &post.backend.config.grants.csi {
+        return csi::look(controller, duty, post, grant, volume, subject).await;
+    }
+    if matches!(subject, Subject::Pv(pv, _) if pv.is_static) {
+        return Ok(());
+    }
     let condition = duty.ledger.get(volume);
     let order = match subject {
         Subject::Waiting(claim) => order::take(controller, duty, post, claim, condition.is_some()).await.transpose(),
@@ -115,7 +122,11 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     };
     // Reading a mark may cost a run of lvm, so it is spared where it could change nothing.
     match (subject, &order, condition) {
-        (Subject::Pv(pv, None), _, Some(Condition::Sound)) if is_at_rest(pv, site) => return Ok(()),
+        (Subject::Pv(pv, None), _, Some(Condition::Sound(bytes)))
+            if pv.lies_in(&site.ids) && is_at_rest(pv) && !expand::is_outgrown(pv, bytes) =>
+        {
+            return Ok(());
+        }
         (Subject::Waiting(_) | Subject::Nothing, None, None) => return Ok(()),
         (_, Some(Err(error)), None) => return Err(error.clone()),
         (_, _, Some(Condition::Missing | Condition::Unserved)) => {}
@@ -133,7 +144,9 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     }
     // After a failure that is not final there may be a mark that nobody has read.
     match (task.state(), &result) {
-        (Some(State::Published), Ok(())) => duty.ledger.set(volume, Some(Condition::Sound)),
+        (Some(State::Published), Ok(())) => {
+            duty.ledger.set(volume, Some(Condition::Sound(task.mark()?.offer.map_or(0, |offer| offer.bytes))))
+        }
         (None | Some(State::Kept), Ok(())) => duty.ledger.set(volume, None),
         (None, Err(error)) if !matches!(subject, Subject::Pv(..)) && error.kind != Kind::Retry => {
             duty.ledger.set(volume, None)
@@ -143,9 +156,9 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     result
 }
 
-fn is_at_rest(pv: &Pv, site: &Site) -> bool {
+fn is_at_rest(pv: &Pv) -> bool {
     let has_right_finalizer = pv.has_finalizer == (pv.policy == Policy::Delete);
-    pv.lies_in(&site.ids) && has_right_finalizer && !pv.orders_deletion() && !pv.is_terminating
+    has_right_finalizer && !pv.orders_deletion() && !pv.is_terminating
 }
 
 /// Work on a volume whose lock is held.
@@ -201,6 +214,10 @@ impl Task<'_> {
             ))),
             None => Ok(()),
         }
+    }
+
+    fn new_mark(&self, request: Request) -> Mark {
+        Mark::new(self.name, &self.site.cluster, &self.controller.node_name, &self.backend.config.provisioner, request)
     }
 
     fn state(&self) -> Option<State> {

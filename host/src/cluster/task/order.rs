@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::cluster::controller::Controller;
+use crate::cluster::csi::origin;
 use crate::cluster::duty::{Duty, Post};
-use crate::cluster::objects::{Advert, Claim, Class, volume_name};
+use crate::cluster::objects::{Advert, Claim, Class, DataSource, volume_name};
 use crate::cluster::placement::{self, Case, Chooser, Verdict};
+use crate::model::csi::OriginKind;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
 use crate::model::parameters::NODES;
@@ -31,7 +33,8 @@ pub async fn take(
     }
     let order = |chooser| Some(Order { claim: claim.clone(), class: class.clone(), chooser });
     let defaults = config.defaults();
-    let nodes = class.parameters.get(NODES).or(defaults.get(NODES)).map(String::as_str);
+    let from_class = class.parameters.get(NODES).filter(|_| config.grants.csi.is_none());
+    let nodes = from_class.or(defaults.get(NODES)).map(String::as_str);
     if post.backend.scope() == Scope::Cluster {
         if nodes.is_some() || wish.node.is_some() {
             return Err(Kind::Invalid.error(
@@ -39,6 +42,14 @@ pub async fn take(
             ));
         }
         return Ok(order(Chooser::Fixed));
+    }
+
+    // Only the driver on the source's node can copy it.
+    if let (Some(DataSource::Copy(OriginKind::Claim, name)), Some(desk)) = (&wish.data_source, &post.desk)
+        && let Ok((_, source)) = origin::bound_claim(&controller.live, &claim.id.namespace, name).await
+        && let Ok(is_here) = desk.is_here(&source, &controller.node())
+    {
+        return Ok(order(Chooser::Fixed).filter(|_| is_here));
     }
 
     let (me, peers) = (controller.node_name.as_str(), controller.cache.peers.all());

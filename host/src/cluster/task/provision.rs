@@ -8,8 +8,8 @@ use crate::cluster::admission;
 use crate::cluster::objects::{Claim, Pv, Refusal, new_pv};
 use crate::cluster::placement::{self, Chooser};
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, Offer, State};
-use crate::model::request::{Policy, Request};
+use crate::model::mark::{Offer, State};
+use crate::model::request::{ClaimRef, Policy, Request};
 use crate::model::text::clip;
 
 impl Task<'_> {
@@ -42,7 +42,7 @@ impl Task<'_> {
     }
 
     /// Lets another node try a claim that this one has no room or no grant for.
-    async fn pass_on(&self, Order { claim, class, chooser }: &Order, error: Error) -> Result<()> {
+    pub(super) async fn pass_on(&self, Order { claim, class, chooser }: &Order, error: Error) -> Result<()> {
         let refusal = Refusal { bytes: claim.wish.bytes(), reason: clip(&error.message, 400) };
         let refuse = || self.duty.ledger.refuse(placement::kind_of(&claim.wish, &class.parameters), refusal);
         match chooser {
@@ -61,10 +61,10 @@ impl Task<'_> {
     }
 
     /// `None` if the claim, read live, no longer waits as the cache says that it does.
-    async fn admit(&self, order: Order) -> Result<Option<(Order, Request)>> {
+    pub(super) async fn admit(&self, order: Order) -> Result<Option<(Order, Request)>> {
         self.post.check_able()?;
         let plugin = &self.backend.equipped()?.description;
-        let request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config.defaults())?;
+        let request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config)?;
         let live = self.controller.live.claim(&order.claim.id).await?;
         let live = live.filter(|live| live.is_waiting() && live.wish == order.claim.wish);
         Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
@@ -72,8 +72,7 @@ impl Task<'_> {
 
     /// Ends in `offered`.
     async fn make(&mut self, request: Request) -> Result<()> {
-        let (host, provisioner) = (&self.controller.node_name, &self.backend.config.provisioner);
-        let mark = Mark::new(self.name, &self.site.cluster, host, provisioner, request);
+        let mark = self.new_mark(request);
         self.hold.step(|volume| volume.begin(mark)).await?;
         let outcome = self.call(Operation::Provision).await?;
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
@@ -103,10 +102,13 @@ impl Task<'_> {
             return Ok(());
         }
         self.advance(State::Published).await?;
-        let claim = self.mark()?.request.claim;
-        info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
-        self.tell(&claim, "ProvisioningSucceeded", &format!("Successfully provisioned volume {}", self.name)).await;
+        self.announce(&self.mark()?.request.claim).await;
         Ok(())
+    }
+
+    pub(super) async fn announce(&self, claim: &ClaimRef) {
+        info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
+        self.tell(claim, "ProvisioningSucceeded", &format!("Successfully provisioned volume {}", self.name)).await;
     }
 
     /// Finds out what became of a PV that may have been created. A `published` volume comes here

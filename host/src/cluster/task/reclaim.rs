@@ -5,11 +5,13 @@ use std::time::Duration;
 use tracing::info;
 
 use super::Task;
+use super::expand::is_outgrown;
 use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, Pv};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::State;
 use crate::model::request::Policy;
+use crate::model::size;
 use crate::model::source::Source;
 
 impl Task<'_> {
@@ -37,6 +39,9 @@ impl Task<'_> {
         self.restore().await?;
         if let Some(claim) = resizing {
             self.expand(&pv, claim).await?;
+        }
+        if self.mark()?.offer.is_some_and(|offer| is_outgrown(&pv, offer.bytes)) {
+            self.grow(&pv, size::parse(&pv.capacity).unwrap_or(0), None).await?;
         }
         self.hold.step(|volume| volume.abandon_growth()).await
     }
@@ -66,7 +71,7 @@ impl Task<'_> {
     }
 
     /// A PV has the finalizer while its deletion could leave storage to destroy. `None` if it is gone.
-    async fn keep_finalizer(&self, pv: &Pv) -> Result<Option<Pv>> {
+    pub(super) async fn keep_finalizer(&self, pv: &Pv) -> Result<Option<Pv>> {
         let is_wanted = pv.policy == Policy::Delete && !self.is_stranded(pv).await?;
         if is_wanted == pv.has_finalizer || (is_wanted && pv.is_terminating) {
             return Ok(Some(pv.clone()));
@@ -79,9 +84,8 @@ impl Task<'_> {
         if !pv.is_terminating || !["Pending", "Available"].contains(&pv.phase.as_str()) {
             return Ok(false);
         }
-        let (Some(uid), Some(mark)) = (&pv.claim_uid, self.hold.mark()) else { return Ok(true) };
-        let claim = self.controller.live.claim(&mark.request.claim).await?;
-        Ok(claim.is_some_and(|claim| claim.id.uid == *uid && claim.is_waiting()))
+        let (Some(claim), Some(_)) = (&pv.claim, self.hold.mark()) else { return Ok(true) };
+        Ok(self.controller.live.claim(claim).await?.is_some_and(|claim| claim.is_waiting()))
     }
 
     async fn reclaim(&mut self, pv: &Pv) -> Result<()> {

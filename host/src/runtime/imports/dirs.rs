@@ -22,6 +22,10 @@ impl wit::dirs::Host for Guest {
         self.issue(|call| dirs::open(call))
     }
 
+    fn quota(&mut self) -> Answer<String> {
+        self.answer(|call| dirs::quota(call))
+    }
+
     fn limit(&mut self, directory: Resource<Directory>, bytes: u64) -> Answer<()> {
         let directory = self.table.get(&directory)?.clone();
         self.answer(|call| dirs::limit(call, &directory, bytes))

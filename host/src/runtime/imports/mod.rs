@@ -1,5 +1,6 @@
 //! The WIT's imports. They only translate: every check is in `capabilities`.
 
+mod csi;
 mod describing;
 mod dirs;
 mod disks;
@@ -26,6 +27,8 @@ wasmtime::component::bindgen!({
         "wharfinger:plugin/types.device": crate::capabilities::Device,
         "wharfinger:plugin/types.ownership": crate::system::ownership::Ownership,
         "wharfinger:plugin/lvm.layout": crate::capabilities::lvm::Layout,
+        "wharfinger:plugin/csi.request": crate::model::csi::Ask,
+        "wharfinger:plugin/csi.reply": crate::capabilities::csi::Reply,
     },
 });
 

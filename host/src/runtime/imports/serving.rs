@@ -3,13 +3,20 @@
 use wasmtime::component::Resource;
 
 use super::{Answer, Guest, wit};
-use crate::capabilities::{Device, Directory, iscsi, local, nfs};
+use crate::capabilities::{Device, Directory, iscsi, local, nfs, publish};
 use crate::model::source::Source;
 
 impl wit::local::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
         let directory = self.table.get(&directory)?.clone();
         self.issue(|call| local::serve(call, &directory))
+    }
+}
+
+impl wit::publish::Host for Guest {
+    fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
+        let directory = self.table.get(&directory)?.clone();
+        self.issue(|call| publish::serve(call, &directory))
     }
 }
 

@@ -99,7 +99,9 @@ impl Root {
         };
         match rename() {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(taken(path)),
-            renamed => renamed.during(format_args!("move the new directory to {}", path.below(&self.path))),
+            renamed => {
+                renamed.map_err(explain).during(format_args!("move the new directory to {}", path.below(&self.path)))
+            }
         }
     }
 
@@ -150,6 +152,18 @@ impl Root {
 
 pub fn taken(path: &SubPath) -> Error {
     Kind::Failed.error(format!("something else already lies at {path}: move it away, or choose another path"))
+}
+
+/// Adds the fix to the errors whose own words would puzzle.
+pub fn explain(error: io::Error) -> io::Error {
+    let fix = match error.kind() {
+        io::ErrorKind::CrossesDevices | io::ErrorKind::QuotaExceeded => {
+            "if a quota or a mount lies on a directory between it and the root, remove that"
+        }
+        io::ErrorKind::DirectoryNotEmpty => "remove any snapshots of it, and stop whatever writes to it",
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {fix}"))
 }
 
 /// `top`, then each directory of `names` in turn, as far as they exist.

@@ -9,14 +9,14 @@ use std::io;
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
-use super::layout::{SHARE, taken};
+use super::layout::{SHARE, explain, taken};
 use super::{BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, Place, State};
 use crate::model::path::SubPath;
 use crate::system::lock::Lock;
 use crate::system::ownership::{self, Ownership};
-use crate::system::{files, tree};
+use crate::system::{ceph, files, tree};
 
 const DOCK: &str = "dock";
 const DATA: &str = "data";
@@ -102,6 +102,11 @@ impl Record {
         Ok(is_docked.then(|| format!("{}/{RESERVED}/{path}", self.root.path)))
     }
 
+    pub fn directory(&self, path: &SubPath) -> Result<Dir> {
+        let parent = self.root.parent_of(path)?.ok_or_else(|| self.missing(path))?;
+        parent.open_dir_nofollow(path.split().1).during(format_args!("open {}", path.below(&self.root.path)))
+    }
+
     pub fn missing(&self, path: &SubPath) -> Error {
         Kind::Missing.error(format!("the directory {} is gone: restore it from a backup", path.below(&self.root.path)))
     }
@@ -132,9 +137,12 @@ impl Record {
     }
 
     /// Destroys what was discarded, however long that takes, and frees its path.
-    pub fn clear(&self, path: &SubPath) -> Result<()> {
+    pub fn clear(&self, path: &SubPath, has_ceph_quota: bool) -> Result<()> {
         let record = self.open("").during("open the volume's record")?;
-        tree::remove(&record, TRASH).during(format_args!("remove the data that was at {path}"))?;
+        if has_ceph_quota {
+            record.open_dir_nofollow(format!("{TRASH}/{DATA}")).iter().for_each(ceph::lift);
+        }
+        tree::remove(&record, TRASH).map_err(explain).during(format_args!("remove the data that was at {path}"))?;
         // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
         self.root.release(path, &self.volume)
     }
@@ -169,7 +177,7 @@ impl Record {
                 }
                 files::sync(&parent)
             };
-            rename().during(format_args!("move {} out of the root", path.below(&self.root.path)))?;
+            rename().map_err(explain).during(format_args!("move {} out of the root", path.below(&self.root.path)))?;
         }
         Ok(Some(dock))
     }

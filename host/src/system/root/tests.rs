@@ -30,7 +30,7 @@ fn saved(root: &TempDir, volume: &str) -> Record {
 
 fn remove(record: &Record, path: &SubPath) {
     record.discard(path).unwrap();
-    record.clear(path).unwrap();
+    record.clear(path, false).unwrap();
     record.forget().unwrap();
 }
 
@@ -65,7 +65,7 @@ fn a_repeated_removal_misses_the_next_volume_at_that_path() {
     let (first, second, path) = (saved(&root, "a"), saved(&root, "b"), sub("x/y"));
     first.occupy(&Place::Directory(path.clone()), Ownership::default()).unwrap();
     first.discard(&path).unwrap();
-    first.clear(&path).unwrap();
+    first.clear(&path, false).unwrap();
     second.occupy(&Place::Directory(path.clone()), Ownership::default()).unwrap();
     remove(&first, &path);
     first.discard(&path).unwrap();

@@ -1,0 +1,64 @@
+//! A CSI volume while it is held.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::BoxFuture;
+
+use crate::model::csi::Credentials;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+use crate::system::csi::{Driver, Socket};
+
+type Held = Arc<Mutex<HashSet<String>>>;
+
+/// A driver's socket, and the volumes that are being worked on through it.
+pub struct Outlet {
+    pub socket: Socket,
+    held: Held,
+}
+
+/// Makes an intent durable.
+pub type Enter = Box<dyn Fn(Mark) -> BoxFuture<'static, Result<()>> + Send>;
+
+/// What the next calls need from the cluster.
+#[derive(Default)]
+pub struct Papers {
+    pub credentials: Credentials,
+    /// For a volume that has no intent yet.
+    pub enter: Option<Enter>,
+}
+
+pub struct Record {
+    pub driver: Arc<Driver>,
+    pub(super) papers: Papers,
+    /// Whether a CreateVolume may have made the volume.
+    pub may_exist: bool,
+    name: String,
+    held: Held,
+}
+
+impl Outlet {
+    pub fn new(socket: &str) -> Self {
+        Self { socket: Socket::new(socket), held: Held::default() }
+    }
+
+    pub fn hold(&self, driver: Arc<Driver>, volume: &str) -> Result<Record> {
+        if !self.held.lock().unwrap_or_else(PoisonError::into_inner).insert(volume.into()) {
+            return Err(Kind::Busy.error("an earlier call is working on this volume"));
+        }
+        Ok(Record { driver, papers: Papers::default(), may_exist: true, name: volume.into(), held: self.held.clone() })
+    }
+}
+
+impl Record {
+    pub(in crate::capabilities) fn begin(&mut self, papers: Papers) {
+        (self.may_exist, self.papers) = (papers.enter.is_none(), papers);
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.name);
+    }
+}

@@ -1,0 +1,127 @@
+//! Publishes a driver's room, where its CSIDriver makes the scheduler wait for that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::storage::v1::CSIStorageCapacity;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tracing::warn;
+use wharfinger_csi::{Capacity, GetCapacity, Topology};
+
+use super::Desk;
+use crate::cluster::api::{ask, find};
+use crate::cluster::controller::Controller;
+use crate::cluster::duty::{Duty, Post};
+use crate::model::csi::Segment;
+use crate::model::error::{Kind, Result};
+use crate::model::request::Parameters;
+use crate::model::size;
+use crate::model::text::sha256;
+use crate::system::csi;
+
+const TICK: Duration = Duration::from_secs(1);
+/// Gathers the changes of a burst into one.
+const LEAST_PAUSE: Duration = Duration::from_secs(5);
+const MANAGED_BY: &str = "csi.storage.k8s.io/managed-by";
+
+/// Each class with its parameters, and each segment. There is an object for every pair.
+type Subjects = (BTreeMap<String, Parameters>, BTreeSet<Segment>);
+
+pub async fn publish_for_ever(controller: &Controller, duty: &Duty, desk: &Desk) {
+    let mut last: Option<(Subjects, Instant)> = None;
+    loop {
+        tokio::time::sleep(TICK).await;
+        let Some(post) = desk.post(duty).filter(|_| desk.registration.is_synced() && controller.cache.is_synced())
+        else {
+            last = None;
+            continue;
+        };
+        let Ok(subjects) = subjects(controller, &post, desk).await else { continue };
+        let is_due = last.as_ref().is_none_or(|(old, time)| {
+            let has_changed = desk.has_room_changed.load(Ordering::Relaxed) && time.elapsed() > LEAST_PAUSE;
+            *old != subjects
+                || (!subjects.0.is_empty() && (has_changed || time.elapsed() > post.backend.settings.resync))
+        });
+        if is_due {
+            desk.has_room_changed.store(false, Ordering::Relaxed);
+            if let Err(error) = publish(controller, &post, desk, &subjects).await {
+                warn!("cannot publish the driver's capacity, without which no pod is scheduled: {error}");
+            }
+            last = Some((subjects, Instant::now()));
+        }
+    }
+}
+
+async fn subjects(controller: &Controller, post: &Post, desk: &Desk) -> Result<Subjects> {
+    if !desk.registration.get(&desk.driver).is_some_and(|driver| driver.wants_capacity) {
+        return Ok(Subjects::default());
+    }
+    let classes = controller.cache.classes.all();
+    // The scheduler asks only about these.
+    let classes =
+        classes.iter().filter(|class| class.provisioner == post.backend.config.provisioner && class.waits_for_consumer);
+    let segments = match desk.has_topology {
+        true => desk.sites().await?.into_values().flatten().collect(),
+        false => [Segment::new()].into(),
+    };
+    Ok((classes.map(|class| (class.name.clone(), class.parameters.clone())).collect(), segments))
+}
+
+async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, segments): &Subjects) -> Result<()> {
+    let site = post.site.as_ref().map_err(Clone::clone)?;
+    let driver = site.store.driver(&site.ids).await?;
+    let api = Api::<CSIStorageCapacity>::default_namespaced(controller.live.client.clone());
+    let owner = format!("wharfinger-{:.32}", sha256(json!([post.backend.config.provisioner, desk.node]).to_string()));
+    let listed =
+        ask("list the CSIStorageCapacities", api.list(&ListParams::default().labels(&format!("{MANAGED_BY}={owner}"))))
+            .await?;
+    let mut stale: BTreeMap<String, CSIStorageCapacity> =
+        listed.into_iter().map(|found| (found.name_any(), found)).collect();
+    let mut result = Ok(());
+    let pairs: Vec<_> = classes.iter().flat_map(|class| segments.iter().map(move |segment| (class, segment))).collect();
+    for ((class, parameters), segment) in pairs {
+        let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
+        let old = stale.remove(&name);
+        let accessible_topology = desk.has_topology.then(|| Topology { segments: segment.clone() });
+        let Capacity { available_capacity, maximum_volume_size } =
+            match csi::ask(&driver.client, GetCapacity { parameters: parameters.clone(), accessible_topology }).await {
+                Ok(capacity) => capacity,
+                // The last figure stands, and the other classes go on.
+                Err(problem) => {
+                    result = Err(Kind::Retry.error(format!("class {class}: {problem}")));
+                    continue;
+                }
+            };
+        let figures = [Some(available_capacity), maximum_volume_size]
+            .map(|bytes| Some(bytes?.max(0).cast_unsigned().min(size::MAX)));
+        let bytes = |quantity: Option<Quantity>| size::parse(&quantity?.0).ok();
+        if old.is_some_and(|old| [old.capacity, old.maximum_volume_size].map(bytes) == figures) {
+            continue;
+        }
+        let [capacity, most] = figures.map(|bytes| bytes.map(size::format));
+        let object = json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIStorageCapacity",
+            "metadata": { "name": name, "labels": { MANAGED_BY: owner, "csi.storage.k8s.io/drivername": desk.driver } },
+            "storageClassName": class,
+            "nodeTopology": { "matchLabels": segment },
+            "capacity": capacity,
+            "maximumVolumeSize": most,
+        });
+        post.fence.check()?;
+        ask(
+            "write a CSIStorageCapacity",
+            api.patch(&name, &PatchParams::apply("wharfinger").force(), &Patch::Apply(object)),
+        )
+        .await?;
+    }
+    for name in stale.keys() {
+        post.fence.check()?;
+        find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
+    }
+    result
+}

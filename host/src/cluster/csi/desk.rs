@@ -1,0 +1,172 @@
+//! The journal and the watches of one CSI backend, and the chores that belong to no one volume.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
+use kube::Api;
+use kube::runtime::watcher;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, warn};
+
+use super::journal::Journal;
+use super::origin::Guard;
+use super::{capacity, topology};
+use crate::cluster::cache::Table;
+use crate::cluster::controller::Controller;
+use crate::cluster::duty::{Duty, Post};
+use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv, lease_name};
+use crate::cluster::queue::{Key, Urgency};
+use crate::cluster::stores::Site;
+use crate::model::error::{Kind, Result};
+use crate::system::csi::Driver;
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct Desk {
+    pub driver: String,
+    /// Under node scope, this node.
+    pub node: Option<String>,
+    pub has_topology: bool,
+    /// Unique to this host and this term, in the form that external-provisioner uses.
+    pub identity: String,
+    pub journal: Journal,
+    pub guard: Guard,
+    /// Set when a volume comes, grows or goes.
+    pub has_room_changed: AtomicBool,
+    attachments: Table<Attachment>,
+    csi_nodes: Table<CsiNode>,
+    nodes: Table<Node>,
+    pub(super) registration: Table<CsiDriver>,
+}
+
+/// Dropping this ends the watches and the chores.
+pub struct Office {
+    pub desk: Arc<Desk>,
+    _staff: AbortOnDropHandle<()>,
+}
+
+impl Office {
+    pub fn open(controller: &Arc<Controller>, duty: &Arc<Duty>, driver: &Driver, site: &Site) -> Self {
+        let provisioner = duty.backend.borrow().config.provisioner.clone();
+        let node = site.is_node_bound.then(|| controller.node_name.clone());
+        let of_node = |separator: &str| node.as_ref().map(|node| format!("{separator}{node}")).unwrap_or_default();
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let journal = lease_name(&format!("journal {provisioner}{}", of_node(" ")));
+        let desk = Arc::new(Desk {
+            driver: driver.name.clone(),
+            has_topology: driver.has_topology,
+            identity: format!("{now}-{}-{}{}", uuid::Uuid::new_v4().as_u128() % 10_000, driver.name, of_node("-")),
+            journal: Journal::new(controller.live.client.clone(), journal, &controller.node_name),
+            node,
+            guard: Guard::default(),
+            has_room_changed: AtomicBool::new(false),
+            attachments: Table::default(),
+            csi_nodes: Table::default(),
+            nodes: Table::default(),
+            registration: Table::default(),
+        });
+        let (controller, duty, staff) = (controller.clone(), duty.clone(), desk.clone());
+        let work = async move {
+            let capacity = capacity::publish_for_ever(&controller, &duty, &staff);
+            tokio::join!(staff.watch(&controller, &provisioner), staff.tidy_for_ever(&controller, &duty), capacity);
+        };
+        Self { desk, _staff: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
+    }
+
+    pub fn suits(&self, driver: &Driver, site: &Site) -> bool {
+        let desk = &self.desk;
+        (&desk.driver, desk.has_topology, desk.node.is_some())
+            == (&driver.name, driver.has_topology, site.is_node_bound)
+    }
+}
+
+impl Desk {
+    async fn watch(&self, controller: &Arc<Controller>, provisioner: &str) {
+        let (client, all) = (|| controller.live.client.clone(), watcher::Config::default);
+        let named = |name: &String| all().fields(&format!("metadata.name={name}"));
+        let keep = |found: &Attachment| (found.name.clone(), found.driver == self.driver);
+        let attachments = self.attachments.follow(Api::<VolumeAttachment>::all(client()), all(), keep, |old, _| {
+            let volume = old.and_then(|old| old.volume.as_ref());
+            volume.into_iter().for_each(|volume| controller.enqueue(Key::new(provisioner, volume), Urgency::Now));
+        });
+        let registration = self.registration.follow(
+            Api::<CSIDriver>::all(client()),
+            named(&self.driver),
+            |_| (self.driver.clone(), true),
+            |_, _| {},
+        );
+        let some = || self.node.as_ref().map_or_else(all, named);
+        let keep = |node: &CsiNode| (node.name.clone(), node.topology_keys.contains_key(&self.driver));
+        let csi_nodes = self.csi_nodes.follow(Api::<CSINode>::all(client()), some(), keep, |_, _| {});
+        let nodes =
+            self.nodes.follow(Api::<v1::Node>::all(client()), some(), |node| (node.name.clone(), true), |_, _| {});
+        let topology = async {
+            if self.has_topology {
+                tokio::join!(csi_nodes, nodes);
+            }
+        };
+        tokio::join!(attachments, registration, topology);
+    }
+
+    /// The backend as it stands, if this host may act for it through this desk.
+    pub(super) fn post(&self, duty: &Duty) -> Option<Arc<Post>> {
+        let is_ours = |post: &Arc<Post>| post.desk.as_deref().is_some_and(|desk| std::ptr::eq(desk, self));
+        duty.post().filter(|post| is_ours(post) && post.fence.is_open())
+    }
+
+    async fn tidy_for_ever(&self, controller: &Controller, duty: &Duty) {
+        let mut failures = 0u32;
+        loop {
+            let backoff = duty.backend.borrow().settings.backoff.after(failures);
+            tokio::time::sleep(TICK.max(backoff)).await;
+            controller.cache.synced().await;
+            let Some(post) = self.post(duty) else { continue };
+            let flushed = self.journal.flush().await.inspect_err(|_| duty.doubt.notify_one());
+            let tidied = flushed.and(self.guard.release_unused(controller, &post, self).await);
+            failures = if tidied.is_ok() { 0 } else { failures.saturating_add(1) };
+            tidied.err().filter(|error| error.kind != Kind::Busy).inspect(|error| warn!("{error}"));
+        }
+    }
+
+    /// The node of a VolumeAttachment that names this PV.
+    pub async fn attached_to(&self, volume: &str) -> Result<Option<String>> {
+        listed(&self.attachments, "VolumeAttachments").await?;
+        Ok(self.attachments.find(|found| found.volume.as_deref() == Some(volume)).map(|found| found.node.clone()))
+    }
+
+    /// Each node on which the driver is registered, with its segment if it has the labels for one.
+    pub async fn sites(&self) -> Result<topology::Sites> {
+        listed(&self.csi_nodes, "CSINodes").await?;
+        listed(&self.nodes, "Nodes").await?;
+        let site = |registered: &Arc<CsiNode>| {
+            let (keys, node) = (registered.topology_keys.get(&self.driver)?, self.nodes.get(&registered.name)?);
+            let segment = keys.iter().map(|key| Some((key.clone(), node.labels.get(key)?.clone())));
+            Some((node.name.clone(), segment.collect::<Option<_>>().filter(|_| !keys.is_empty())))
+        };
+        Ok(self.csi_nodes.all().iter().filter_map(site).collect())
+    }
+
+    /// Whether the PV's volume is this driver's, on this node if each node has a driver of its own.
+    pub fn is_here(&self, pv: &Pv, node: &Node) -> Result<bool> {
+        let Some(csi) = pv.csi.as_ref().filter(|csi| csi.driver == self.driver) else {
+            return Err(Pv::not_ours(&format!("it is no volume of driver {}", self.driver)));
+        };
+        match (&self.node, &csi.node) {
+            (None, None) => Ok(true),
+            (Some(here), Some(there)) => Ok(here == there),
+            (None, Some(there)) => {
+                Err(Pv::not_ours(&format!("it lies on node {there}, and the backend lacks `scope: node`")))
+            }
+            (Some(_), None) if csi.topology.is_empty() => Err(Pv::not_ours("nothing says which node's driver has it")),
+            (Some(_), None) => Ok(node.lies_in(&csi.topology)),
+        }
+    }
+}
+
+async fn listed<V: PartialEq>(table: &Table<V>, what: &str) -> Result<()> {
+    let lack = |_| Kind::Retry.error(format!("cannot list the {what}: let the host list and watch them"));
+    tokio::time::timeout(Duration::from_secs(10), table.synced()).await.map_err(lack)
+}

@@ -1,0 +1,248 @@
+//! The intents of CSI volumes that have no PV yet, in one ConfigMap. Whatever has gathered while one
+//! write was under way goes out in the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ObjectMeta, Patch};
+use kube::{Api, Client};
+use serde_json::json;
+use tracing::{info, warn};
+
+use crate::cluster::api::{ask, find};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{self, Mark, State};
+use crate::model::size;
+
+const LABEL: &str = "wharfinger.dev/journal";
+/// Names the one host that may write.
+const EPOCH: &str = "wharfinger.dev/epoch";
+
+// A ConfigMap holds 1 MiB, and an intent grows a little on its way out.
+const MAX_INTENT_BYTES: usize = 64 << 10;
+const MAX_NAMESPACE_BYTES: usize = 192 << 10;
+const MAX_BYTES: usize = 768 << 10;
+
+/// What a host knows of a volume. That may be more than it has written.
+#[derive(Clone)]
+pub struct Intent {
+    pub mark: Mark,
+    /// For one that was inherited: when the last call of its old holder has run out.
+    pub quiet_at: Option<Instant>,
+    /// Whether an inherited volume has been deleted once already.
+    pub is_undone: bool,
+}
+
+#[derive(Default)]
+struct Pages {
+    intents: BTreeMap<String, Intent>,
+    /// What the ConfigMap should hold, with the entries that this host cannot read.
+    wanted: BTreeMap<String, String>,
+    /// The keys in which it may differ from that.
+    dirty: BTreeSet<String>,
+}
+
+pub struct Journal {
+    api: Api<ConfigMap>,
+    name: String,
+    epoch: String,
+    pages: Mutex<Pages>,
+    /// Held during a write. `None` if the ConfigMap has to be read before the next.
+    version: tokio::sync::Mutex<Option<String>>,
+}
+
+impl Journal {
+    pub fn new(client: Client, name: String, node: &str) -> Self {
+        let epoch = format!("{node}_{}", uuid::Uuid::new_v4());
+        Self { api: Api::default_namespaced(client), name, epoch, pages: Mutex::default(), version: Default::default() }
+    }
+
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Shuts out whoever wrote last, and takes in its intents, unless that was this host. No call of
+    /// the old holder's lasts longer than `timeout`.
+    pub async fn take_over(&self, timeout: Duration) -> Result<()> {
+        let mut version = self.version.lock().await;
+        let found = match self.read().await? {
+            Some(found) if self.is_ours(&found) => return Ok(()),
+            Some(found) => found,
+            None => return self.create().await.map(|created| *version = created),
+        };
+        *version = None;
+        let claim = json!({ "resourceVersion": found.metadata.resource_version, "annotations": { EPOCH: self.epoch } });
+        let (wanted, quiet_at) = (found.data.unwrap_or_default(), Some(Instant::now() + timeout));
+        let inherit = |(name, json): (&String, &String)| {
+            let mut mark = self.decode(name, json).inspect_err(|error| warn!("{error}")).ok()?;
+            // Its PV may have been asked for.
+            mark.state = if mark.state == State::Making { State::Offered } else { mark.state };
+            Some((name.clone(), Intent { mark, quiet_at, is_undone: false }))
+        };
+        let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
+        info!(journal = self.name, intents = intents.len(), "taking over the journal");
+        // First, since the write may succeed and its reply be lost.
+        *self.pages() = Pages { intents, wanted, dirty: BTreeSet::new() };
+        *version = self.patch(json!({ "metadata": claim })).await?;
+        Ok(())
+    }
+
+    pub fn get(&self, volume: &str) -> Result<Option<Intent>> {
+        let pages = self.pages();
+        match (pages.intents.get(volume), pages.wanted.get(volume)) {
+            (None, Some(unreadable)) => self.decode(volume, unreadable).map(|_| None),
+            (intent, _) => Ok(intent.cloned()),
+        }
+    }
+
+    /// Whether the ConfigMap may still hold an intent for this volume.
+    pub fn may_hold(&self, volume: &str) -> bool {
+        let pages = self.pages();
+        pages.wanted.contains_key(volume) || pages.dirty.contains(volume)
+    }
+
+    pub fn marks(&self) -> Vec<Mark> {
+        self.pages().intents.values().map(|intent| intent.mark.clone()).collect()
+    }
+
+    /// The volume of the first intent that `is_wanted` picks.
+    pub fn find(&self, is_wanted: impl Fn(&Mark) -> bool) -> Option<String> {
+        self.pages().intents.values().find(|intent| is_wanted(&intent.mark)).map(|intent| intent.mark.volume.clone())
+    }
+
+    /// Makes a new intent durable, if there is room for it.
+    pub async fn enter(&self, mark: Mark) -> Result<()> {
+        let json = json!(mark).to_string();
+        {
+            let mut pages = self.pages();
+            self.check_room(&pages, &mark.request.claim.namespace, json.len())?;
+            pages.wanted.insert(mark.volume.clone(), json);
+            pages.dirty.insert(mark.volume.clone());
+            pages.intents.insert(mark.volume.clone(), Intent { mark: mark.clone(), quiet_at: None, is_undone: false });
+        }
+        self.flush_volume(&mark.volume).await
+    }
+
+    /// Changes an intent durably, which also proves that the journal is still this host's.
+    pub async fn rewrite(&self, mark: Mark) -> Result<()> {
+        let volume = mark.volume.clone();
+        {
+            let mut pages = self.pages();
+            pages.wanted.insert(volume.clone(), json!(mark).to_string());
+            pages.dirty.insert(volume.clone());
+        }
+        self.note(&volume, |intent| intent.mark = mark);
+        self.flush_volume(&volume).await
+    }
+
+    /// Changes an intent in memory alone.
+    pub fn note(&self, volume: &str, change: impl FnOnce(&mut Intent)) {
+        self.pages().intents.get_mut(volume).map(change);
+    }
+
+    /// Takes effect in the ConfigMap with the next write.
+    pub fn forget(&self, volume: &str) {
+        let mut pages = self.pages();
+        if pages.intents.remove(volume).is_some() {
+            pages.wanted.remove(volume);
+            pages.dirty.insert(volume.into());
+        }
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        self.flush_if(|dirty| !dirty.is_empty()).await
+    }
+
+    pub async fn flush_volume(&self, volume: &str) -> Result<()> {
+        self.flush_if(|dirty| dirty.contains(volume)).await
+    }
+
+    async fn flush_if(&self, is_due: impl Fn(&BTreeSet<String>) -> bool) -> Result<()> {
+        let mut version = self.version.lock().await;
+        if !is_due(&self.pages().dirty) {
+            return Ok(());
+        }
+        let known = match version.take() {
+            Some(known) => Some(known),
+            None => self.reread().await?,
+        };
+        let changes: BTreeMap<String, Option<String>> = {
+            let pages = self.pages();
+            pages.dirty.iter().map(|key| (key.clone(), pages.wanted.get(key).cloned())).collect()
+        };
+        *version = match known {
+            Some(known) => self.patch(json!({ "metadata": { "resourceVersion": known }, "data": changes })).await?,
+            None => self.create().await?,
+        };
+        let Pages { wanted, dirty, .. } = &mut *self.pages();
+        dirty.retain(|key| changes.get(key).is_none_or(|written| written.as_ref() != wanted.get(key)));
+        Ok(())
+    }
+
+    /// The ConfigMap's version, if there is one.
+    async fn reread(&self) -> Result<Option<String>> {
+        let Some(found) = self.read().await? else { return Ok(None) };
+        if !self.is_ours(&found) {
+            return Err(Kind::Busy.error("another host has taken over the journal"));
+        }
+        let (data, Pages { wanted, dirty, .. }) = (found.data.unwrap_or_default(), &mut *self.pages());
+        dirty.extend(data.keys().chain(wanted.keys()).filter(|key| data.get(*key) != wanted.get(*key)).cloned());
+        Ok(found.metadata.resource_version)
+    }
+
+    async fn read(&self) -> Result<Option<ConfigMap>> {
+        find("read the journal", self.api.get(&self.name)).await
+    }
+
+    async fn patch(&self, patch: serde_json::Value) -> Result<Option<String>> {
+        let written =
+            ask("write the journal", self.api.patch_metadata(&self.name, &Default::default(), &Patch::Merge(patch)))
+                .await;
+        // If someone has deleted it, the next write makes it again.
+        let gone = |error: Error| if error.kind == Kind::Missing { Kind::Busy.error(error.message) } else { error };
+        Ok(written.map_err(gone)?.metadata.resource_version)
+    }
+
+    async fn create(&self) -> Result<Option<String>> {
+        let metadata = ObjectMeta {
+            name: Some(self.name.clone()),
+            labels: Some([(LABEL.into(), "true".into())].into()),
+            annotations: Some([(EPOCH.into(), self.epoch.clone())].into()),
+            ..Default::default()
+        };
+        let object = ConfigMap { metadata, data: Some(self.pages().wanted.clone()), ..Default::default() };
+        Ok(ask("create the journal", self.api.create(&Default::default(), &object)).await?.metadata.resource_version)
+    }
+
+    fn is_ours(&self, found: &ConfigMap) -> bool {
+        found.metadata.annotations.as_ref().and_then(|all| all.get(EPOCH)) == Some(&self.epoch)
+    }
+
+    fn decode(&self, volume: &str, json: &str) -> Result<Mark> {
+        mark::decode(json.as_bytes(), Mark::VERSION, &format!("{volume} in the ConfigMap {}", self.name))
+    }
+
+    fn check_room(&self, pages: &Pages, namespace: &str, bytes: usize) -> Result<()> {
+        if bytes > MAX_INTENT_BYTES {
+            return Err(Kind::Invalid.error(format!(
+                "the request is larger than {}: shorten its parameters, or narrow its topology with allowedTopologies, \
+                 strictTopology or immediateTopology",
+                size::format(MAX_INTENT_BYTES as u64)
+            )));
+        }
+        let is_neighbour =
+            |key: &str| pages.intents.get(key).is_some_and(|intent| intent.mark.request.claim.namespace == namespace);
+        let used = |counts: &dyn Fn(&str) -> bool| -> usize {
+            pages.wanted.iter().filter(|(key, _)| counts(key)).map(|(key, json)| key.len() + json.len()).sum()
+        };
+        let whose = match () {
+            () if used(&is_neighbour) + bytes > MAX_NAMESPACE_BYTES => "this namespace's share of the journal",
+            () if used(&|_| true) + bytes > MAX_BYTES => "the journal",
+            () => return Ok(()),
+        };
+        Err(Kind::Busy
+            .error(format!("{whose} is full of unfinished volumes: see to those in the ConfigMap {}", self.name)))
+    }
+}

@@ -1,0 +1,239 @@
+//! The claim or snapshot that a new volume is copied from: its checks, and the finalizer that keeps it meanwhile.
+
+use std::collections::BTreeSet;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::sync::Mutex;
+use wharfinger_csi::controller::CREATE_DELETE_SNAPSHOT;
+
+use super::Desk;
+use crate::cluster::api::{Live, ask, find};
+use crate::cluster::controller::Controller;
+use crate::cluster::duty::Post;
+use crate::cluster::objects::{Claim, DataSource, Pv};
+use crate::model::csi::{Origin, OriginKind};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::model::request::Request;
+use crate::model::size;
+
+const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
+const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
+
+#[derive(Default)]
+pub struct Guard(Mutex<Protected>);
+
+#[derive(Default)]
+struct Protected {
+    /// By namespace and name. They are not watched, since their CRD may be absent.
+    snapshots: BTreeSet<(String, String)>,
+    has_listed: bool,
+}
+
+fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
+    Kind::Failed.error(format!("the source {kind} {name} {problem}"))
+}
+
+fn check_fits(kind: &str, name: &str, size: &str, request: &Request) -> Result<()> {
+    match size::parse(size) {
+        Ok(bytes) if bytes > request.bytes => Err(unfit(kind, name, format!("has {size}: ask for at least that"))),
+        _ => Ok(()),
+    }
+}
+
+/// A claim, and the PV that it is bound to.
+pub async fn bound_claim(live: &Live, namespace: &str, name: &str) -> Result<(Claim, Pv)> {
+    let claim =
+        live.claim_named(namespace, name).await?.ok_or_else(|| unfit("claim", name, "does not exist: create it"))?;
+    let pv = match &claim.volume {
+        Some(volume) if claim.resize.is_some() => live.pv(volume).await?,
+        _ => None,
+    };
+    match pv.filter(|pv| pv.phase == "Bound" && pv.claim.as_ref() == Some(&claim.id)) {
+        Some(pv) => Ok((claim, pv)),
+        None => Err(unfit("claim", name, "is not Bound: wait for it")),
+    }
+}
+
+fn snapshot_api(live: &Live, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", kind));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(live.client.clone(), namespace, &resource),
+        None => Api::all_with(live.client.clone(), &resource),
+    }
+}
+
+async fn snapshot(live: &Live, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
+    find("read the VolumeSnapshot", snapshot_api(live, "VolumeSnapshot", Some(namespace)).get(name)).await
+}
+
+/// Only one that names the snapshot in turn.
+async fn content_of(live: &Live, snapshot: &DynamicObject) -> Result<Option<DynamicObject>> {
+    let Some(name) = snapshot.data["status"]["boundVolumeSnapshotContentName"].as_str() else { return Ok(None) };
+    let found =
+        find("read the VolumeSnapshotContent", snapshot_api(live, "VolumeSnapshotContent", None).get(name)).await?;
+    Ok(found.filter(|content| content.data["spec"]["volumeSnapshotRef"]["uid"] == json!(snapshot.metadata.uid)))
+}
+
+fn is_protected(snapshot: &DynamicObject) -> bool {
+    snapshot.finalizers().iter().any(|finalizer| finalizer == SNAPSHOT_FINALIZER)
+}
+
+async fn protect_snapshot(live: &Live, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
+    if is_protected(snapshot) == wanted {
+        return Ok(());
+    }
+    let others = snapshot.finalizers().iter().map(String::as_str).filter(|name| *name != SNAPSHOT_FINALIZER);
+    let finalizers: Vec<&str> = others.chain(wanted.then_some(SNAPSHOT_FINALIZER)).collect();
+    let patch = json!({ "metadata": { "resourceVersion": snapshot.resource_version(), "finalizers": finalizers } });
+    let api = snapshot_api(live, "VolumeSnapshot", snapshot.metadata.namespace.as_deref());
+    ask("update the source's finalizers", api.patch(&snapshot.name_any(), &Default::default(), &Patch::Merge(patch)))
+        .await
+        .map(drop)
+}
+
+impl Guard {
+    /// Checks the source, and keeps it for as long as a waiting claim or an intent names it.
+    pub async fn protect(
+        &self,
+        live: &Live,
+        driver: &str,
+        kind: OriginKind,
+        name: &str,
+        request: &Request,
+    ) -> Result<Origin> {
+        let mut protected = self.0.lock().await;
+        let handle = match kind {
+            OriginKind::Claim => Self::protect_claim(live, driver, name, request).await?,
+            OriginKind::Snapshot => {
+                let (snapshot, handle) = Self::check_snapshot(live, driver, name, request).await?;
+                protected.snapshots.insert((request.claim.namespace.clone(), name.into()));
+                protect_snapshot(live, &snapshot, true).await?;
+                handle
+            }
+        };
+        Ok(Origin { kind, name: name.into(), handle })
+    }
+
+    async fn protect_claim(live: &Live, driver: &str, name: &str, request: &Request) -> Result<String> {
+        let (claim, pv) = bound_claim(live, &request.claim.namespace, name).await?;
+        let unfit = |problem: &str| unfit("claim", name, problem);
+        let csi =
+            pv.csi.filter(|csi| csi.driver == driver).ok_or_else(|| unfit("is another driver's: use its class"))?;
+        if claim.is_deleting && !claim.is_protected {
+            return Err(unfit("is being deleted: choose another"));
+        }
+        if csi.mode != request.mode {
+            return Err(unfit(&format!("has volumeMode {:?}: ask for the same", csi.mode)));
+        }
+        check_fits("claim", name, &claim.wish.size, request)?;
+        if !claim.is_protected {
+            live.protect_claim(&claim, true).await?;
+        }
+        Ok(csi.handle)
+    }
+
+    async fn check_snapshot(
+        live: &Live,
+        driver: &str,
+        name: &str,
+        request: &Request,
+    ) -> Result<(DynamicObject, String)> {
+        let unfit = |problem: &str| unfit("snapshot", name, problem);
+        let snapshot =
+            snapshot(live, &request.claim.namespace, name).await?.ok_or_else(|| unfit("does not exist: create it"))?;
+        if snapshot.metadata.deletion_timestamp.is_some() && !is_protected(&snapshot) {
+            return Err(unfit("is being deleted: choose another"));
+        }
+        let content =
+            content_of(live, &snapshot).await?.ok_or_else(|| unfit("is not bound to a content: wait for it"))?;
+        let (status, spec) = (&snapshot.data["status"], &content.data["spec"]);
+        if spec["driver"] != driver {
+            return Err(unfit("is another driver's: use its class"));
+        }
+        let handle = content.data["status"]["snapshotHandle"].as_str().filter(|_| status["readyToUse"] == true);
+        let handle = handle.ok_or_else(|| unfit("is not ready: wait for it"))?.into();
+        let restore_size = &status["restoreSize"];
+        check_fits(
+            "snapshot",
+            name,
+            &restore_size.as_str().map_or_else(|| restore_size.to_string(), String::from),
+            request,
+        )?;
+        let may_change = content.annotations().get(MODE_MAY_CHANGE);
+        let may_change = may_change.is_some_and(|value| ["true", "t", "1"].contains(&value.to_lowercase().as_str()));
+        if spec["sourceVolumeMode"].is_string() && spec["sourceVolumeMode"] != json!(request.mode) && !may_change {
+            return Err(unfit(&format!(
+                "has another volumeMode: ask for the same, or set {MODE_MAY_CHANGE} on its content"
+            )));
+        }
+        Ok((snapshot, handle))
+    }
+
+    /// Also frees the sources that a killed host, or external-provisioner, left protected.
+    pub(super) async fn release_unused(&self, controller: &Controller, post: &Post, desk: &Desk) -> Result<()> {
+        let (mut protected, Controller { live, cache, .. }) = (self.0.lock().await, controller);
+        let is_unused = |kind: OriginKind, namespace: &str, name: &str| {
+            let source = Some(DataSource::Copy(kind, name.into()));
+            let waits = |claim: &Claim| {
+                claim.is_waiting() && claim.id.namespace == namespace && claim.wish.data_source == source
+            };
+            let copies = |mark: &Mark| {
+                let origin = mark.csi.as_ref().and_then(|terms| terms.origin.as_ref());
+                let is_open = mark.state != State::Kept && mark.request.claim.namespace == namespace;
+                is_open && origin.is_some_and(|origin| origin.kind == kind && origin.name == name)
+            };
+            cache.claims.find(waits).is_none() && desk.journal.find(copies).is_none()
+        };
+        for claim in cache.claims.all().iter().filter(|claim| claim.is_protected) {
+            let pv = claim.volume.as_ref().and_then(|volume| cache.pvs.get(volume));
+            let is_here = pv.is_some_and(|pv| desk.is_here(&pv, &controller.node()) == Ok(true));
+            if is_here && is_unused(OriginKind::Claim, &claim.id.namespace, &claim.id.name) {
+                post.fence.check()?;
+                live.protect_claim(claim, false).await?;
+            }
+        }
+        for (namespace, name) in protected.snapshots.clone() {
+            if is_unused(OriginKind::Snapshot, &namespace, &name) {
+                if let Some(snapshot) = snapshot(live, &namespace, &name).await? {
+                    post.fence.check()?;
+                    protect_snapshot(live, &snapshot, false).await?;
+                }
+                protected.snapshots.remove(&(namespace, name));
+            }
+        }
+        if let (false, Ok(site)) = (protected.has_listed, &post.site) {
+            if site.store.driver(&site.ids).await?.can(CREATE_DELETE_SNAPSHOT) {
+                protected.snapshots.extend(list_protected(live, &desk.driver).await?);
+            }
+            protected.has_listed = true;
+        }
+        Ok(())
+    }
+}
+
+async fn list_protected(live: &Live, driver: &str) -> Result<Vec<(String, String)>> {
+    let (api, mut params, mut found) =
+        (snapshot_api(live, "VolumeSnapshot", None), ListParams::default().limit(500), Vec::new());
+    loop {
+        let page = async {
+            match api.list(&params).await {
+                // The cluster has no snapshots at all.
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                page => page.map(Some),
+            }
+        };
+        let Some(page) = ask("list the VolumeSnapshots", page).await? else { return Ok(found) };
+        for snapshot in page.items.iter().filter(|snapshot| is_protected(snapshot)) {
+            if content_of(live, snapshot).await?.is_some_and(|content| content.data["spec"]["driver"] == driver) {
+                found.push((snapshot.namespace().unwrap_or_default(), snapshot.name_any()));
+            }
+        }
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(found),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+mod any_driver;
+mod faults;
+mod handover;
+mod requests;
+mod rig;
+mod sources;
+mod topology;

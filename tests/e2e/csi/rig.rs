@@ -1,0 +1,131 @@
+//! A world whose backend forwards to a driver.
+
+use std::path::Path;
+use std::sync::Once;
+
+use serde_json::{Value, json};
+use wharfinger_tests::driver::{self, CreateSnapshot, Driver};
+use wharfinger_tests::{Host, eventually, wait_for};
+
+use crate::world::*;
+
+pub const STORAGE: &str = "/apis/storage.k8s.io/v1";
+pub const JOURNALS: &str = "/api/v1/namespaces/wharfinger/configmaps";
+pub const CONTENTS: &str = "/apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents";
+
+pub fn world_at(socket: Option<&Path>) -> World {
+    let mut world = World::new("csi-forward");
+    let socket = socket.map_or_else(|| world.folder.join("csi.sock"), Path::to_path_buf);
+    world.configure(json!({ "grants": { "dirs": null, "csi": { "socket": socket } } }));
+    world
+}
+
+/// The driver's name is not the provisioner's.
+pub fn forwarding(class: Value) -> (World, Driver) {
+    let world = world_at(None);
+    world.class(class);
+    let mut driver = Driver::new(&world.folder.join("csi.sock"), &format!("{}.csi.example.com", world.name));
+    driver.start().unwrap();
+    (world, driver)
+}
+
+pub fn running(class: Value) -> (World, Driver, Host) {
+    let (world, driver) = forwarding(class);
+    let host = world.host();
+    (world, driver, host)
+}
+
+pub fn handle(claim: &Claim) -> String {
+    text(&claim.bound()["spec"]["csi"]["volumeHandle"])
+}
+
+pub fn journals(world: &World) -> Vec<Value> {
+    let mut all = API.list(JOURNALS, "").unwrap();
+    all.retain(|found| text(&found["metadata"]["name"]).starts_with(&format!("wharfinger-journal-{}-", world.name)));
+    all
+}
+
+pub fn intents(world: &World) -> Vec<Value> {
+    let entries = journals(world).into_iter().filter_map(|journal| journal["data"].as_object().cloned()).flatten();
+    entries.map(|(_, json)| serde_json::from_str(&text(&json)).unwrap()).collect()
+}
+
+#[track_caller]
+pub fn wait_until_settled(world: &World, driver: &Driver, volumes: usize) {
+    eventually("the journal is empty", || intents(world).is_empty());
+    assert_eq!(driver.state().volumes.len(), volumes);
+}
+
+#[track_caller]
+pub fn wait_for_volume(driver: &Driver, claim: &Claim) {
+    eventually("the driver has the volume", || driver.state().volumes.contains_key(&claim.volume));
+}
+
+pub fn add_secret(world: &World, name: &str, value: &str) {
+    let secret = json!({ "metadata": { "name": name }, "stringData": { "key": value } });
+    API.create(&format!("/api/v1/namespaces/{}/secrets", world.name), &secret).unwrap();
+}
+
+/// A node on which the driver is registered, as kubelet would register it.
+pub fn register(node: &str, driver: &str, segment: Value, other_labels: Value) {
+    let keys: Vec<&String> = segment.as_object().unwrap().keys().collect();
+    add_node(node, merged(other_labels, segment.clone()));
+    let drivers = json!([{ "name": driver, "nodeID": node, "topologyKeys": keys }]);
+    API.create(
+        &format!("{STORAGE}/csinodes"),
+        &json!({ "metadata": { "name": node }, "spec": { "drivers": drivers } }),
+    )
+    .unwrap();
+}
+
+pub fn copy_of(kind: &str, name: &str) -> Value {
+    let group = (kind == "VolumeSnapshot").then_some("snapshot.storage.k8s.io");
+    json!({ "spec": { "dataSource": { "apiGroup": group, "kind": kind, "name": name } } })
+}
+
+pub fn snapshots(world: &World) -> String {
+    format!("/apis/snapshot.storage.k8s.io/v1/namespaces/{}/volumesnapshots", world.name)
+}
+
+/// Takes a snapshot, and records it as the snapshot controller would. Its content is `<world>-<name>`.
+pub fn add_snapshot(world: &World, socket: &Path, source: &Claim, name: &str) -> String {
+    static CRDS: Once = Once::new();
+    CRDS.call_once(|| {
+        [("VolumeSnapshot", "Namespaced"), ("VolumeSnapshotContent", "Cluster")].into_iter().for_each(define)
+    });
+    let content = format!("{}-{name}", world.name);
+    let request = CreateSnapshot { source_volume_id: handle(source), name: format!("{name}-{}", source.uid) };
+    let id = driver::call(socket, request).unwrap().snapshot.unwrap().snapshot_id;
+    let create = |collection: &str, kind: &str, name: &str, rest: Value| {
+        let object = json!({ "apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": { "name": name } });
+        let object = merged(object, rest);
+        wait_for("the CRD is served", || API.create(collection, &object).ok()).unwrap()
+    };
+    let status = json!({ "boundVolumeSnapshotContentName": content, "readyToUse": true, "restoreSize": "1Gi" });
+    let snapshot = create(&snapshots(world), "VolumeSnapshot", name, json!({ "status": status }));
+    let spec = json!({
+        "driver": source.pv()["spec"]["csi"]["driver"],
+        "sourceVolumeMode": "Filesystem",
+        "volumeSnapshotRef": { "namespace": world.name, "name": name, "uid": snapshot["metadata"]["uid"] },
+    });
+    create(CONTENTS, "VolumeSnapshotContent", &content, json!({ "spec": spec, "status": { "snapshotHandle": id } }));
+    id
+}
+
+fn define((kind, scope): (&str, &str)) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let definition = json!({
+        "metadata": {
+            "name": format!("{plural}.snapshot.storage.k8s.io"),
+            "annotations": { "api-approved.kubernetes.io": "unapproved, for tests" },
+        },
+        "spec": {
+            "group": "snapshot.storage.k8s.io",
+            "scope": scope,
+            "names": { "kind": kind, "plural": plural },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+        },
+    });
+    API.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).unwrap();
+}

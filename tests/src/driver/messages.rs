@@ -1,0 +1,48 @@
+//! The calls that tests make to see what a driver has, and that the host never does.
+
+use prost::Message;
+use wharfinger_csi::{Rpc, Topology, VolumeEntry, rpcs};
+
+rpcs! {
+    "Controller": ListVolumes -> VolumeList;
+    "Controller": CreateSnapshot -> SnapshotEntry;
+    "Node": NodeGetInfo -> NodeInfo;
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ListVolumes {}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct VolumeList {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<VolumeEntry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CreateSnapshot {
+    #[prost(string, tag = "1")]
+    pub source_volume_id: String,
+    #[prost(string, tag = "2")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotEntry {
+    #[prost(message, optional, tag = "1")]
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Snapshot {
+    #[prost(string, tag = "2")]
+    pub snapshot_id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NodeGetInfo {}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NodeInfo {
+    #[prost(message, optional, tag = "3")]
+    pub accessible_topology: Option<Topology>,
+}
