@@ -4,31 +4,67 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PLUGINS := local shared nfs lvm-iscsi cephfs csi-forward
 PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) wayward)
 
-.PHONY: build demo test test-local test-ceph test-guest lint format clean debug-build test-build
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
+PREFIX ?= /usr/local
+SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) \
+	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
+
+.PHONY: build install dist image manifest demo lint format clean debug-build test-build
+.PHONY: test test-local test-ceph test-guest test-cluster
 .NOTPARALLEL:
 
-## dist/bin/wharfinger and dist/plugins/*.wasm
+## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
 build:
-	$(TOOLS) cargo build --locked --release --package wharfinger
+	$(TOOLS) cargo rustc --locked --release --package wharfinger --bin wharfinger -- -C target-feature=+crt-static
 	install -D $(TARGET)/release/wharfinger dist/bin/wharfinger
 	for plugin in $(PLUGINS); do $(TOOLS) dist/bin/wharfinger plugin build plugins/$$plugin --out dist/plugins || exit; done
+
+## Into PREFIX. It builds only what is missing, so that `make build; sudo make install` builds nothing as root.
+install: | dist/bin/wharfinger
+	install -D dist/bin/wharfinger "$(DESTDIR)$(PREFIX)/bin/wharfinger"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/wharfinger/plugins" $(PLUGINS:%=dist/plugins/%.wasm)
+
+dist/bin/wharfinger:
+	$(MAKE) build
+
+## dist/wharfinger-<version>-linux-<arch>.tar.gz, which is laid out as a PREFIX
+dist: build
+	rm -rf dist/$(RELEASE)
+	$(MAKE) install DESTDIR= PREFIX=dist/$(RELEASE)
+	mkdir -p dist/$(RELEASE)/share/wharfinger
+	cp -R LICENSE README.md docs deploy dist/$(RELEASE)/share/wharfinger
+	tar -C dist --owner=0 --group=0 --remove-files -czf dist/$(RELEASE).tar.gz $(RELEASE)
+
+## localhost/wharfinger:<version>, saved as dist/image.tar
+image: build
+	scripts/build-image deploy/Containerfile dist localhost/wharfinger:$(VERSION) dist/image.tar
+
+manifest:
+	$(TOOLS) scripts/render-manifest >deploy/wharfinger.yaml
 
 ## A tour on a real control plane. With KEEP=1 it stays up, and prints a KUBECONFIG.
 demo: debug-build
 	$(TOOLS) $(TARGET)/debug/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-## All tests. With ONLY=words, each of its parts runs those whose names contain the words.
+## All tests but test-cluster. With ONLY=words, each of its parts runs those whose names contain the words.
 test: test-local test-ceph test-guest
 
 # These mostly wait, so more run at once than there are cores.
 test-local: test-build
-	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: --skip ceph:: $(ONLY)
+	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: --skip ceph:: --skip kubelet:: $(ONLY)
 
 test-ceph: test-build
 	$(call where-possible,tests/ceph/install,ceph::,3,CephFS. No Ceph can run here)
 
 test-guest: test-build
 	$(call where-possible,tests/guest/build-image,guest::,1,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here)
+
+## The tarball, the image and the chart, under a real kubelet. It needs a release build, which CI has no time for.
+test-cluster: test-build dist
+	tests/guest/build-image node >/dev/null
+	$(MAKE) image
+	WHARFINGER_TEST_KUBELET=1 $(TOOLS) cargo test --locked --test e2e -- --test-threads=1 --nocapture kubelet::
 
 # Takes a script that prepares the machine, the tests that need that, how many run at once, and what to say if it cannot.
 , := ,
@@ -47,7 +83,10 @@ lint:
 	$(TOOLS) cargo fmt --all --check
 	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
-	$(TOOLS) shellcheck .ci/run scripts/with-tools tests/guest/build-image tests/guest/init tests/ceph/install
+	$(TOOLS) shellcheck $(SCRIPTS)
+	$(TOOLS) actionlint .github/workflows/*.yml
+	$(TOOLS) helm lint --quiet --strict deploy/chart
+	$(TOOLS) scripts/render-manifest | diff -u deploy/wharfinger.yaml - || { echo "Run: make manifest"; exit 1; }
 	$(TOOLS) ruff check scripts
 	$(TOOLS) ruff format --check scripts
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts

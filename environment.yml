@@ -8,8 +8,10 @@ dependencies:
   - rust-std-wasm32-unknown-unknown=1.96.0
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
+  - kubernetes-helm=4
   - etcd=3
   - openssl=3
   - shellcheck=0.11
+  - actionlint=1.7
   - ruff=0.16
   - mypy=2.3

@@ -12,4 +12,6 @@ mod system;
 
 mod config;
 
+mod metrics;
+
 mod model;

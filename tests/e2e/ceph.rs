@@ -92,8 +92,12 @@ fn a_quota_stops_a_writer_until_the_claim_grows_whatever_the_drivers_resizer_wri
     claim.resize("128Mi");
     claim.patch_pv(json!({ "spec": { "capacity": { "storage": "128Mi" } } }));
     set_status(json!({ "capacity": { "storage": "128Mi" } }));
-    let _host = world.host();
+    let host = world.host();
     eventually("the quota follows", || quota(&world.root.join(&world.name).join("data")) == 128 << 20);
+
+    eventually("its use is shown", || {
+        sample(&host.http("/metrics").unwrap(), "volume_used_bytes", &[&claim.volume]) > Some(1e6)
+    });
 
     fs::create_dir_all(pod.join("d/".repeat(40))).unwrap();
     claim.reclaim();

@@ -3,12 +3,17 @@
 //! All tests share one control plane. Each has a provisioner name, a namespace and a root of its own.
 
 mod ceph;
+mod chart;
 mod cli;
+mod commands;
 mod containment;
 mod crashes;
 mod csi;
 mod expansion;
 mod guest;
+mod kubelet;
+mod metrics;
+mod orphans;
 mod paths;
 mod placement;
 mod provisioning;

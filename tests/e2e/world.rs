@@ -2,18 +2,22 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, wait_for, write_atomically};
+use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, run, wait_for, write_atomically};
 
 pub const PVS: &str = "/api/v1/persistentvolumes";
 pub const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/wharfinger/leases";
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
-pub static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::start().unwrap());
+pub static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| match std::env::var_os("WHARFINGER_TEST_KUBELET") {
+    Some(_) => ControlPlane::start_for_kubelet().unwrap(),
+    None => ControlPlane::start().unwrap(),
+});
 pub static API: LazyLock<Api> = LazyLock::new(|| Api::new(&PLANE.admin_kubeconfig()).unwrap());
 
 pub struct World {
@@ -36,6 +40,28 @@ pub fn merged(mut base: Value, extra: Value) -> Value {
 
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text")).into()
+}
+
+/// The `items` of a command's JSON.
+pub fn items(output: Result<String, String>) -> Vec<Value> {
+    serde_json::from_value(serde_json::from_str::<Value>(&output.unwrap()).unwrap()["items"].take()).unwrap()
+}
+
+#[track_caller]
+pub fn assert_fails(result: Result<String, String>, words: &str) {
+    let error = result.unwrap_err();
+    assert!(error.contains(words), "{error}");
+}
+
+/// The value of the first sample that starts so, and has all these labels.
+pub fn sample(metrics: &str, name: &str, labels: &[&str]) -> Option<f64> {
+    let mut lines = metrics.lines().filter(|line| line.starts_with(&format!("wharfinger_{name}{{")));
+    lines
+        .find(|line| labels.iter().all(|label| line.contains(&format!("\"{label}\""))))?
+        .rsplit(' ')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// The names in a folder, if it is there, but for `.wharfinger`.
@@ -140,6 +166,22 @@ impl World {
         eventually("the hosts know of each other", || {
             API.list(LEASES, "").unwrap().iter().filter(is_ours).count() == count
         });
+    }
+
+    /// Runs `wharfinger` as an admin, in this namespace. The error holds its output.
+    pub fn cli(&self, line: &str) -> Result<String, String> {
+        let mut command = Command::new(built("wharfinger"));
+        command.args(line.split(' ')).args(["-n", &self.name]).env("KUBECONFIG", PLANE.admin_kubeconfig());
+        run(&mut command).map_err(|error| error.to_string())
+    }
+
+    /// Runs `wharfinger` as on this world's node, with the host's rights, and with `input` on its stdin.
+    pub fn on_node(&self, line: &str, input: &str) -> Result<String, String> {
+        fs::write(self.folder.join("input"), input).unwrap();
+        let mut command = Command::new(built("wharfinger"));
+        command.args(line.split(' ')).args(["--node", &self.name, "--config"]).arg(self.config_file());
+        command.env("KUBECONFIG", PLANE.host_kubeconfig()).stdin(fs::File::open(self.folder.join("input")).unwrap());
+        run(&mut command).map_err(|error| error.to_string())
     }
 
     pub fn proxy(&self) -> Proxy {
@@ -313,7 +355,7 @@ fn events(namespace: &str, fields: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn wait_for_warning(namespace: &str, fields: &str, words: &str) -> String {
+pub fn wait_for_warning(namespace: &str, fields: &str, words: &str) -> String {
     let messages = || -> Vec<String> {
         events(namespace, &format!("{fields},type=Warning")).iter().map(|event| text(&event["message"])).collect()
     };

@@ -12,6 +12,9 @@ use crate::{Daemon, Scratch, free_port, repository, run};
 const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
 
+const POD_CONTROLLERS: &str =
+    "daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher,attachdetach,garbagecollector";
+
 pub struct ControlPlane {
     pub port: u16,
     daemons: Vec<Daemon>,
@@ -19,7 +22,25 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// For hosts that run as plain processes.
     pub fn start() -> Result<Self> {
+        let plane = Self::launch("ServiceAccount,TaintNodesByCondition", CONTROLLERS)?;
+        // The rights of a host that has every grant.
+        let grants = "--set-json=backends.all={\"grants\":{\"iscsi\":{},\"csi\":{}}}";
+        let rights = run(plane.helm("template").args(["--show-only=templates/rbac.yaml", grants]))?;
+        fs::write(plane.file("rbac.yaml"), rights)?;
+        run(&mut plane.kubectl(&["create", "namespace", "wharfinger"]))?;
+        run(plane.kubectl(&["apply", "--filename"]).arg(plane.file("rbac.yaml")))?;
+        plane.kubeconfig_for("wharfinger", "wharfinger", &plane.host_kubeconfig())?;
+        Ok(plane)
+    }
+
+    /// With all that a real kubelet needs, and nothing of Wharfinger's.
+    pub fn start_for_kubelet() -> Result<Self> {
+        Self::launch("TaintNodesByCondition", &format!("{CONTROLLERS},{POD_CONTROLLERS}"))
+    }
+
+    fn launch(disabled_admission: &str, controllers: &str) -> Result<Self> {
         let mut plane = Self { port: free_port()?, daemons: Vec::new(), scratch: Scratch::new()? };
         let token = run(Command::new("openssl").args(["rand", "-hex", "16"]))?;
         fs::write(plane.file("tokens.csv"), format!("{},admin,admin,system:masters\n", token.trim()))?;
@@ -38,7 +59,7 @@ impl ControlPlane {
              --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-issuer=wharfinger --service-account-key-file=accounts.key \
              --service-account-signing-key-file=accounts.key --service-cluster-ip-range=10.96.0.0/24 \
-             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+             --disable-admission-plugins={disabled_admission} --allow-privileged",
             plane.port
         );
         let mut ready = plane.kubectl(&["get", "--raw=/readyz"]);
@@ -48,24 +69,34 @@ impl ControlPlane {
                       --kube-api-burst=1000";
         plane.spawn(
             "kube-controller-manager",
-            &format!("{common} --controllers={CONTROLLERS} --pvclaimbinder-sync-period=3s"),
+            &format!(
+                "{common} --controllers={controllers} --root-ca-file=apiserver.crt --pvclaimbinder-sync-period=3s"
+            ),
         )?;
         plane.spawn("kube-scheduler", common)?;
-
-        for file in ["deploy/rbac.yaml", "deploy/rbac-csi.yaml"] {
-            run(plane.kubectl(&["apply", "--filename"]).arg(repository().join(file)))?;
-        }
-        let token =
-            run(&mut plane.kubectl(&["create", "token", "wharfinger", "--namespace=wharfinger", "--duration=720h"]))?;
-        plane.write_kubeconfig(&plane.host_kubeconfig(), &token, "wharfinger")?;
         Ok(plane)
+    }
+
+    pub fn kubeconfig_for(&self, namespace: &str, account: &str, file: &Path) -> Result<()> {
+        let token = run(&mut self.kubectl(&["create", "token", account, "--namespace", namespace, "--duration=720h"]))?;
+        self.write_kubeconfig(file, &token, namespace)
+    }
+
+    /// For the release `wharfinger` of the chart, in the namespace of that name.
+    pub fn helm(&self, verb: &str) -> Command {
+        let mut command = Command::new("helm");
+        command
+            .args([verb, "wharfinger", "--namespace=wharfinger"])
+            .args((verb != "uninstall").then(|| repository().join("deploy/chart")));
+        command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.file("cache"));
+        command
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.file("admin.kubeconfig")
     }
 
-    /// With the rights of deploy/rbac.yaml.
+    /// With the rights that the chart gives.
     pub fn host_kubeconfig(&self) -> PathBuf {
         self.file("host.kubeconfig")
     }

@@ -26,15 +26,35 @@ pub struct Guest {
 
 impl Guest {
     /// Two guests on one link, not yet booted. The first has empty disks of these sizes in MiB, from /dev/vdc on.
+    /// Their /opt holds the host, the plugins and a kubeconfig.
     pub fn pair(plane: &ControlPlane, disks: &[u64]) -> Result<[Self; 2]> {
-        let image = PathBuf::from(run(&mut Command::new(repository().join("tests/guest/build-image")))?.trim());
+        Self::prepare("guest", plane, &plane.host_kubeconfig(), &[built("wharfinger"), built("plugins")], disks)
+    }
+
+    /// A guest with containerd, whose /opt holds these files and an admin's kubeconfig.
+    pub fn node(plane: &ControlPlane, files: &[PathBuf], disks: &[u64]) -> Result<Self> {
+        Self::prepare("node", plane, &plane.admin_kubeconfig(), files, disks).map(|[first, _]| first)
+    }
+
+    /// The folder of a `guest` or a `node`, which is built if need be.
+    pub fn image(kind: &str) -> Result<PathBuf> {
+        Ok(run(Command::new(repository().join("tests/guest/build-image")).arg(kind))?.trim().into())
+    }
+
+    fn prepare(
+        kind: &str,
+        plane: &ControlPlane,
+        kubeconfig: &Path,
+        files: &[PathBuf],
+        disks: &[u64],
+    ) -> Result<[Self; 2]> {
+        let image = Self::image(kind)?;
         let sockets = [UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?];
         let link = [sockets[0].local_addr()?.port(), sockets[1].local_addr()?.port()];
         let payload = plane.file("payload");
         fs::create_dir(&payload)?;
-        run(Command::new("cp").arg("-r").args([built("wharfinger"), built("plugins")]).arg(&payload))?;
-        fs::copy(plane.file("apiserver.crt"), payload.join("apiserver.crt"))?;
-        let kubeconfig = fs::read_to_string(plane.host_kubeconfig())?;
+        run(Command::new("cp").arg("-rL").args(files).arg(plane.file("apiserver.crt")).arg(&payload))?;
+        let kubeconfig = fs::read_to_string(kubeconfig)?;
         fs::write(payload.join("kubeconfig"), kubeconfig.replace(&*plane.file("").to_string_lossy(), "/opt/"))?;
 
         let prepare = |number: usize, disks: &[u64]| {
@@ -51,7 +71,6 @@ impl Guest {
         Ok([prepare(1, disks)?, prepare(2, &[])?])
     }
 
-    /// Afterwards /opt holds the host, the plugins and a kubeconfig.
     pub fn boot(&mut self) -> Result<()> {
         let mut qemu = Daemon::start(self.qemu(), &self.folder.join("console.log"))?;
         qemu.wait_for("the guest has booted", |qemu| qemu.log().contains("GUEST-READY").then_some(()))?;

@@ -90,6 +90,10 @@ impl Call {
         }
     }
 
+    pub fn backend(&self) -> &Arc<BackendConfig> {
+        &self.backend
+    }
+
     pub fn mark(&self) -> Result<&Mark> {
         self.volume.mark()
     }

@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use rustix::fs::Access;
 
-use super::Survey;
+use super::{Pool, Survey};
 use crate::config::grants::{DirsGrant, Grants, LvmGrant, Quota};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::system::lvm::{Group, Lvm};
@@ -57,10 +57,10 @@ pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
     if grants.is_tied_to_node() || grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Xfs) {
         findings.push(root_user());
     }
-    let mut room = 0;
+    let (mut room, mut pools) = (0, Vec::new());
     let ids = match (&grants.dirs, grants.lvm.as_ref().zip(lvm)) {
-        (Some(dirs), _) => survey_root(dirs, &mut findings, &mut room),
-        (None, Some((grant, lvm))) => survey_groups(grant, lvm, &mut findings, &mut room),
+        (Some(dirs), _) => survey_root(dirs, &mut findings, &mut room, &mut pools),
+        (None, Some((grant, lvm))) => survey_groups(grant, lvm, &mut findings, &mut room, &mut pools),
         (None, None) => Ok(Vec::new()),
     };
     if grants.filesystem.is_some() {
@@ -84,10 +84,15 @@ pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
         findings.push(Finding::unless("configfs", is_mounted, lack));
         findings.extend(lio::MODULES.map(module));
     }
-    Survey { ids, room, findings }
+    Survey { ids, room, pools, findings }
 }
 
-fn survey_root(grant: &DirsGrant, findings: &mut Vec<Finding>, room: &mut u64) -> Result<Vec<String>> {
+fn survey_root(
+    grant: &DirsGrant,
+    findings: &mut Vec<Finding>,
+    room: &mut u64,
+    pools: &mut Vec<Pool>,
+) -> Result<Vec<String>> {
     let path = &grant.root;
     if grant.quota == Quota::Ceph {
         findings.push_mut(Finding::new("a CephFS mount", ceph::check_mounted(path))).result.clone()?;
@@ -101,11 +106,20 @@ fn survey_root(grant: &DirsGrant, findings: &mut Vec<Finding>, room: &mut u64) -
     if grant.quota == Quota::Xfs {
         findings.extend([tool(XFS_QUOTA), Finding::new("project quotas", quota::check_enforced(path).map(drop))]);
     }
-    *room = rustix::fs::statvfs(path).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    if let Ok(disk) = rustix::fs::statvfs(path) {
+        *room = disk.f_bavail.saturating_mul(disk.f_frsize);
+        pools.push(Pool { name: path.clone(), free: *room, bytes: disk.f_blocks.saturating_mul(disk.f_frsize) });
+    }
     ids
 }
 
-fn survey_groups(grant: &LvmGrant, lvm: &Lvm, findings: &mut Vec<Finding>, room: &mut u64) -> Result<Vec<String>> {
+fn survey_groups(
+    grant: &LvmGrant,
+    lvm: &Lvm,
+    findings: &mut Vec<Finding>,
+    room: &mut u64,
+    pools: &mut Vec<Pool>,
+) -> Result<Vec<String>> {
     findings.push_mut(tool(LVM)).result.clone()?;
     let report = lvm.report().inspect_err(|error| findings.push(Finding::new("lvm's report", Err(error.clone()))))?;
     for name in &grant.groups {
@@ -127,6 +141,13 @@ fn survey_groups(grant: &LvmGrant, lvm: &Lvm, findings: &mut Vec<Finding>, room:
         pools.map(|pool| group.room_in_pool(pool, grant.overcommit)).fold(group.free, u64::max)
     };
     *room = report.groups.iter().map(room_in).max().unwrap_or(0);
+    for group in &report.groups {
+        pools.push(Pool { name: group.name.clone(), free: group.free, bytes: group.bytes });
+        let thin = group.lvs.iter().filter(|lv| lv.as_pool.is_some());
+        pools.extend(thin.filter_map(|lv| {
+            Some(Pool { name: lv.full_name(), free: lv.bytes.saturating_sub(lv.used?), bytes: lv.bytes })
+        }));
+    }
     let mut ids: Vec<String> = report.groups.iter().map(|group| group.uuid.clone()).collect();
     ids.sort();
     if ids.is_empty() { Err(Kind::Retry.error(report.explain_missing(&grant.groups.join(", ")))) } else { Ok(ids) }

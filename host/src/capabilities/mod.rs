@@ -17,6 +17,6 @@ mod volume;
 
 pub use call::{Call, Device, Directory, Operation, Surroundings};
 pub use hold::Hold;
-pub use store::{Access, Store, Survey};
-pub use sweep::Chaps;
+pub use store::{Access, Pool, Store, Survey};
+pub use sweep::{Chaps, Listed};
 pub use volume::Volume;

@@ -13,6 +13,7 @@ use crate::config::grants::Grants;
 use crate::config::{BackendConfig, Limits};
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
+use crate::model::mark::Mark;
 use crate::system::csi::Driver;
 use crate::system::lvm::{self, Lvm};
 use crate::system::root::Root;
@@ -48,7 +49,16 @@ pub struct Survey {
     pub ids: Result<Vec<String>>,
     /// The largest volume that might fit.
     pub room: u64,
+    pub pools: Vec<Pool>,
     pub findings: Vec<Finding>,
+}
+
+/// A root's filesystem, a volume group or a thin pool.
+#[derive(Clone)]
+pub struct Pool {
+    pub name: String,
+    pub free: u64,
+    pub bytes: u64,
 }
 
 /// The terms on which a store is opened.
@@ -87,7 +97,12 @@ impl Store {
             Medium::Groups(lvm) => Some(lvm.clone()),
             Medium::Driver(outlet) => {
                 let ids = outlet.socket.driver().await.map(|driver| vec![driver.name.clone()]);
-                return Survey { findings: vec![Finding::new(&self.name, ids.clone().map(drop))], ids, room: 0 };
+                return Survey {
+                    findings: vec![Finding::new(&self.name, ids.clone().map(drop))],
+                    ids,
+                    room: 0,
+                    pools: Vec::new(),
+                };
             }
         };
         let backend = backend.clone();
@@ -96,6 +111,7 @@ impl Store {
             findings: vec![Finding::new(&self.name, Err(error.clone()))],
             ids: Err(error),
             room: 0,
+            pools: Vec::new(),
         })
     }
 
@@ -115,6 +131,19 @@ impl Store {
         self.run(PATIENCE * 10, move || match &store.medium {
             Medium::Root => sweep::root(&store.open_root(&access)?, &access, &cluster),
             Medium::Groups(lvm) => sweep::groups(lvm, &access, &cluster, &chaps),
+            Medium::Driver(_) => Ok(Vec::new()),
+        })
+        .await
+    }
+
+    /// The marks of this cluster's volumes of this backend. An archive's is `kept`. Changes nothing.
+    pub async fn marks(&self, access: Access, cluster: String) -> Result<Vec<Mark>> {
+        let store = self.clone();
+        self.run(PATIENCE * 10, move || match &store.medium {
+            Medium::Root => sweep::marks_in_root(&store.open_root(&access)?, &access, &cluster),
+            Medium::Groups(lvm) => {
+                Ok(sweep::marked(&*lvm.report()?, &access, &cluster)?.into_iter().map(|(_, mark)| mark).collect())
+            }
             Medium::Driver(_) => Ok(Vec::new()),
         })
         .await

@@ -9,12 +9,14 @@ use tracing::{debug, warn};
 
 use super::volume::Record;
 use super::{Access, Volume, nfs};
+use crate::config::grants::Quota;
 use crate::model::chap::Chap;
 use crate::model::error::Result;
-use crate::model::mark::{Mark, State};
+use crate::model::mark::{Mark, Place, State};
 use crate::model::source::{SecretRef, Source};
 use crate::system::lvm::{self, Lv, Lvm};
 use crate::system::root::Root;
+use crate::system::{ceph, mounts};
 
 pub type Chaps = HashMap<SecretRef, Chap>;
 
@@ -24,44 +26,76 @@ pub struct Listed {
     /// Published, present and served.
     pub is_sound: bool,
     pub bytes: u64,
+    /// Where that is cheap to learn.
+    pub used: Option<u64>,
 }
 
 /// A mark that cannot be read is logged, and holds up nothing.
 fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access, cluster: &str) -> Option<Mark> {
     let mark = mark.inspect_err(|error| warn!("{error}")).ok()??;
     let is_ours = mark.volume == name && mark.cluster == cluster && mark.provisioner == access.backend.provisioner;
-    (is_ours && access.ids.contains(&mark.store) && mark.state != State::Kept).then_some(mark)
+    (is_ours && access.ids.contains(&mark.store)).then_some(mark)
+}
+
+impl Listed {
+    fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
+        Self {
+            bytes: mark.offer.map_or(0, |offer| offer.bytes),
+            volume: mark.volume,
+            state: mark.state,
+            is_sound,
+            used,
+        }
+    }
+}
+
+fn in_root<'a>(root: &'a Root, access: &'a Access, cluster: &'a str) -> Result<impl Iterator<Item = Mark> + 'a> {
+    let live = root.volumes()?.into_iter().filter_map(|name| ours(root.mark(&name), &name, access, cluster));
+    let archived =
+        root.archives()?.into_iter().filter_map(|name| ours(root.archived_mark(&name), &name, access, cluster));
+    Ok(live.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
+}
+
+pub(super) fn marks_in_root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Mark>> {
+    Ok(in_root(root, access, cluster)?.collect())
 }
 
 pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Listed>> {
     root.sweep()?;
     let is_served = nfs::restore_root(root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
-    let list = |name: String| {
-        let Mark { volume, state, place, offer, .. } = ours(root.mark(&name), &name, access, cluster)?;
-        let is_present = || place.is_some_and(|place| root.has(&place).unwrap_or(false));
-        let bytes = offer.map_or(0, |offer| offer.bytes);
-        Some(Listed { volume, state, bytes, is_sound: state == State::Published && is_served && is_present() })
+    let is_ceph = access.backend.grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Ceph);
+    let list = |mark: Mark| {
+        let place =
+            mark.place.as_ref().filter(|place| mark.state == State::Published && root.has(place).unwrap_or(false));
+        let used = match place {
+            Some(Place::Directory(path)) if is_ceph => ceph::used(&path.below(&root.path)),
+            Some(Place::Directory(path)) if mark.project.is_some() => mounts::used(&path.below(&root.path)),
+            _ => None,
+        };
+        let is_sound = is_served && place.is_some();
+        Listed::new(mark, is_sound, used)
     };
-    Ok(root.volumes()?.into_iter().filter_map(list).collect())
+    Ok(in_root(root, access, cluster)?.map(list).collect())
+}
+
+pub(super) fn marked(report: &lvm::Report, access: &Access, cluster: &str) -> Result<Vec<(Lv, Mark)>> {
+    report.require(&access.ids)?;
+    let lvs = report.groups.iter().flat_map(|group| &group.lvs);
+    Ok(lvs.filter_map(|lv| Some((lv.clone(), ours(lvm::mark_of(lv), &lv.name, access, cluster)?))).collect())
 }
 
 /// Runs lvm at most three times, however many volumes there are.
 pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
-    let marked = |report: &lvm::Report| -> Result<Vec<(Lv, Mark)>> {
-        report.require(&access.ids)?;
-        let lvs = report.groups.iter().flat_map(|group| &group.lvs);
-        Ok(lvs.filter_map(|lv| Some((lv.clone(), ours(lvm::mark_of(lv), &lv.name, access, cluster)?))).collect())
-    };
     let _sweeping = lvm.lock_sweep();
     let mut report = lvm.begin_sweep()?;
-    let mut volumes = marked(&report)?;
+    let mut volumes = marked(&report, access, cluster)?;
     let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && mark.state == State::Published;
     if volumes.iter().any(|volume| is_asleep(&volume)) {
         if let Err(error) = lvm.activate(volumes.iter().filter(is_asleep).map(|(lv, _)| lv), None) {
             warn!("{error}");
         }
         report = lvm.begin_sweep()?;
-        volumes = marked(&report)?;
+        volumes = marked(&report, access, cluster)?;
     }
     let restore = |lv: &Lv, mark: &Mark| -> Result<bool> {
         let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());
@@ -75,13 +109,9 @@ pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Cha
     };
     let list = |(lv, mark): (Lv, Mark)| {
         let is_restored = || restore(&lv, &mark).inspect_err(|error| debug!(volume = lv.name, "{error}")) == Ok(true);
-        let bytes = mark.offer.as_ref().map_or(0, |offer| offer.bytes);
-        Listed {
-            bytes,
-            is_sound: mark.state == State::Published && is_restored(),
-            state: mark.state,
-            volume: mark.volume,
-        }
+        let is_sound = mark.state == State::Published && is_restored();
+        let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used).or(lv.used);
+        Listed::new(mark, is_sound, used)
     };
     Ok(volumes.into_iter().map(list).collect())
 }

@@ -108,6 +108,19 @@ impl Volume {
         if !old.state.may_become(new.state) {
             return Err(Kind::Retry.error(format!("a volume that is {:?} cannot become {:?}", old.state, new.state)));
         }
+        self.store(new)
+    }
+
+    /// An operator's purge. From `undoing` on, nothing is archived or kept, and any host finishes the job.
+    pub fn condemn(&mut self) -> Result<()> {
+        self.store(Mark { state: State::Undoing, ..self.mark()?.clone() })
+    }
+
+    pub fn remove_archive(&mut self) -> Result<()> {
+        self.dir()?.remove_archive()
+    }
+
+    fn store(&mut self, new: Mark) -> Result<()> {
         self.fence.check()?;
         match &mut self.record {
             _ if self.stored.as_ref() == Some(&new) => {}

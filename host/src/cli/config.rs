@@ -36,10 +36,10 @@ pub fn run(Command::Check { file }: Command) -> Result<()> {
 
 /// Says which plugin it found.
 pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<String, Problem> {
-    if !entry.plugin.exists() {
-        return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin.display()));
+    if !entry.plugin().exists() {
+        return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin().display()));
     }
-    let plugin = Plugin::load(engine, &entry.plugin, entry.sha256.as_deref(), entry.limits);
+    let plugin = Plugin::load(engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
     let plugin = Arc::new(plugin.map_err(|problem| entry.problem(problem))?);
     entry.check_defaults(&plugin.description)?;
     let backend = Backend {

@@ -12,7 +12,7 @@ use crate::model::error::Kind;
 use crate::runtime::{Catalog, Engine};
 
 pub fn run(args: &NodeArgs) -> Result<()> {
-    let config = Catalog::read_config(&args.config).map_err(Error::msg)?;
+    let config = Catalog::read_config(&args.config()).map_err(Error::msg)?;
     let mut lacks = 0;
     let mut report = |title: &str, findings: Vec<Finding>| {
         lacks += findings.iter().filter(|finding| finding.result.is_err()).count();
@@ -37,11 +37,11 @@ pub fn run(args: &NodeArgs) -> Result<()> {
 
 fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &NodeArgs) -> Vec<Finding> {
     let plugin = match config::check(engine, entry, settings) {
-        Ok(_) if !entry.plugin.exists() => Err(format!("there is no plugin: put it at {}", entry.plugin.display())),
-        checked => checked.map(drop).map_err(|problem| problem.in_file(&args.config)),
+        Ok(_) if !entry.plugin().exists() => Err(format!("there is no plugin: put it at {}", entry.plugin().display())),
+        checked => checked.map(drop).map_err(|problem| problem.in_file(&args.config())),
     };
     let mut findings =
-        vec![Finding::new(entry.plugin.display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
+        vec![Finding::new(entry.plugin().display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
     if let Some(store) = Store::granted(&entry.grants) {
         findings.extend(tokio::runtime::Handle::current().block_on(store.survey(&Arc::new(entry.clone()))).findings);
     }

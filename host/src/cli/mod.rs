@@ -1,21 +1,30 @@
 //! The command line. One file per subcommand.
 
+mod claim;
+mod claims;
+mod class;
 mod config;
 mod doctor;
 mod health;
+mod here;
 mod logs;
+mod node;
+mod orphans;
+mod output;
 mod plugin;
+mod remote;
 mod run;
+mod status;
+mod volumes;
 
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use crate::model::text::is_dns_name;
 use crate::runtime::Engine;
+use here::NodeArgs;
+use output::print;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]
@@ -23,7 +32,23 @@ use crate::runtime::Engine;
 enum Command {
     /// Serve the claims of the configured backends
     Run(run::Args),
-    /// Check that this node has what its backends need. Changes nothing, and needs no cluster
+    /// Show each host's backends, plugins, health and room
+    Status(status::Args),
+    /// List claims, of any provisioner
+    Claims(claims::Args),
+    /// List PersistentVolumes, of any provisioner
+    Volumes(volumes::Args),
+    /// List StorageClasses
+    Classes(class::ListArgs),
+    /// Make, grow or explain a claim
+    Claim(claim::Args),
+    /// Make or check a StorageClass
+    Class(class::Args),
+    /// Deal with a node that is gone
+    Node(node::Args),
+    /// On a node: list our storage that no PV names, or purge it
+    Orphans(orphans::Args),
+    /// On a node: check that it has what its backends need. Changes nothing, and needs no cluster
     Doctor(NodeArgs),
     /// Work with a config file
     #[command(subcommand)]
@@ -31,27 +56,27 @@ enum Command {
     /// Work with plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
-}
-
-/// The flags of every command that works on a node.
-#[derive(clap::Args)]
-struct NodeArgs {
-    /// The config file
-    #[arg(long, value_name = "FILE", default_value = "/etc/wharfinger/config.yaml")]
-    config: PathBuf,
-    /// The name of this node in the cluster
-    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
-    node: String,
-}
-
-fn node_name(text: &str) -> Result<String, &'static str> {
-    is_dns_name(text).then(|| text.into()).ok_or("it is not a node name: use one that `kubectl get nodes` shows")
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
-        Command::Doctor(args) => doctor::run(&args),
+        Command::Status(args) => remote::block_on(status::run(args)),
+        Command::Claims(args) => remote::block_on(claims::run(args)),
+        Command::Volumes(args) => remote::block_on(volumes::run(args)),
+        Command::Classes(args) => remote::block_on(class::list(args)),
+        Command::Claim(args) => remote::block_on(claim::run(args)),
+        Command::Class(args) => remote::block_on(class::run(args)),
+        Command::Node(args) => remote::block_on(node::run(args)),
+        Command::Orphans(args) => orphans::run(&args),
+        Command::Doctor(args) => args.work(|| doctor::run(&args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "wharfinger", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
         Command::Config(command) => config::run(command),
         Command::Plugin(command) => plugin::run(command),
     };
@@ -69,12 +94,4 @@ fn with_engine<T>(work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let _inside = runtime.enter();
     work(&Engine::new()?)
-}
-
-/// Unlike `print!`, takes a closed pipe calmly.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

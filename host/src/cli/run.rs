@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{NodeArgs, health, logs};
+use super::{NodeArgs, health, logs, remote};
 use crate::cluster::Controller;
 use crate::runtime::{Catalog, Engine};
 
@@ -34,31 +34,36 @@ pub fn run(args: Args) -> Result<()> {
     // Each volume at work keeps several files open. If this fails, the old limit stays.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    // Each store caps its own threads. A shared cap would let one dead NAS starve the rest.
-    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(1 << 16).enable_all().build()?;
-    let result = runtime.block_on(serve(args));
-    // A thread that hangs in the kernel must not hold up the exit.
-    runtime.shutdown_background();
-    result
+    Catalog::read_config(&args.here.config()).map_err(Error::msg)?;
+    let cluster = args.here.carry(remote::block_on(remote::find_cluster(None, None))?);
+    // Before the node is entered, so that it listens in the pod.
+    let listener = std::net::TcpListener::bind(args.listen);
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}: choose another with --listen", args.listen))?;
+    listener.set_nonblocking(true)?;
+    args.here.work(|| {
+        // Each store caps its own threads. A shared cap would let one dead NAS starve the rest.
+        let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(1 << 16).enable_all().build()?;
+        let result = runtime.block_on(serve(&args.here, cluster, listener));
+        // A thread that hangs in the kernel must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    })
 }
 
-async fn serve(args: Args) -> Result<()> {
+async fn serve(here: &NodeArgs, cluster: kube::Config, listener: std::net::TcpListener) -> Result<()> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
-    let catalog = Catalog::open(Engine::new()?, &args.here.config, &args.here.node).map_err(Error::msg)?;
-    let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a pod")?;
-    let client = kube::Client::try_from(config).context("cannot use the kubeconfig")?;
-    let listener = TcpListener::bind(args.listen).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {}: choose another with --listen", args.listen))?;
+    let catalog = Catalog::open(Engine::new()?, &here.config(), &here.node).map_err(Error::msg)?;
+    let client = kube::Client::try_from(cluster).context("cannot use the kubeconfig")?;
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), client.default_namespace());
-    info!(version, node = args.here.node, namespace, listen = %listener.local_addr()?, "starting");
+    info!(version, node = here.node, namespace, listen = %listener.local_addr()?, "starting");
 
-    let controller = Controller::new(client, &args.here.node, stop);
-    tokio::spawn(health::serve(listener, controller.clone()));
+    let controller = Controller::new(client, &here.node, stop);
+    tokio::spawn(health::serve(TcpListener::from_std(listener)?, controller.clone()));
     controller.run(catalog.follow()?).await;
     info!("stopped");
     Ok(())

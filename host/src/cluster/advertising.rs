@@ -13,7 +13,6 @@ use super::api::{ask, find};
 use super::controller::Controller;
 use super::duty::Duty;
 use super::objects::Advert;
-use crate::model::description::Scope;
 
 /// Changes that come closer together than this go out as one.
 const TICK: Duration = Duration::from_millis(250);
@@ -25,7 +24,7 @@ pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: Cancel
     let mut published: Option<(Advert, Instant)> = None;
     let renew = async {
         loop {
-            let post = duty.post().filter(|post| post.backend.scope() == Scope::Node);
+            let post = duty.post();
             let is_due = |advert: &Advert| {
                 published.as_ref().is_none_or(|(old, time)| old != advert || time.elapsed() > Advert::RENEW_AFTER)
             };

@@ -1,15 +1,17 @@
 //! Requests to the API server, each with a deadline.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::objects::{CLONE_FINALIZER, Claim, Class, FINALIZER, Pv, SELECTED_NODE};
+use super::objects::{ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Pv, SELECTED_NODE};
 use crate::model::error::{Kind, Result};
 use crate::model::request::ClaimRef;
 
@@ -39,6 +41,23 @@ pub async fn find<T>(what: impl Display, request: impl Future<Output = kube::Res
     }
 }
 
+/// Reads a page at a time, and keeps only what `keep` makes of each object.
+pub async fn list<K, T>(what: &str, api: &Api<K>, labels: &str, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let mut params = ListParams::default().labels(labels).limit(500);
+    let mut found = Vec::new();
+    loop {
+        let page = ask(what, api.list(&params)).await?;
+        found.extend(page.items.into_iter().filter_map(&keep));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(found),
+        }
+    }
+}
+
 fn finalizer_patch(version: &str, finalizer: &str, wanted: bool) -> Value {
     let key = if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
     json!({ "metadata": { "resourceVersion": version, key: [finalizer] } })
@@ -54,7 +73,7 @@ impl Live {
         Api::namespaced(self.client.clone(), &claim.namespace)
     }
 
-    fn volumes(&self) -> Api<PersistentVolume> {
+    pub fn volumes(&self) -> Api<PersistentVolume> {
         Api::all(self.client.clone())
     }
 
@@ -92,6 +111,26 @@ impl Live {
         self.patch_claim(claim, None, json!({ "metadata": { "annotations": { SELECTED_NODE: null } } })).await.map(drop)
     }
 
+    /// Every host's adverts, each with its Lease's namespace and its age. `None` looks in all namespaces.
+    pub async fn adverts(&self, namespace: Option<&str>) -> Result<Vec<(String, Advert, i64)>> {
+        let client = self.client.clone();
+        let leases: Api<Lease> = match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        };
+        let read = |lease: Lease| {
+            let namespace = lease.metadata.namespace.clone()?;
+            Advert::read(lease).map(|(advert, age)| (namespace, advert, age))
+        };
+        list("list the hosts' Leases", &leases, ADVERT_LABEL, read).await
+    }
+
+    pub async fn cluster_uid(&self) -> Result<String> {
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        let found = ask("read the UID of kube-system, which names the cluster", namespaces.get("kube-system")).await?;
+        found.metadata.uid.ok_or_else(|| Kind::Retry.error("kube-system has no UID: set clusterID in the config"))
+    }
+
     pub async fn class(&self, name: &str) -> Result<Option<Class>> {
         let classes = Api::<StorageClass>::all(self.client.clone());
         Ok(find("read the StorageClass", classes.get(name)).await?.map(Class::from))
@@ -103,16 +142,7 @@ impl Live {
 
     /// The PVs with these labels that `wanted` picks.
     pub async fn pvs(&self, labels: &str, wanted: impl Fn(&Pv) -> bool) -> Result<Vec<Pv>> {
-        let mut params = ListParams::default().labels(labels).limit(500);
-        let mut found = Vec::new();
-        loop {
-            let page = ask("list the PVs", self.volumes().list(&params)).await?;
-            found.extend(page.items.into_iter().map(Pv::from).filter(&wanted));
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => params = params.continue_token(&token),
-                None => return Ok(found),
-            }
-        }
+        list("list the PVs", &self.volumes(), labels, |pv| Some(Pv::from(pv)).filter(&wanted)).await
     }
 
     pub async fn create_pv(&self, pv: &PersistentVolume) -> Result<Pv> {

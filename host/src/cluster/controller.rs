@@ -38,7 +38,7 @@ pub struct Controller {
     pub(super) leases: TaskTracker,
     /// By provisioner name.
     pub(super) duties: watch::Sender<BTreeMap<String, Arc<Duty>>>,
-    queue: Queue,
+    pub(super) queue: Queue,
     workers: TaskTracker,
     stop: CancellationToken,
 }
@@ -131,22 +131,6 @@ impl Controller {
                 running.insert(provisioner, AbortOnDropHandle::new(task));
             }
         });
-    }
-
-    /// In Prometheus' text format.
-    pub fn metrics(&self) -> String {
-        const NAME: &str = "wharfinger_unhealthy_volumes";
-        let mut text = format!(
-            "# HELP {NAME} Volumes with a PV whose storage is missing or cannot be served.\n# TYPE {NAME} gauge\n"
-        );
-        for duty in self.duties.borrow().values() {
-            let (backend, (missing, unserved)) =
-                (duty.backend.borrow().config.name.clone(), duty.ledger.count_unhealthy());
-            for (reason, count) in [("missing", missing), ("unserved", unserved)] {
-                text += &format!("{NAME}{{backend=\"{backend}\",reason=\"{reason}\"}} {count}\n");
-            }
-        }
-        text
     }
 
     pub(super) fn surroundings(&self) -> Surroundings {

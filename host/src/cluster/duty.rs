@@ -8,9 +8,10 @@ use super::controller::Controller;
 use super::csi::Desk;
 use super::lease::Standing;
 use super::ledger::Ledger;
-use super::objects::Advert;
+use super::objects::{Advert, Offered};
 use super::stores::Site;
-use crate::capabilities::Access;
+use crate::capabilities::{Access, Listed, Pool};
+use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::text::clip;
@@ -25,6 +26,7 @@ pub struct Post {
     /// For a CSI backend that this host leads.
     pub desk: Option<Arc<Desk>>,
     pub room: u64,
+    pub pools: Vec<Pool>,
     pub standing: Standing,
     pub fence: Fence,
     /// One permit for each volume that may be worked on at once.
@@ -49,6 +51,8 @@ pub struct Duty {
     /// Asks for the node and the store to be checked now.
     pub doubt: Notify,
     pub ledger: Ledger,
+    /// What the last sweep found.
+    pub stock: watch::Sender<Vec<Listed>>,
     post: watch::Sender<Option<Arc<Post>>>,
 }
 
@@ -58,6 +62,7 @@ impl Duty {
             backend: watch::Sender::new(backend),
             doubt: Notify::new(),
             ledger: Ledger::default(),
+            stock: Default::default(),
             post: Default::default(),
         }
     }
@@ -85,6 +90,10 @@ impl Duty {
             provisioner: provisioner.clone(),
             problem: problem.map(|error| clip(&error.message, 800)),
             room: post.room,
+            backend: post.backend.config.name.clone(),
+            standing: (post.backend.scope() == Scope::Cluster).then_some(post.standing),
+            release: env!("CARGO_PKG_VERSION").into(),
+            plugin: post.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, &post.backend.config)),
             outside,
             making: self.ledger.slow_volumes(),
             refusals: self.ledger.refusals(),

@@ -2,16 +2,19 @@
 
 mod admission;
 mod advertising;
-mod api;
+pub mod api;
 mod attached;
 mod cache;
 mod controller;
 mod csi;
 mod duty;
 mod events;
+pub mod forget;
+mod gauges;
 mod lease;
 mod ledger;
-mod objects;
+pub mod objects;
+pub mod orphans;
 mod placement;
 mod queue;
 mod secrets;

@@ -39,6 +39,10 @@ impl Queue {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn depth(&self, provisioner: &str) -> usize {
+        self.entries().keys().filter(|key| key.provisioner == provisioner).count()
+    }
+
     /// Returns whether the caller must start a worker.
     pub fn add(&self, key: &Key, urgency: Urgency) -> bool {
         let mut entries = self.entries();

@@ -1,9 +1,5 @@
 //! Makes sure that a backend's store is the one that its volumes lie in, and not a bare mount point.
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
-
-use super::api::ask;
 use super::controller::Controller;
 use super::objects::LOCATION_LABEL;
 use crate::capabilities::Store;
@@ -59,7 +55,7 @@ impl Surveyor {
         };
         let cluster = match &backend.settings.cluster_id {
             Some(id) => id.clone(),
-            None => controller.cluster_uid.get_or_try_init(|| cluster_uid(controller)).await?.clone(),
+            None => controller.cluster_uid.get_or_try_init(|| controller.live.cluster_uid()).await?.clone(),
         };
         Ok(self.accepted.insert(Site { store: store.clone(), ids, cluster, location, is_node_bound }).clone())
     }
@@ -90,10 +86,4 @@ fn wrong_store(store: &Store, expected: &str, last_step: &str) -> Error {
          {last_step}",
         store.name
     ))
-}
-
-async fn cluster_uid(controller: &Controller) -> Result<String> {
-    let namespaces = Api::<Namespace>::all(controller.live.client.clone());
-    let namespace = ask("read the UID of kube-system, which names the cluster", namespaces.get("kube-system")).await?;
-    namespace.metadata.uid.ok_or_else(|| Kind::Retry.error("kube-system has no UID: set clusterID in the config"))
 }

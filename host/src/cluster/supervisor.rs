@@ -18,6 +18,7 @@ use super::objects::volume_name;
 use super::queue::{Key, Urgency};
 use super::stores::{Site, Surveyor};
 use crate::capabilities::Chaps;
+use crate::metrics;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
@@ -60,6 +61,7 @@ impl Supervisor {
         let (provisioner, settings) = (&backend.config.provisioner, &backend.settings);
         let campaign = || Lease::campaign(live.client.clone(), node_name, provisioner, leases);
         self.lease = (backend.scope() == Scope::Cluster).then(|| self.lease.take().unwrap_or_else(campaign));
+        metrics::introduce(&backend.config);
         let (mut failures, mut resync_at) = (0u32, Instant::now());
         loop {
             self.controller.cache.synced().await;
@@ -93,16 +95,21 @@ impl Supervisor {
     }
 
     async fn survey(&mut self, backend: &Arc<Backend>) -> Post {
-        let (mut site, health, room) = match backend.store() {
+        let (mut site, health, room, pools) = match backend.store() {
             Ok(store) => {
                 let survey = store.survey(&backend.config).await;
                 let mut health = survey.findings.into_iter().try_for_each(|finding| finding.result);
                 if backend.config.grants.needs_node_address() {
                     health = health.and(self.controller.surroundings().address().map(drop));
                 }
-                (self.surveyor.site(&self.controller, backend, store, survey.ids).await, health, survey.room)
+                (
+                    self.surveyor.site(&self.controller, backend, store, survey.ids).await,
+                    health,
+                    survey.room,
+                    survey.pools,
+                )
             }
-            Err(error) => (Err(error), Ok(()), 0),
+            Err(error) => (Err(error), Ok(()), 0, Vec::new()),
         };
         let standing = self.lease.as_mut().map_or(Standing::Leading, |lease| *lease.standing.borrow_and_update());
         let mut desk = None;
@@ -119,6 +126,7 @@ impl Supervisor {
             site,
             health,
             room,
+            pools,
             desk,
             standing,
             fence: self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone()),
@@ -132,7 +140,10 @@ impl Supervisor {
         let office = self.office.take().filter(|office| office.suits(&driver, site));
         let office = office.unwrap_or_else(|| Office::open(&self.controller, &self.duty, &driver, site));
         let desk = self.office.insert(office).desk.clone();
-        desk.journal.take_over(backend.config.limits.timeout).await?;
+        let fence = self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone());
+        if desk.journal.take_over(backend.config.limits.timeout, &fence).await? {
+            desk.guard.doubt().await;
+        }
         Ok(desk)
     }
 
@@ -161,7 +172,10 @@ impl Supervisor {
 
     /// Repairs drift, and finds the work that only the marks know of.
     async fn sweep(&self, post: &Post) -> Result<()> {
-        let (Ok(site), Standing::Leading) = (&post.site, post.standing) else { return Ok(()) };
+        let (Ok(site), Standing::Leading) = (&post.site, post.standing) else {
+            self.duty.stock.send_replace(Vec::new());
+            return Ok(());
+        };
         let config = &post.backend.config;
         for intent in post.desk.iter().flat_map(|desk| desk.journal.marks()) {
             self.controller
@@ -172,12 +186,14 @@ impl Supervisor {
             None => Chaps::new(),
         };
         let swept = site.store.sweep(post.access(site), site.cluster.clone(), chaps).await?;
+        let served = || swept.iter().filter(|mark| mark.state != State::Kept);
         self.duty
             .ledger
-            .absorb(swept.iter().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.bytes))).collect());
-        for mark in swept.iter().filter(|mark| mark.state != State::Published) {
+            .absorb(served().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.bytes))).collect());
+        for mark in served().filter(|mark| mark.state != State::Published) {
             self.controller.enqueue(Key::new(&config.provisioner, &mark.volume), Urgency::InTurn);
         }
+        self.duty.stock.send_replace(swept);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! One entry of `backends`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Problem;
@@ -15,7 +15,8 @@ use crate::model::text::is_dns_name;
 pub struct BackendConfig {
     pub name: String,
     pub line: usize,
-    pub plugin: PathBuf,
+    pub plugin_file: String,
+    folders: Vec<PathBuf>,
     pub sha256: Option<String>,
     pub provisioner: String,
     pub scope: Option<Scope>,
@@ -63,7 +64,7 @@ impl Limits {
 }
 
 impl BackendConfig {
-    pub(super) fn read(name: &str, field: &Field, plugins: &Path) -> Result<Self, Problem> {
+    pub(super) fn read(name: &str, field: &Field, plugins: &[PathBuf]) -> Result<Self, Problem> {
         // With `.wharfinger.dev`, 48 characters fill the 63 that a CSI driver's name may have.
         if !is_dns_name(name) || name.len() > 48 {
             return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
@@ -79,7 +80,8 @@ impl BackendConfig {
         let backend = Self {
             name: name.into(),
             line: field.line(),
-            plugin: plugins.join(file.unwrap_or_else(|| format!("{name}.wasm"))),
+            plugin_file: file.unwrap_or_else(|| format!("{name}.wasm")),
+            folders: plugins.into(),
             sha256: section.optional("sha256", read_digest)?,
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
             scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
@@ -98,6 +100,14 @@ impl BackendConfig {
             }
             _ => Ok(backend),
         }
+    }
+
+    /// In the first plugin folder that has it, or else where it is expected.
+    pub fn plugin(&self) -> PathBuf {
+        let mut files = self.folders.iter().map(|folder| folder.join(&self.plugin_file));
+        // A folder that cannot be read must not let another's plugin of that name stand in.
+        let found = files.clone().find(|file| !matches!(file.try_exists(), Ok(false)));
+        found.or_else(|| files.next()).unwrap_or_default()
     }
 
     pub fn runs_on(&self, node: &str) -> bool {

@@ -18,13 +18,15 @@ use field::Field;
 use crate::model::text::clip;
 
 pub const MAX_BYTES: u64 = 256 << 10;
+/// Where a host that has entered its node finds the files of its container.
+pub const OWN_ROOT: &str = "/proc/self/root";
 const MAX_BACKENDS: usize = 64;
 /// Comes with text that is copied from a web page.
 const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    pub plugins: PathBuf,
+    pub plugins: Vec<PathBuf>,
     pub grow_attached: bool,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
@@ -70,9 +72,16 @@ impl Config {
         let top = Field::top(&document);
         let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached"])?;
 
-        let plugins = section.optional("plugins", |folder| folder.matching(|text| !text.is_empty(), "a folder"))?;
-        let plugins = file.with_file_name(plugins.as_deref().unwrap_or("/var/lib/wharfinger/plugins"));
-        let plugins = std::path::absolute(&plugins).unwrap_or(plugins);
+        let plugins = section.optional("plugins", |folders| folders.list(|text| !text.is_empty(), "a folder"))?;
+        let locate = |folder: PathBuf| {
+            let folder = match folder.strip_prefix("/") {
+                Ok(below) if file.starts_with(OWN_ROOT) => Path::new(OWN_ROOT).join(below),
+                _ => file.with_file_name(folder),
+            };
+            std::path::absolute(&folder).unwrap_or(folder)
+        };
+        let plugins = plugins.map_or_else(default_folders, |folders| folders.into_iter().map(PathBuf::from).collect());
+        let plugins: Vec<PathBuf> = plugins.into_iter().map(locate).collect();
 
         let entries = section.require("backends", "{}")?;
         let mut backends = Vec::new();
@@ -98,7 +107,15 @@ impl Config {
     }
 }
 
-fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugins: &Path) -> Result<(), String> {
+/// The operator's, then the one that was installed with this program.
+fn default_folders() -> Vec<PathBuf> {
+    let program = std::env::current_exe().ok();
+    let installed = program.as_deref().and_then(|program| program.ancestors().nth(2));
+    let installed = installed.map(|prefix| prefix.join("lib/wharfinger/plugins"));
+    ["/var/lib/wharfinger/plugins".into()].into_iter().chain(installed).collect()
+}
+
+fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugins: &[PathBuf]) -> Result<(), String> {
     if let Some(other) = others.iter().find(|other| other.provisioner == backend.provisioner) {
         return Err(format!(
             "backend {} serves {} too: give each its own `provisioner`",
@@ -107,7 +124,7 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
     }
     let root_of = |backend: &BackendConfig| backend.grants.dirs.as_ref().map(|dirs| PathBuf::from(&dirs.root));
     let Some(root) = root_of(backend) else { return Ok(()) };
-    if plugins.starts_with(&root) {
+    if plugins.iter().any(|folder| folder.starts_with(&root)) {
         return Err("the plugin folder lies in its root, where a tenant could reach it: move one of them".into());
     }
     let exports_otherwise =

@@ -30,11 +30,12 @@ fn meaning(text: impl AsRef<[u8]>) -> String {
 fn a_clean_config_is_read_with_its_defaults() {
     let config = parse(CLEAN).unwrap();
     let nas = &config.backends[0];
-    assert_eq!(nas.plugin, Path::new("/plugins/nas.wasm"));
+    assert_eq!(nas.plugin(), Path::new("/plugins/nas.wasm"));
     assert_eq!(nas.provisioner, "nas.wharfinger.dev");
     assert_eq!(nas.defaults()["mode"], "0770");
     assert_eq!(nas.limits, Limits { timeout: Duration::from_secs(5), memory: 32 << 20, concurrency: 32 });
-    assert_eq!(parse("plugins: p\nbackends:").unwrap().plugins, Path::new("/etc/p"));
+    assert_eq!(parse("plugins: p\nbackends:").unwrap().plugins, [Path::new("/etc/p")]);
+    assert_eq!(parse("plugins: [p, /q]\nbackends:").unwrap().plugins, ["/etc/p", "/q"].map(Path::new));
 }
 
 #[test]
@@ -155,7 +156,7 @@ fn a_publish_or_csi_grant_that_cannot_work_is_refused() {
     let publish = |source: &str| format!("grants: {{ dirs: {{ root: /a }}, publish: {source} }}");
     let cases = [
         (publish("{}"), "expected one PV source"),
-        (publish("{ cis: {} }"), "did you mean \"csi\""),
+        (publish("{ hostpath: {} }"), "did you mean \"hostPath\""),
         (publish("{ nfs: { server: a, path: /same } }"), "use {path} in it"),
         (publish("{ nfs: { server: a, path: {path} } }"), "in quotes"),
         (publish("{ nfs: { server: a, path: '/{path}/{claim}' } }"), "the only placeholders"),

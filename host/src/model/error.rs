@@ -27,6 +27,20 @@ impl Kind {
         matches!(self, Self::Invalid | Self::Unsupported | Self::Denied)
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+            Self::NoSpace => "no-space",
+            Self::Failed => "failed",
+            Self::Retry => "retry",
+            Self::Busy => "busy",
+            Self::Missing => "missing",
+            Self::Pending => "pending",
+            Self::Denied => "denied",
+        }
+    }
+
     pub fn error(self, message: impl Into<String>) -> Error {
         Error { kind: self, message: message.into() }
     }

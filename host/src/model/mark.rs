@@ -89,7 +89,7 @@ pub enum State {
     Offered,
     /// A PV exists, or did.
     Published,
-    /// Being removed, having never had a PV.
+    /// Being removed, having never had a PV, or on an operator's purge.
     Undoing,
     /// Being removed, on the order of a Released PV.
     Deleting,

@@ -51,6 +51,20 @@ pub fn format(bytes: u64) -> String {
     exact.map(|(unit, factor)| format!("{}{unit}", bytes / factor)).min_by_key(String::len).unwrap_or_default()
 }
 
+/// For people: to a tenth of its unit.
+pub fn roughly(bytes: u64) -> String {
+    match BINARY
+        .iter()
+        .zip(1..)
+        .map(|(unit, index)| (unit, 1u64 << (10 * index)))
+        .take_while(|(_, factor)| *factor <= bytes)
+        .last()
+    {
+        Some((unit, factor)) => format!("{:.1}{unit}", bytes as f64 / factor as f64),
+        None => bytes.to_string(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

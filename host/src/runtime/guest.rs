@@ -6,6 +6,7 @@ use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, UpdateDeadline, bail};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use super::audit::Audit;
 use super::output::Output;
 use crate::capabilities::Call;
 use crate::model::size;
@@ -20,7 +21,8 @@ pub struct Guest {
     pub table: ResourceTable,
     pub output: Output,
     /// `None` in `describe`.
-    call: Option<Call>,
+    pub call: Option<Call>,
+    pub audit: Audit,
     wasi: WasiCtx,
     memory_limit: u64,
     memory_used: u64,
@@ -28,7 +30,13 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn store(engine: &wasmtime::Engine, call: Option<Call>, memory_limit: u64, deadline: Instant) -> Store<Self> {
+    pub fn store(
+        engine: &wasmtime::Engine,
+        digest: &str,
+        call: Option<Call>,
+        memory_limit: u64,
+        deadline: Instant,
+    ) -> Store<Self> {
         let output = Output::default();
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
@@ -40,7 +48,8 @@ impl Guest {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        let guest = Self { table, output, call, wasi, memory_limit, memory_used: 0, kept_bytes: 0 };
+        let guest =
+            Self { table, output, call, audit: Audit::new(digest), wasi, memory_limit, memory_used: 0, kept_bytes: 0 };
         let mut store = Store::new(engine, guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(MAX_ARGUMENT_BYTES);

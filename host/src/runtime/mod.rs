@@ -1,5 +1,6 @@
 //! All that speaks wasmtime: the plugin folder, the limits, and one call.
 
+mod audit;
 mod backend;
 mod catalog;
 mod engine;

@@ -11,6 +11,7 @@ use super::guest::Guest;
 use super::imports::VolumeHandle;
 use crate::capabilities::{Call, Operation};
 use crate::config::Limits;
+use crate::metrics;
 use crate::model::description::Description;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::source::Source;
@@ -101,6 +102,7 @@ impl Plugin {
                 self.expand.ok_or_else(|| Kind::Unsupported.error(format!("plugin {name} cannot grow a volume")))?
             }
         };
+        let backend = call.backend().clone();
         let finished = self.instantiate(Some(call), limits, deadline, async |store, instance| {
             let volume = (Resource::new_borrow(0),);
             let result = if operation == Operation::Delete {
@@ -119,6 +121,7 @@ impl Plugin {
         });
         // A plugin that was stopped cannot say how far it got.
         finished
+            .inspect_err(|_| metrics::count_trap(&backend))
             .map_err(|problem| Kind::Retry.error(format!("plugin {name} failed in {}: {problem}", operation.name())))?
     }
 
@@ -130,7 +133,7 @@ impl Plugin {
         deadline: Instant,
         work: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
     ) -> Result<T, String> {
-        let mut store = Guest::store(self.code.engine(), call, limits.memory, deadline);
+        let mut store = Guest::store(self.code.engine(), &self.digest, call, limits.memory, deadline);
         // The epoch stops running code, and this timer a plugin that sleeps in WASI.
         let finished = tokio::runtime::Handle::current().block_on(tokio::time::timeout_at(deadline.into(), async {
             let instance = self.code.instantiate_async(&mut store).await?;

@@ -43,3 +43,9 @@ pub fn limit(directory: &Dir, bytes: u64) -> Result<()> {
 pub fn lift(directory: &Dir) {
     let _ = directory.open(".").map(|file| fsetxattr(&file, MAX_BYTES, b"0", XattrFlags::empty()));
 }
+
+pub fn used(directory: &str) -> Option<u64> {
+    let mut found = [0; 32];
+    let length = rustix::fs::lgetxattr(directory, "ceph.dir.rbytes", &mut found).ok()?;
+    str::from_utf8(&found[..length]).ok()?.parse().ok()
+}

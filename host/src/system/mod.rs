@@ -13,6 +13,7 @@ pub mod lio;
 pub mod lock;
 pub mod lvm;
 pub mod mounts;
+pub mod node;
 pub mod ownership;
 pub mod quota;
 pub mod root;

@@ -27,8 +27,9 @@ impl Mount {
     }
 }
 
+/// As this thread sees them, which may have entered the node.
 pub fn list() -> Result<Vec<Mount>> {
-    let table = std::fs::read("/proc/self/mountinfo").during("list the mounts")?;
+    let table = std::fs::read("/proc/thread-self/mountinfo").during("list the mounts")?;
     Ok(String::from_utf8_lossy(&table).lines().filter_map(parse).collect())
 }
 
@@ -48,6 +49,12 @@ pub fn holding(path: &str) -> Result<Mount> {
     let real = std::fs::canonicalize(path).during(format_args!("find {path}"))?;
     let mounts = list()?.into_iter().filter(|mount| real.starts_with(&mount.path));
     mounts.max_by_key(|mount| mount.path.len()).ok_or_else(|| Kind::Retry.error(format!("{path} lies on no mount")))
+}
+
+/// Of a filesystem, or of the XFS project that a directory is in.
+pub fn used(path: &str) -> Option<u64> {
+    let disk = rustix::fs::statvfs(path).ok()?;
+    Some(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
 }
 
 /// `major:minor` of a device file, if there is one.

@@ -256,3 +256,47 @@ fn a_secret_reaches_no_log_event_pv_metric_or_journal_whatever_fails() {
     );
     assert!(!seen.contains("canary"));
 }
+
+#[test]
+fn an_intent_whose_secret_is_gone_waits_with_a_warning_and_frees_its_source() {
+    let parameters = json!({ "csi.storage.k8s.io/secret-name": "${pvc.name}", "csi.storage.k8s.io/secret-namespace": "${pvc.namespace}" });
+    let (world, driver, _host) = running(json!({ "parameters": parameters }));
+    ["source", "clone"].into_iter().for_each(|name| add_secret(&world, name, "value"));
+    let source = world.claim("source");
+    source.bound();
+    driver.fail(CREATE, &[Fault::FailAfter(Code::Unavailable)]);
+    driver.keep_failing(CREATE, Fault::Refuse(Code::InvalidArgument));
+    let clone = world.claim_with("clone", copy_of("PersistentVolumeClaim", "source"));
+    clone.refused("InvalidArgument");
+    API.delete(&format!("/api/v1/namespaces/{}/secrets", world.name), "clone").unwrap();
+    clone.delete();
+    wait_for_warning(
+        "wharfinger",
+        "reason=VolumeFailedDelete",
+        &format!("{}: the Secret {}/clone", clone.volume, world.name),
+    );
+    source.reclaim();
+    assert_eq!(intents(&world).len(), 1);
+    driver.recover();
+    wait_until_settled(&world, &driver, 0);
+}
+
+#[test]
+fn a_volume_that_a_host_of_another_scope_has_published_is_not_undone() {
+    let (world, driver, _host) = running(json!({}));
+    driver.fail(CREATE, &[Fault::FailAfter(Code::Unavailable)]);
+    driver.keep_failing(CREATE, Fault::Refuse(Code::Aborted));
+    let claim = world.claim("data");
+    wait_for_volume(&driver, &claim);
+    let csi = json!({ "driver": driver.state().name.clone() });
+    let csi = merged(csi, json!({ "volumeHandle": driver.state().volumes[&claim.volume].1.volume_id }));
+    let spec = json!({ "csi": csi, "claimRef": { "namespace": world.name, "name": "data", "uid": claim.uid } });
+    add_pv(
+        &world,
+        &claim.volume,
+        json!({ "metadata": { "annotations": { "wharfinger.dev/node": "other" } }, "spec": spec }),
+    );
+    claim.bound();
+    driver.recover();
+    wait_until_settled(&world, &driver, 1);
+}

@@ -2,6 +2,6 @@ mod any_driver;
 mod faults;
 mod handover;
 mod requests;
-mod rig;
+pub mod rig;
 mod sources;
 mod topology;

@@ -133,4 +133,13 @@ fn an_ipv6_portal_admits_only_listed_initiators_and_keep_data_keeps_the_lv() {
     assert_eq!(left, [format!("vg-a/{}", claim.volume)]);
     assert_eq!(rig.on_server(&format!("head -c 8 /dev/vg-a/{}", claim.volume)), "precious");
     API.delete(&world.claims(), "large").unwrap();
+
+    let orphans = |rest: &str| {
+        rig.on_server(&format!(
+            "KUBECONFIG=/opt/kubeconfig /opt/wharfinger orphans {rest} --config /etc/server.yaml --node server"
+        ))
+    };
+    eventually("it is an orphan", || orphans("").contains(&format!("vg-a/{}", claim.volume)));
+    orphans(&format!("purge {} --yes", claim.volume));
+    rig.reclaim(&[&claim]);
 }

@@ -142,6 +142,8 @@ fn a_volume_that_is_gone_or_broken_is_reported_and_never_made_or_formatted_again
     let metrics = rig.http("metrics");
     assert!(metrics.contains("wharfinger_unhealthy_volumes{backend=\"block\",reason=\"missing\"} 1"), "{metrics}");
     assert!(metrics.contains("wharfinger_unhealthy_volumes{backend=\"nfs\",reason=\"unserved\"} 2"), "{metrics}");
+    assert!(sample(&metrics, "volume_used_bytes", &[&sound.volume]).unwrap() > 0.0);
+    assert!(sample(&metrics, "pool_free_bytes", &["vg-a"]) < sample(&metrics, "pool_size_bytes", &["vg-a"]));
     assert_eq!(rig.on_server(&format!("mountpoint -q {sound_path}; {checksum}")), before);
     assert!(!rig.on_server("lvs").contains(&gone.volume));
 
@@ -150,5 +152,11 @@ fn a_volume_that_is_gone_or_broken_is_reported_and_never_made_or_formatted_again
         rig.http("metrics").contains("\"nfs\",reason=\"unserved\"} 1")
     });
     rig.reclaim(&[&gone, &broken, &covered, &sound, &lost]);
-    eventually("none is unhealthy", || !rig.http("metrics").contains("} 1"));
+    eventually("none is unhealthy", || {
+        rig.http("metrics")
+            .lines()
+            .filter(|line| line.starts_with("wharfinger_unhealthy"))
+            .map(|line| line.ends_with(" 0"))
+            .eq([true; 8])
+    });
 }

@@ -72,6 +72,9 @@ impl Backend for Wayward {
             },
             "flood-log" => (0..100_000).for_each(|line| log::write(&format!("flood {line}"))),
             "huge-error" => return Err(Error::invalid("x".repeat(512 << 10))),
+            "flood-notes" => loop {
+                volume.set_notes("again")?;
+            },
             "huge-notes" => volume.set_notes(&"x".repeat(5000))?,
             "snoop" => return Err(Error::invalid(snoop())),
             "remove-in-provision" => dirs::remove()?,

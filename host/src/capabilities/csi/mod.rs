@@ -23,14 +23,7 @@ use crate::system::csi::describe;
 const IN_PROGRESS: [Code; 4] = [Code::Cancelled, Code::DeadlineExceeded, Code::Aborted, Code::Unavailable];
 /// A driver that had made the volume would answer with it, and never with one of these. Any other
 /// failure says nothing of what an earlier call did.
-const NOT_MADE: [Code; 6] = [
-    Code::InvalidArgument,
-    Code::NotFound,
-    Code::AlreadyExists,
-    Code::ResourceExhausted,
-    Code::OutOfRange,
-    Code::Unimplemented,
-];
+const NOT_MADE: [Code; 4] = [Code::NotFound, Code::ResourceExhausted, Code::OutOfRange, Code::Unimplemented];
 
 #[derive(Clone, Default)]
 pub struct Reply {
@@ -138,7 +131,9 @@ fn send_create(volume: &mut Volume, patience: Duration) -> Result<Result<wharfin
         Ok(None) => Err(Kind::Retry.error("the driver answered CreateVolume with no volume: check the driver")),
         Err(failure) => {
             let code = Code::from(failure.code);
-            let is_open = if was_in_doubt { !NOT_MADE.contains(&code) } else { IN_PROGRESS.contains(&code) };
+            // Secrets are the one part of a request that can change, and turn it invalid.
+            let is_not_made = NOT_MADE.contains(&code) || (code == Code::InvalidArgument && credentials.0.is_empty());
+            let is_open = if was_in_doubt { !is_not_made } else { IN_PROGRESS.contains(&code) };
             volume.csi()?.may_exist = is_open || volume.mark()?.place.is_some();
             Ok(Err(failure))
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -16,8 +17,11 @@ use super::Desk;
 use crate::cluster::api::{ask, find};
 use crate::cluster::controller::Controller;
 use crate::cluster::duty::{Duty, Post};
+use crate::cluster::events::Note;
+use crate::cluster::objects::Class;
 use crate::model::csi::Segment;
 use crate::model::error::{Kind, Result};
+use crate::model::parameters::PREFIX;
 use crate::model::request::Parameters;
 use crate::model::size;
 use crate::model::text::sha256;
@@ -49,7 +53,18 @@ pub async fn publish_for_ever(controller: &Controller, duty: &Duty, desk: &Desk)
         if is_due {
             desk.has_room_changed.store(false, Ordering::Relaxed);
             if let Err(error) = publish(controller, &post, desk, &subjects).await {
-                warn!("cannot publish the driver's capacity, without which no pod is scheduled: {error}");
+                let message =
+                    &format!("cannot publish the driver's capacity, without which no pod is scheduled: {error}");
+                warn!("{message}");
+                let about = ObjectReference {
+                    api_version: Some("storage.k8s.io/v1".into()),
+                    kind: Some("CSIDriver".into()),
+                    name: Some(desk.driver.clone()),
+                    ..Default::default()
+                };
+                let from = &post.backend.config.provisioner;
+                controller.events.warning(Note { about, from, reason: "CapacityUnknown", message }).await;
+                desk.has_room_changed.store(true, Ordering::Relaxed);
             }
             last = Some((subjects, Instant::now()));
         }
@@ -68,7 +83,11 @@ async fn subjects(controller: &Controller, post: &Post, desk: &Desk) -> Result<S
         true => desk.sites().await?.into_values().flatten().collect(),
         false => [Segment::new()].into(),
     };
-    Ok((classes.map(|class| (class.name.clone(), class.parameters.clone())).collect(), segments))
+    let parameters = |class: &Class| {
+        let all = post.backend.config.defaults().into_iter().chain(class.parameters.clone());
+        all.filter(|(name, _)| !name.starts_with(PREFIX)).collect()
+    };
+    Ok((classes.map(|class| (class.name.clone(), parameters(class))).collect(), segments))
 }
 
 async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, segments): &Subjects) -> Result<()> {

@@ -13,11 +13,11 @@ use tracing::{Instrument, warn};
 
 use super::journal::Journal;
 use super::origin::Guard;
-use super::{capacity, topology};
+use super::{capacity, journal, topology};
 use crate::cluster::cache::Table;
 use crate::cluster::controller::Controller;
 use crate::cluster::duty::{Duty, Post};
-use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv, lease_name};
+use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
 use crate::cluster::queue::{Key, Urgency};
 use crate::cluster::stores::Site;
 use crate::model::error::{Kind, Result};
@@ -54,7 +54,7 @@ impl Office {
         let node = site.is_node_bound.then(|| controller.node_name.clone());
         let of_node = |separator: &str| node.as_ref().map(|node| format!("{separator}{node}")).unwrap_or_default();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        let journal = lease_name(&format!("journal {provisioner}{}", of_node(" ")));
+        let journal = journal::name(&provisioner, node.as_deref());
         let desk = Arc::new(Desk {
             driver: driver.name.clone(),
             has_topology: driver.has_topology,

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::api::{ObjectMeta, Patch};
 use kube::{Api, Client};
 use serde_json::json;
 use tracing::{info, warn};
 
 use crate::cluster::api::{ask, find};
+use crate::cluster::objects::lease_name;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::fence::Fence;
 use crate::model::mark::{self, Mark, State};
 use crate::model::size;
 
@@ -33,6 +35,8 @@ pub struct Intent {
     pub quiet_at: Option<Instant>,
     /// Whether an inherited volume has been deleted once already.
     pub is_undone: bool,
+    /// Whether its Secret is gone. It then holds its origin no longer, which may be holding up their namespace.
+    pub is_stuck: bool,
 }
 
 #[derive(Default)]
@@ -53,25 +57,74 @@ pub struct Journal {
     version: tokio::sync::Mutex<Option<String>>,
 }
 
+/// `node` is given under node scope.
+pub fn name(provisioner: &str, node: Option<&str>) -> String {
+    lease_name(&["journal", provisioner].into_iter().chain(node).collect::<Vec<_>>().join(" "))
+}
+
+/// For a command that runs beside the journal's holder.
+pub async fn read_kept(client: &Client, journal: &str) -> Result<Vec<Mark>> {
+    let journal = Journal::new(client.clone(), journal.into(), "");
+    let data = journal.read().await?.and_then(|found| found.data).unwrap_or_default();
+    let marks = data.iter().filter_map(|(volume, json)| journal.decode(volume, json).ok());
+    Ok(marks.filter(|mark| mark.state == State::Kept).collect())
+}
+
+pub async fn remove_kept(client: &Client, journal: &str, volume: &str) -> Result<()> {
+    Journal::new(client.clone(), journal.into(), "").patch(json!({ "data": { volume: null } })).await.map(drop)
+}
+
+impl Pages {
+    /// The one change that others may make.
+    fn drop_purged(&mut self, found: &ConfigMap) {
+        let is_there = |volume: &String| found.data.as_ref().is_some_and(|data| data.contains_key(volume));
+        let is_purged = |volume: &String, intent: &mut Intent| {
+            intent.mark.state == State::Kept && !is_there(volume) && !self.dirty.contains(volume)
+        };
+        for (volume, _) in self.intents.extract_if(.., is_purged) {
+            self.wanted.remove(&volume);
+        }
+    }
+}
+
 impl Journal {
     pub fn new(client: Client, name: String, node: &str) -> Self {
         let epoch = format!("{node}_{}", uuid::Uuid::new_v4());
         Self { api: Api::default_namespaced(client), name, epoch, pages: Mutex::default(), version: Default::default() }
     }
 
+    /// For a Warning about a volume that has neither a claim nor a PV.
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("ConfigMap".into()),
+            namespace: self.api.namespace().map(String::from),
+            name: Some(self.name.clone()),
+            ..Default::default()
+        }
+    }
+
     fn pages(&self) -> MutexGuard<'_, Pages> {
         self.pages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Shuts out whoever wrote last, and takes in its intents, unless that was this host. No call of
-    /// the old holder's lasts longer than `timeout`.
-    pub async fn take_over(&self, timeout: Duration) -> Result<()> {
+    /// Shuts out whoever wrote last, and takes in its intents, unless that was this host, and says which.
+    /// No call of the old holder's lasts longer than `timeout`.
+    pub async fn take_over(&self, timeout: Duration, fence: &Fence) -> Result<bool> {
         let mut version = self.version.lock().await;
         let found = match self.read().await? {
-            Some(found) if self.is_ours(&found) => return Ok(()),
+            Some(found) if self.is_ours(&found) => {
+                self.pages().drop_purged(&found);
+                return Ok(false);
+            }
             Some(found) => found,
-            None => return self.create().await.map(|created| *version = created),
+            None => {
+                *version = self.create().await?;
+                return Ok(true);
+            }
         };
+        // After the read: should the Lease pass on from here, its next holder's write spoils ours.
+        fence.check()?;
         *version = None;
         let claim = json!({ "resourceVersion": found.metadata.resource_version, "annotations": { EPOCH: self.epoch } });
         let (wanted, quiet_at) = (found.data.unwrap_or_default(), Some(Instant::now() + timeout));
@@ -79,14 +132,14 @@ impl Journal {
             let mut mark = self.decode(name, json).inspect_err(|error| warn!("{error}")).ok()?;
             // Its PV may have been asked for.
             mark.state = if mark.state == State::Making { State::Offered } else { mark.state };
-            Some((name.clone(), Intent { mark, quiet_at, is_undone: false }))
+            Some((name.clone(), Intent { mark, quiet_at, is_undone: false, is_stuck: false }))
         };
         let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
         info!(journal = self.name, intents = intents.len(), "taking over the journal");
         // First, since the write may succeed and its reply be lost.
         *self.pages() = Pages { intents, wanted, dirty: BTreeSet::new() };
         *version = self.patch(json!({ "metadata": claim })).await?;
-        Ok(())
+        Ok(true)
     }
 
     pub fn get(&self, volume: &str) -> Result<Option<Intent>> {
@@ -108,8 +161,8 @@ impl Journal {
     }
 
     /// The volume of the first intent that `is_wanted` picks.
-    pub fn find(&self, is_wanted: impl Fn(&Mark) -> bool) -> Option<String> {
-        self.pages().intents.values().find(|intent| is_wanted(&intent.mark)).map(|intent| intent.mark.volume.clone())
+    pub fn find(&self, is_wanted: impl Fn(&Intent) -> bool) -> Option<String> {
+        self.pages().intents.values().find(|intent| is_wanted(intent)).map(|intent| intent.mark.volume.clone())
     }
 
     /// Makes a new intent durable, if there is room for it.
@@ -118,23 +171,33 @@ impl Journal {
         {
             let mut pages = self.pages();
             self.check_room(&pages, &mark.request.claim.namespace, json.len())?;
-            pages.wanted.insert(mark.volume.clone(), json);
+            pages.wanted.insert(mark.volume.clone(), json.clone());
             pages.dirty.insert(mark.volume.clone());
-            pages.intents.insert(mark.volume.clone(), Intent { mark: mark.clone(), quiet_at: None, is_undone: false });
+            pages.intents.insert(
+                mark.volume.clone(),
+                Intent { mark: mark.clone(), quiet_at: None, is_undone: false, is_stuck: false },
+            );
         }
-        self.flush_volume(&mark.volume).await
+        self.store(&mark.volume, &json).await
     }
 
     /// Changes an intent durably, which also proves that the journal is still this host's.
     pub async fn rewrite(&self, mark: Mark) -> Result<()> {
-        let volume = mark.volume.clone();
+        let (volume, json) = (mark.volume.clone(), json!(mark).to_string());
         {
             let mut pages = self.pages();
-            pages.wanted.insert(volume.clone(), json!(mark).to_string());
+            pages.wanted.insert(volume.clone(), json.clone());
             pages.dirty.insert(volume.clone());
         }
         self.note(&volume, |intent| intent.mark = mark);
-        self.flush_volume(&volume).await
+        self.store(&volume, &json).await
+    }
+
+    async fn store(&self, volume: &str, json: &String) -> Result<()> {
+        self.flush_volume(volume).await?;
+        // A takeover drops what was waiting to be written.
+        let is_stored = self.pages().wanted.get(volume) == Some(json);
+        is_stored.then_some(()).ok_or_else(|| Kind::Busy.error("the journal has changed hands"))
     }
 
     /// Changes an intent in memory alone.
@@ -187,6 +250,7 @@ impl Journal {
         if !self.is_ours(&found) {
             return Err(Kind::Busy.error("another host has taken over the journal"));
         }
+        self.pages().drop_purged(&found);
         let (data, Pages { wanted, dirty, .. }) = (found.data.unwrap_or_default(), &mut *self.pages());
         dirty.extend(data.keys().chain(wanted.keys()).filter(|key| data.get(*key) != wanted.get(*key)).cloned());
         Ok(found.metadata.resource_version)

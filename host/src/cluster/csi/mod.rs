@@ -2,7 +2,7 @@
 
 mod capacity;
 mod desk;
-mod journal;
+pub mod journal;
 pub mod origin;
 pub mod secrets;
 pub mod topology;

@@ -8,14 +8,14 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use wharfinger_csi::controller::CREATE_DELETE_SNAPSHOT;
 
-use super::Desk;
+use super::{Desk, Intent};
 use crate::cluster::api::{Live, ask, find};
 use crate::cluster::controller::Controller;
 use crate::cluster::duty::Post;
 use crate::cluster::objects::{Claim, DataSource, Pv};
 use crate::model::csi::{Origin, OriginKind};
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, State};
+use crate::model::mark::State;
 use crate::model::request::Request;
 use crate::model::size;
 
@@ -30,6 +30,8 @@ struct Protected {
     /// By namespace and name. They are not watched, since their CRD may be absent.
     snapshots: BTreeSet<(String, String)>,
     has_listed: bool,
+    /// The UIDs of the protected claims that are for another driver or node to free.
+    others: BTreeSet<String>,
 }
 
 fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
@@ -95,6 +97,11 @@ async fn protect_snapshot(live: &Live, snapshot: &DynamicObject, wanted: bool) -
 }
 
 impl Guard {
+    /// Another host may have protected snapshots meanwhile.
+    pub async fn doubt(&self) {
+        self.0.lock().await.has_listed = false;
+    }
+
     /// Checks the source, and keeps it for as long as a waiting claim or an intent names it.
     pub async fn protect(
         &self,
@@ -180,19 +187,28 @@ impl Guard {
             let waits = |claim: &Claim| {
                 claim.is_waiting() && claim.id.namespace == namespace && claim.wish.data_source == source
             };
-            let copies = |mark: &Mark| {
+            let copies = |Intent { mark, is_stuck, .. }: &Intent| {
                 let origin = mark.csi.as_ref().and_then(|terms| terms.origin.as_ref());
-                let is_open = mark.state != State::Kept && mark.request.claim.namespace == namespace;
+                let is_open = !is_stuck && mark.state != State::Kept && mark.request.claim.namespace == namespace;
                 is_open && origin.is_some_and(|origin| origin.kind == kind && origin.name == name)
             };
             cache.claims.find(waits).is_none() && desk.journal.find(copies).is_none()
         };
-        for claim in cache.claims.all().iter().filter(|claim| claim.is_protected) {
-            let pv = claim.volume.as_ref().and_then(|volume| cache.pvs.get(volume));
-            let is_here = pv.is_some_and(|pv| desk.is_here(&pv, &controller.node()) == Ok(true));
-            if is_here && is_unused(OriginKind::Claim, &claim.id.namespace, &claim.id.name) {
+        let sources: Vec<_> = cache.claims.all().into_iter().filter(|claim| claim.is_protected).collect();
+        protected.others.retain(|uid| sources.iter().any(|claim| claim.id.uid == *uid));
+        for (claim, volume) in sources.iter().filter_map(|claim| Some((claim, claim.volume.as_ref()?))) {
+            if protected.others.contains(&claim.id.uid)
+                || !is_unused(OriginKind::Claim, &claim.id.namespace, &claim.id.name)
+            {
+                continue;
+            }
+            // Live, since a source need not be of this provisioner.
+            let pv = live.pv(volume).await?.filter(|pv| pv.csi.as_ref().is_some_and(|csi| csi.driver == desk.driver));
+            if pv.is_some_and(|pv| desk.is_here(&pv, &controller.node()) != Ok(false)) {
                 post.fence.check()?;
                 live.protect_claim(claim, false).await?;
+            } else {
+                protected.others.insert(claim.id.uid.clone());
             }
         }
         for (namespace, name) in protected.snapshots.clone() {

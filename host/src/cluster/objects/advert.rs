@@ -1,4 +1,4 @@
-//! What each host tells the others about one node-scope backend, in a Lease of its own.
+//! What each host tells the others and the operator about one backend, in a Lease of its own.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,7 +9,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::cluster::lease::Standing;
+use crate::config::BackendConfig;
+use crate::model::description::{Description, Parameter};
+use crate::model::parameters;
+use crate::model::request::Parameters;
 use crate::model::text::sha256;
+use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.
 pub const ADVERT_LABEL: &str = "wharfinger.dev/provisioner";
@@ -34,6 +40,53 @@ pub struct Advert {
     pub making: Vec<String>,
     /// The kinds of claim that it has lately had no room or no grant for.
     pub refusals: BTreeMap<String, Refusal>,
+    pub backend: String,
+    /// Set under cluster scope, where hosts choose by Lease and not by advert.
+    pub standing: Option<Standing>,
+    /// The host's version.
+    pub release: String,
+    pub plugin: Option<Offered>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Offered {
+    pub name: String,
+    pub version: String,
+    pub digest: String,
+    /// Each with its choices. `None` if there are too many to tell every host about.
+    parameters: Option<BTreeMap<String, Vec<String>>>,
+    accepts_unknown: bool,
+    is_csi: bool,
+}
+
+impl Offered {
+    const MAX_BYTES: usize = 4096;
+
+    pub fn new(Plugin { description, digest, .. }: &Plugin, backend: &BackendConfig) -> Self {
+        let parameters =
+            description.parameters.iter().map(|known| (known.name.clone(), known.choices.clone())).collect();
+        Self {
+            name: description.name.clone(),
+            version: description.version.clone(),
+            digest: digest.clone(),
+            parameters: Some(parameters).filter(|all| json!(all).to_string().len() <= Self::MAX_BYTES),
+            accepts_unknown: description.accepts_unknown_parameters,
+            is_csi: backend.grants.csi.is_some(),
+        }
+    }
+
+    /// What is wrong with a class's parameters. `None` if that cannot be told.
+    pub fn check(&self, class: &Parameters) -> Option<Vec<String>> {
+        let known = |(name, choices)| Parameter { name, choices, ..Default::default() };
+        let plugin = Description {
+            parameters: self.parameters.clone()?.into_iter().map(known).collect(),
+            accepts_unknown_parameters: self.accepts_unknown,
+            ..Default::default()
+        };
+        let ours = class.iter().filter(|(name, _)| !self.is_csi || !parameters::READ_BY_HOST.contains(&name.as_str()));
+        Some(ours.filter_map(|(name, value)| parameters::check(&plugin, name, value).err()).collect())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +108,21 @@ pub fn lease_name(words: &str) -> String {
 
 impl Advert {
     pub const RENEW_AFTER: Duration = Duration::from_secs(10);
+
+    /// The advert, and for how many seconds it has not been renewed, by this machine's clock.
+    pub fn read(lease: Lease) -> Option<(Self, i64)> {
+        let renewed = lease.spec.and_then(|spec| spec.renew_time).map_or(0, |time| time.0.as_second());
+        let advert = serde_json::from_str(lease.metadata.annotations?.get(ANNOTATION)?).ok()?;
+        Some((advert, Timestamp::now().as_second() - renewed))
+    }
+
+    pub fn is_silent(age: i64) -> bool {
+        age > DURATION.as_secs().cast_signed()
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.standing.is_some_and(|standing| standing != Standing::Leading)
+    }
 
     pub fn lease_name(&self) -> String {
         lease_name(&format!("host {} {}", self.node, self.provisioner))
@@ -87,14 +155,10 @@ pub struct Peer {
 
 impl From<Lease> for Peer {
     fn from(lease: Lease) -> Self {
-        let renewed = lease.spec.and_then(|spec| spec.renew_time).map_or(0, |time| time.0.as_second());
-        let is_recent = Timestamp::now().as_second() - renewed < CLOCK_SKEW_SECONDS;
-        let json = lease.metadata.annotations.and_then(|mut all| all.remove(ANNOTATION)).filter(|_| is_recent);
-        Self {
-            lease: lease.metadata.name.unwrap_or_default(),
-            advert: json.and_then(|json| serde_json::from_str(&json).ok()),
-            seen: Instant::now(),
-        }
+        let name = lease.metadata.name.clone().unwrap_or_default();
+        let advert = Advert::read(lease).filter(|(_, age)| *age < CLOCK_SKEW_SECONDS);
+        // Placement needs nothing of the plugin.
+        Self { lease: name, advert: advert.map(|(advert, _)| Advert { plugin: None, ..advert }), seen: Instant::now() }
     }
 }
 

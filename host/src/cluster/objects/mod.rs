@@ -8,7 +8,7 @@ mod node;
 mod pv;
 pub mod resize;
 
-pub use advert::{ADVERT_LABEL, Advert, Peer, Refusal, advert_label, lease_name};
+pub use advert::{ADVERT_LABEL, Advert, Offered, Peer, Refusal, advert_label, lease_name};
 pub use claim::{CLONE_FINALIZER, Claim, DataSource, SELECTED_NODE, Wish, volume_name};
 pub use class::Class;
 pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv, new_csi_pv};

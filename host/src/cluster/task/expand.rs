@@ -72,6 +72,7 @@ impl Task<'_> {
         if size::parse(&pv.capacity) != Ok(bytes) {
             self.writer()?.patch_pv(pv, json!({ "spec": { "capacity": { "storage": size::format(bytes) } } })).await?;
         }
+        self.count_success("expand");
         Ok(outcome)
     }
 

@@ -7,6 +7,7 @@ mod provision;
 mod reclaim;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use tracing::{debug, warn};
@@ -20,6 +21,7 @@ use super::ledger::Condition;
 use super::objects::{Claim, DataSource, Pv, volume_name};
 use super::stores::Site;
 use crate::capabilities::{Hold, Operation};
+use crate::metrics;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::request::{Policy, Request};
@@ -55,6 +57,15 @@ impl Subject {
         cache.claims.get(volume).filter(is_ours).map_or(Self::Nothing, Self::Waiting)
     }
 
+    fn operation(&self) -> Option<&'static str> {
+        match self {
+            Self::Pv(pv, _) if pv.orders_deletion() => Some("delete"),
+            Self::Pv(_, resizing) => resizing.as_ref().map(|_| "expand"),
+            Self::Waiting(_) => Some("provision"),
+            Self::Nothing => None,
+        }
+    }
+
     /// Who is warned of a failure, and under which reason.
     fn audience(&self) -> Option<(ObjectReference, &'static str)> {
         match self {
@@ -79,12 +90,16 @@ pub async fn attempt(controller: &Controller, duty: &Duty, volume: &str, failure
     let Some(post) = duty.post() else { return Next::Rest };
     let provisioner = &post.backend.config.provisioner;
     let subject = Subject::of(controller, provisioner, volume);
+    let started = Instant::now();
     let Err(error) = look(controller, duty, &post, volume, &subject).await else { return Next::Rest };
     if error.kind == Kind::Pending || (error.kind == Kind::Busy && failures < QUIET_TRIES) {
         debug!("{error}");
         return if error.kind == Kind::Pending { Next::Soon } else { Next::BackOff };
     }
     warn!(kind = ?error.kind, "{error}");
+    if let Some(operation) = subject.operation() {
+        metrics::count_operation(&post.backend.config, operation, started.elapsed(), true);
+    }
     if let Some((about, reason)) = subject.audience() {
         if reason == UNHEALTHY {
             let condition = if error.kind == Kind::Missing { Condition::Missing } else { Condition::Unserved };
@@ -132,12 +147,13 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
         (_, _, Some(Condition::Missing | Condition::Unserved)) => {}
         _ => duty.ledger.set(volume, Some(Condition::Unsettled)),
     }
+    let started = Instant::now();
     let hold = site.store.hold(post.access(site), volume).await.inspect_err(|error| {
         if error.kind != Kind::Busy {
             duty.doubt.notify_one();
         }
     })?;
-    let mut task = Task { controller, duty, post, backend: &post.backend, site, name: volume, hold };
+    let mut task = Task { controller, duty, post, backend: &post.backend, site, name: volume, hold, started };
     let result = task.run(subject, order).await;
     if task.state() != Some(State::Making) {
         duty.ledger.set_making(volume, false);
@@ -170,6 +186,7 @@ struct Task<'a> {
     site: &'a Site,
     name: &'a str,
     hold: Hold,
+    started: Instant,
 }
 
 impl Task<'_> {
@@ -214,6 +231,10 @@ impl Task<'_> {
             ))),
             None => Ok(()),
         }
+    }
+
+    fn count_success(&self, operation: &str) {
+        metrics::count_operation(&self.backend.config, operation, self.started.elapsed(), false);
     }
 
     fn new_mark(&self, request: Request) -> Mark {

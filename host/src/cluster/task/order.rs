@@ -46,7 +46,7 @@ pub async fn take(
 
     // Only the driver on the source's node can copy it.
     if let (Some(DataSource::Copy(OriginKind::Claim, name)), Some(desk)) = (&wish.data_source, &post.desk)
-        && let Ok((_, source)) = origin::bound_claim(&controller.live, &claim.id.namespace, name).await
+        && let (_, source) = origin::bound_claim(&controller.live, &claim.id.namespace, name).await?
         && let Ok(is_here) = desk.is_here(&source, &controller.node())
     {
         return Ok(order(Chooser::Fixed).filter(|_| is_here));
@@ -56,7 +56,7 @@ pub async fn take(
     let others = peers
         .iter()
         .filter_map(|peer| peer.live())
-        .filter(|host| host.provisioner == config.provisioner && host.node != me);
+        .filter(|host| host.provisioner == config.provisioner && host.node != me && host.standing.is_none());
     let hosts: Vec<Advert> = others.cloned().chain([duty.advert(post, controller)]).collect();
     let (volume, kind) = (volume_name(&claim.id.uid), placement::kind_of(wish, &class.parameters));
     let case = Case { id: &volume, wish, kind: &kind, nodes, is_local: !config.grants.serves_over_network() };

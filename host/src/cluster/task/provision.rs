@@ -107,6 +107,7 @@ impl Task<'_> {
     }
 
     pub(super) async fn announce(&self, claim: &ClaimRef) {
+        self.count_success("provision");
         info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
         self.tell(claim, "ProvisioningSucceeded", &format!("Successfully provisioned volume {}", self.name)).await;
     }

@@ -126,6 +126,7 @@ impl Task<'_> {
             self.writer()?.release_pv(pv).await?;
         }
         self.hold.step(|volume| volume.forget()).await?;
+        self.count_success("delete");
         info!("deleted");
         if !self.duty.ledger.refusals().is_empty() {
             // There may be room for them now.

@@ -114,10 +114,11 @@ impl Catalog {
     }
 
     fn list_unused_plugins(&mut self) {
-        let files = std::fs::read_dir(&self.config.plugins).into_iter().flatten().flatten().map(|entry| entry.path());
+        let files =
+            self.config.plugins.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
         let is_unused = |file: &PathBuf| {
             file.extension().is_some_and(|extension| extension == "wasm")
-                && !self.config.backends.iter().any(|backend| backend.plugin == *file)
+                && !self.config.backends.iter().any(|backend| file.ends_with(&backend.plugin_file))
         };
         let unused: BTreeSet<PathBuf> = files.filter(is_unused).collect();
         for file in unused.difference(&self.unused) {

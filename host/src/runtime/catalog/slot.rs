@@ -25,12 +25,13 @@ struct Version {
 
 impl Version {
     fn of(entry: &BackendConfig) -> Self {
-        let stamp = match std::fs::metadata(&entry.plugin).if_found() {
+        let path = entry.plugin();
+        let stamp = match std::fs::metadata(&path).if_found() {
             Ok(found) => found.map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
             // Not absent: let the load say what is wrong.
             Err(_) => Some(Default::default()),
         };
-        Self { path: entry.plugin.clone(), pin: entry.sha256.clone(), limits: entry.limits, stamp }
+        Self { path, pin: entry.sha256.clone(), limits: entry.limits, stamp }
     }
 }
 
@@ -118,7 +119,8 @@ impl Slot {
             self.loading =
                 Some(tokio::task::spawn_blocking(move || Plugin::load(&engine, &path, pin.as_deref(), limits)));
         } else {
-            let problem = format!("backend {} waits for its plugin: put it at {}", entry.name, entry.plugin.display());
+            let problem =
+                format!("backend {} waits for its plugin: put it at {}", entry.name, entry.plugin().display());
             warn!("{problem}");
             self.plugin = Err(Kind::Invalid.error(problem));
         }
@@ -129,7 +131,7 @@ impl Slot {
         let Some(loaded) = self.loading.as_mut().and_then(FutureExt::now_or_never) else { return };
         self.loading = None;
         let backend = &entry.name;
-        match loaded.unwrap_or_else(|crash| Err(format!("cannot compile {}: {crash}", entry.plugin.display()))) {
+        match loaded.unwrap_or_else(|crash| Err(format!("cannot compile {}: {crash}", entry.plugin().display()))) {
             Ok(plugin) => {
                 let (name, version, sha256) = (&plugin.description.name, &plugin.description.version, &plugin.digest);
                 info!(backend, name, version, sha256, "loaded a plugin");

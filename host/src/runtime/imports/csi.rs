@@ -4,9 +4,11 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::wit::csi::AccessMode;
-use super::{Answer, Guest, wit};
+use super::{Answer, Changes, Guest, HostCall, Reads, wit};
+use crate::capabilities::Call;
 use crate::capabilities::csi::{self, Reply};
 use crate::model::csi::Ask;
+use crate::model::error::{Error, Kind};
 use crate::model::source::Source;
 
 /// The WIT lists the modes in the spec's order, which starts at 1.
@@ -14,22 +16,35 @@ fn number(mode: AccessMode) -> i32 {
     mode as i32 + 1
 }
 
+impl Guest {
+    /// To the audit, a call that the driver failed has failed.
+    fn forward(
+        &mut self,
+        name: HostCall,
+        capability: impl FnOnce(&mut Call) -> Result<Reply, Error>,
+    ) -> Answer<Resource<Reply>> {
+        let reply =
+            self.audited(name, capability, |reply| (reply.code != 0).then(|| Kind::Failed.error(&reply.message)))?;
+        self.hand_over(reply)
+    }
+}
+
 impl wit::csi::Host for Guest {
     fn has_capability(&mut self, number: u32) -> Answer<bool> {
-        self.answer(|call| csi::has_capability(call, number))
+        self.answer(Reads("csi.has-capability"), |call| csi::has_capability(call, number))
     }
 
     fn create_volume(&mut self, request: Resource<Ask>) -> Answer<Resource<Reply>> {
         let ask = self.table.get(&request)?.clone();
-        self.issue(|call| csi::create(call, ask))
+        self.forward(Changes("csi.create-volume"), |call| csi::create(call, ask))
     }
 
     fn expand_volume(&mut self, mode: Option<AccessMode>) -> Answer<Resource<Reply>> {
-        self.issue(|call| csi::expand(call, mode.map(number)))
+        self.forward(Changes("csi.expand-volume"), |call| csi::expand(call, mode.map(number)))
     }
 
     fn delete_volume(&mut self) -> Answer<Resource<Reply>> {
-        self.issue(csi::delete)
+        self.forward(Changes("csi.delete-volume"), csi::delete)
     }
 }
 

@@ -3,40 +3,40 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Answer, Guest, wit};
+use super::{Answer, Changes, Guest, Reads, wit};
 use crate::capabilities::{Directory, dirs};
 use crate::system::ownership::Ownership;
 
 impl wit::dirs::Host for Guest {
     fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
         let ownership = *self.table.get(&ownership)?;
-        self.issue(|call| dirs::create(call, path, ownership))
+        self.issue(Changes("dirs.create"), |call| dirs::create(call, path, ownership))
     }
 
     fn open_share(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
         let ownership = *self.table.get(&ownership)?;
-        self.issue(|call| dirs::open_share(call, path, ownership))
+        self.issue(Changes("dirs.open-share"), |call| dirs::open_share(call, path, ownership))
     }
 
     fn open(&mut self) -> Answer<Resource<Directory>> {
-        self.issue(|call| dirs::open(call))
+        self.issue(Reads("dirs.open"), |call| dirs::open(call))
     }
 
     fn quota(&mut self) -> Answer<String> {
-        self.answer(|call| dirs::quota(call))
+        self.answer(Reads("dirs.quota"), |call| dirs::quota(call))
     }
 
     fn limit(&mut self, directory: Resource<Directory>, bytes: u64) -> Answer<()> {
         let directory = self.table.get(&directory)?.clone();
-        self.answer(|call| dirs::limit(call, &directory, bytes))
+        self.answer(Changes("dirs.limit"), |call| dirs::limit(call, &directory, bytes))
     }
 
     fn remove(&mut self) -> Answer<()> {
-        self.answer(|call| dirs::remove(call))
+        self.answer(Changes("dirs.remove"), |call| dirs::remove(call))
     }
 
     fn archive(&mut self) -> Answer<()> {
-        self.answer(|call| dirs::archive(call))
+        self.answer(Changes("dirs.archive"), |call| dirs::archive(call))
     }
 }
 

@@ -3,7 +3,7 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Answer, Guest, wit};
+use super::{Answer, Changes, Guest, Reads, wit};
 use crate::capabilities::lvm::{self, Layout};
 use crate::capabilities::{Device, Directory, filesystem};
 use crate::system::ownership::Ownership;
@@ -11,15 +11,15 @@ use crate::system::ownership::Ownership;
 impl wit::lvm::Host for Guest {
     fn create(&mut self, bytes: u64, layout: Resource<Layout>) -> Answer<Resource<Device>> {
         let layout = self.table.get(&layout)?.clone();
-        self.issue(|call| lvm::create(call, bytes, layout))
+        self.issue(Changes("lvm.create"), |call| lvm::create(call, bytes, layout))
     }
 
     fn grow(&mut self, bytes: u64) -> Answer<Resource<Device>> {
-        self.issue(|call| lvm::grow(call, bytes))
+        self.issue(Changes("lvm.grow"), |call| lvm::grow(call, bytes))
     }
 
     fn remove(&mut self) -> Answer<()> {
-        self.answer(lvm::remove)
+        self.answer(Changes("lvm.remove"), lvm::remove)
     }
 }
 
@@ -50,24 +50,24 @@ impl wit::lvm::HostLayout for Guest {
 
 impl wit::filesystem::Host for Guest {
     fn minimum_size(&mut self, kind: String) -> Answer<u64> {
-        self.answer(|call| filesystem::minimum_size(call, &kind))
+        self.answer(Reads("filesystem.minimum-size"), |call| filesystem::minimum_size(call, &kind))
     }
 
     fn format(&mut self, _: Resource<Device>, kind: String) -> Answer<()> {
-        self.answer(|call| filesystem::format(call, &kind))
+        self.answer(Changes("filesystem.format"), |call| filesystem::format(call, &kind))
     }
 
     fn mount(&mut self, _: Resource<Device>, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
         let ownership = *self.table.get(&ownership)?;
-        self.issue(|call| filesystem::mount(call, ownership))
+        self.issue(Changes("filesystem.mount"), |call| filesystem::mount(call, ownership))
     }
 
     fn grow(&mut self, _: Resource<Device>) -> Answer<()> {
-        self.answer(filesystem::grow)
+        self.answer(Changes("filesystem.grow"), filesystem::grow)
     }
 
     fn unmount(&mut self) -> Answer<()> {
-        self.answer(filesystem::unmount)
+        self.answer(Changes("filesystem.unmount"), filesystem::unmount)
     }
 }
 

@@ -9,6 +9,7 @@ mod types;
 
 use wasmtime::component::Resource;
 
+use super::audit::HostCall::{self, Changes, Reads};
 use super::guest::Guest;
 use crate::capabilities::Call;
 use crate::model::error::Error;
@@ -39,19 +40,38 @@ pub use wit::types::Volume as VolumeHandle;
 type Answer<T> = wasmtime::Result<Result<T, Resource<Error>>>;
 
 impl Guest {
-    fn answer<T>(&mut self, capability: impl FnOnce(&mut Call) -> Result<T, Error>) -> Answer<T> {
-        Ok(match capability(self.call()?) {
+    fn audited<T>(
+        &mut self,
+        name: HostCall,
+        capability: impl FnOnce(&mut Call) -> Result<T, Error>,
+        failure: impl FnOnce(&T) -> Option<Error>,
+    ) -> Answer<T> {
+        self.audit.check_room()?;
+        let result = capability(self.call()?);
+        let failure = result.as_ref().map_or_else(|error| Some(error.clone()), failure);
+        self.call.iter().for_each(|call| self.audit.record(call, name, failure.as_ref()));
+        Ok(match result {
             Ok(value) => Ok(value),
             Err(error) => Err(self.table.push(error)?),
         })
     }
 
+    fn answer<T>(&mut self, name: HostCall, capability: impl FnOnce(&mut Call) -> Result<T, Error>) -> Answer<T> {
+        self.audited(name, capability, |_| None)
+    }
+
     /// Answers with a handle to what a capability made.
     fn issue<T: Send + 'static>(
         &mut self,
+        name: HostCall,
         capability: impl FnOnce(&mut Call) -> Result<T, Error>,
     ) -> Answer<Resource<T>> {
-        match self.answer(capability)? {
+        let made = self.answer(name, capability)?;
+        self.hand_over(made)
+    }
+
+    fn hand_over<T: Send + 'static>(&mut self, made: Result<T, Resource<Error>>) -> Answer<Resource<T>> {
+        match made {
             Ok(made) => Ok(Ok(self.table.push(made)?)),
             Err(error) => Ok(Err(error)),
         }

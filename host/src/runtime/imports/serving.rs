@@ -2,41 +2,41 @@
 
 use wasmtime::component::Resource;
 
-use super::{Answer, Guest, wit};
+use super::{Answer, Changes, Guest, Reads, wit};
 use crate::capabilities::{Device, Directory, iscsi, local, nfs, publish};
 use crate::model::source::Source;
 
 impl wit::local::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
         let directory = self.table.get(&directory)?.clone();
-        self.issue(|call| local::serve(call, &directory))
+        self.issue(Reads("local.serve"), |call| local::serve(call, &directory))
     }
 }
 
 impl wit::publish::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
         let directory = self.table.get(&directory)?.clone();
-        self.issue(|call| publish::serve(call, &directory))
+        self.issue(Reads("publish.serve"), |call| publish::serve(call, &directory))
     }
 }
 
 impl wit::nfs::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
         let directory = self.table.get(&directory)?.clone();
-        self.issue(|call| nfs::serve(call, &directory))
+        self.issue(Changes("nfs.serve"), |call| nfs::serve(call, &directory))
     }
 
     fn withdraw(&mut self) -> Answer<()> {
-        self.answer(nfs::withdraw)
+        self.answer(Changes("nfs.withdraw"), nfs::withdraw)
     }
 }
 
 impl wit::iscsi::Host for Guest {
     fn serve(&mut self, _: Resource<Device>) -> Answer<Resource<Source>> {
-        self.issue(iscsi::serve)
+        self.issue(Changes("iscsi.serve"), iscsi::serve)
     }
 
     fn withdraw(&mut self) -> Answer<()> {
-        self.answer(iscsi::withdraw)
+        self.answer(Changes("iscsi.withdraw"), iscsi::withdraw)
     }
 }

@@ -4,7 +4,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::wit::types::{self, AccessMode, ErrorKind, VolumeMode};
-use super::{Answer, Guest, VolumeHandle};
+use super::{Answer, Changes, Guest, VolumeHandle};
 use crate::capabilities::Directory;
 use crate::model::error::{Error, Kind};
 use crate::model::mark::Mark;
@@ -69,7 +69,7 @@ impl types::HostVolume for Guest {
     }
 
     fn set_notes(&mut self, _: Volume, notes: String) -> Answer<()> {
-        self.answer(|call| call.set_notes(notes))
+        self.answer(Changes("volume.set-notes"), |call| call.set_notes(notes))
     }
 
     fn drop(&mut self, _: Volume) -> Result<()> {

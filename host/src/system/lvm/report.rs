@@ -8,7 +8,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::text::sha256;
 
 pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --nosuffix --binary \
-    --configreport vg -o vg_name,vg_uuid,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
+    --configreport vg -o vg_name,vg_uuid,vg_size,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
     --configreport pv -o pv_major,pv_minor \
     --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_layout,pool_lv,data_percent,metadata_percent \
     --configreport pvseg -o pvseg_start \
@@ -18,6 +18,7 @@ pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --no
 pub struct Group {
     pub name: String,
     pub uuid: String,
+    pub bytes: u64,
     pub free: u64,
     pub extent: u64,
     /// lvm then refuses to change it.
@@ -32,6 +33,8 @@ pub struct Lv {
     pub name: String,
     pub uuid: String,
     pub bytes: u64,
+    /// Known of an active thin volume or pool.
+    pub used: Option<u64>,
     pub tags: Vec<String>,
     pub device: String,
     /// A path to the device that no other volume group can claim.
@@ -117,6 +120,7 @@ pub fn parse(json: &str, granted: &[String], tenant_numbers: &BTreeSet<String>) 
         (listed >= vg.number("lv_count")?).then_some(Group {
             name: vg.text("vg_name").into(),
             uuid: vg.text("vg_uuid").into(),
+            bytes: vg.number("vg_size").unwrap_or(0),
             free: vg.number("vg_free")?,
             extent: vg.number("vg_extent_size").filter(|extent| *extent > 0)?,
             lacks_a_disk: vg.number("vg_missing_pv_count").is_some_and(|count| count > 0),
@@ -134,11 +138,13 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
     let has_layout = |layout: &str| lv.list("lv_layout").any(|found| found == layout);
     let percent = |field: &str| lv.text(field).parse().unwrap_or(0.0);
     let ids = format!("{}{}", vg.text("vg_uuid"), lv.text("lv_uuid")).replace('-', "");
+    let bytes = lv.number("lv_size")?;
     Some(Lv {
         group: vg.text("vg_name").into(),
         name: lv.text("lv_name").into(),
         uuid: lv.text("lv_uuid").into(),
-        bytes: lv.number("lv_size")?,
+        bytes,
+        used: lv.text("data_percent").parse().ok().map(|percent: f64| (bytes as f64 * percent / 100.0) as u64),
         tags: lv.list("lv_tags").map(String::from).collect(),
         device: lv.text("lv_dm_path").into(),
         device_by_id: format!("/dev/disk/by-id/dm-uuid-LVM-{ids}"),

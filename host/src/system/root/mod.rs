@@ -21,6 +21,7 @@ const ID_FILE: &str = "id";
 const VOLUMES: &str = "volumes";
 /// Records on their way in or out. Never holds a tenant's data.
 const SCRATCH: &str = "scratch";
+const ARCHIVE: &str = "archive";
 const MARK_FILE: &str = "mark.json";
 /// Room that is given up when the disk is too full to mark a volume for deletion.
 const BALLAST: &str = "ballast";
@@ -79,8 +80,19 @@ impl Root {
         Ok(any.if_found().during(format_args!("list {}/{RESERVED}/{VOLUMES}", self.path))? == Some(true))
     }
 
+    pub fn archives(&self) -> Result<Vec<String>> {
+        self.list(ARCHIVE)
+    }
+
     pub fn mark(&self, volume: &str) -> Result<Option<Mark>> {
-        let record = format!("{VOLUMES}/{volume}");
+        self.mark_in(format!("{VOLUMES}/{volume}"))
+    }
+
+    pub fn archived_mark(&self, volume: &str) -> Result<Option<Mark>> {
+        self.mark_in(format!("{ARCHIVE}/{volume}"))
+    }
+
+    fn mark_in(&self, record: String) -> Result<Option<Mark>> {
         let what = format!("{}/{RESERVED}/{record}/{MARK_FILE}", self.path);
         match self.reserved.read(format!("{record}/{MARK_FILE}")) {
             Ok(json) => mark::decode(&json, Mark::VERSION, &what).map(Some),

@@ -10,7 +10,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
 use super::layout::{SHARE, explain, taken};
-use super::{BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
+use super::{ARCHIVE, BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, Place, State};
 use crate::model::path::SubPath;
@@ -21,7 +21,6 @@ use crate::system::{ceph, files, tree};
 const DOCK: &str = "dock";
 const DATA: &str = "data";
 const TRASH: &str = "trash";
-const ARCHIVE: &str = "archive";
 
 pub struct Record {
     pub root: Root,
@@ -129,6 +128,22 @@ impl Record {
             self.move_dock(&self.root.folder(ARCHIVE)?, &self.volume)
         };
         keep().during("move the directory to the archive")
+    }
+
+    /// The mark goes last, so that an archive that is half removed is still listed.
+    pub fn remove_archive(&self) -> Result<()> {
+        let remove = || {
+            let archives = self.root.folder(ARCHIVE)?;
+            let Some(archive) = archives.open_dir_nofollow(&self.volume).if_found()? else { return Ok(()) };
+            // The data's own top is the tenant's, and is no place to move deep directories to.
+            archive.create_dir_all(TRASH)?;
+            archive.rename(DATA, &archive, format!("{TRASH}/{DATA}")).if_found()?;
+            tree::remove(&archive, TRASH).map_err(explain)?;
+            let scratch = self.root.clear_scratch(&self.volume)?;
+            archives.rename(&self.volume, &scratch, &self.volume)?;
+            tree::remove(&scratch, &self.volume)
+        };
+        remove().during("remove the archive")
     }
 
     /// Whether the directory has been discarded or archived.

@@ -5,6 +5,7 @@ mod tend;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::order::{self, Order};
 use super::{Subject, Task, is_at_rest};
@@ -12,6 +13,7 @@ use crate::capabilities::csi::Papers;
 use crate::cluster::controller::Controller;
 use crate::cluster::csi::Desk;
 use crate::cluster::duty::{Duty, Post};
+use crate::cluster::events::Note;
 use crate::cluster::objects::{Pv, volume_name};
 use crate::config::grants::CsiGrant;
 use crate::model::csi::Credentials;
@@ -27,8 +29,10 @@ pub async fn look(
     key: &str,
     subject: &Subject,
 ) -> Result<()> {
-    let begun =
-        post.desk.as_ref().and_then(|desk| desk.journal.find(|mark| volume_name(&mark.request.claim.uid) == key));
+    let begun = post
+        .desk
+        .as_ref()
+        .and_then(|desk| desk.journal.find(|intent| volume_name(&intent.mark.request.claim.uid) == key));
     let order = match subject {
         Subject::Waiting(claim) if begun.is_none() => order::take(controller, duty, post, claim, false).await?,
         _ => None,
@@ -50,7 +54,8 @@ pub async fn look(
     }
     let work = async {
         let hold = site.store.hold(post.access(site), &name).await?;
-        let task = Task { controller, duty, post, backend: &post.backend, site, name: &name, hold };
+        let task =
+            Task { controller, duty, post, backend: &post.backend, site, name: &name, hold, started: Instant::now() };
         Forward { task, desk, grant }.run(subject, order).await
     };
     let result = work.await;
@@ -60,6 +65,15 @@ pub async fn look(
         // The driver may have gone, or the journal passed to another host.
         Err(error) if matches!(error.kind, Kind::Retry | Kind::Busy) => duty.doubt.notify_one(),
         Err(_) => {}
+    }
+    if let (Subject::Nothing, Err(error)) = (subject, &result)
+        && ![Kind::Pending, Kind::Busy].contains(&error.kind)
+    {
+        let (from, message) = (&post.backend.config.provisioner, &format!("cannot settle volume {name}: {error}"));
+        controller
+            .events
+            .warning(Note { about: desk.journal.reference(), from, reason: "VolumeFailedDelete", message })
+            .await;
     }
     desk.has_room_changed.store(true, Ordering::Relaxed);
     result

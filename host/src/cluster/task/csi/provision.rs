@@ -126,7 +126,9 @@ impl Forward<'_> {
             Err(error) => error,
         };
         journal.note(name, |intent| intent.mark.place.clone_from(&mark.place));
-        if self.task.hold.touch(|volume| Ok(volume.csi()?.may_exist)) == Ok(false) {
+        if self.task.hold.touch(|volume| Ok(volume.csi()?.may_exist)) == Ok(false)
+            && journal.get(name)?.is_none_or(|intent| is_quiet(&intent))
+        {
             journal.forget(name);
         } else if mark.place.is_none() {
             // Whatever the plugin says, the outcome is unknown.
@@ -195,12 +197,21 @@ impl Forward<'_> {
         if let Some(Place::Handle(handle)) = &mark.place {
             return Ok(Some(handle.clone()));
         }
-        self.assume(mark.clone(), self.credentials(mark).await?)?;
+        let credentials = self.credentials(mark).await;
+        let lack = credentials.as_ref().err().filter(|error| error.kind == Kind::Missing).cloned();
+        self.desk.journal.note(self.task.name, |intent| intent.is_stuck = lack.is_some());
+        self.assume(mark.clone(), if lack.is_some() { Credentials::default() } else { credentials? })?;
         let patience = self.task.backend.config.limits.timeout;
-        self.task
+        let found = self
+            .task
             .hold
             .lend(patience + Duration::from_secs(2), move |mut volume| csi::replay(&mut volume, patience))
-            .await
+            .await;
+        match (found, lack) {
+            // A driver that misses its Secret has not looked for the volume.
+            (Ok(None) | Err(_), Some(lack)) => Err(lack),
+            (found, _) => found,
+        }
     }
 
     async fn keep(&mut self, mark: Mark) -> Result<()> {
@@ -223,7 +234,11 @@ impl Forward<'_> {
         // Only a pass that began after the old holder's last call can be the last.
         let is_last = is_quiet(&intent);
         if let Some(handle) = self.locate(&intent.mark).await? {
-            let names_it = |pv: &Pv| self.is_here(pv) && pv.csi.as_ref().is_some_and(|csi| csi.handle == handle);
+            let names_it = |pv: &Pv| {
+                let has_handle =
+                    pv.csi.as_ref().is_some_and(|csi| csi.driver == self.desk.driver && csi.handle == handle);
+                has_handle && self.desk.is_here(pv, &self.task.controller.node()) != Ok(false)
+            };
             if !live.pvs("", names_it).await?.is_empty() {
                 journal.forget(name);
                 return Ok(());

@@ -94,6 +94,7 @@ impl Forward<'_> {
         if self.task.writer()?.delete_pv(pv).await? {
             self.destroy(Mark { state: State::Deleting, ..mark }, credentials).await?;
             self.task.writer()?.release_pv(pv).await?;
+            self.task.count_success("delete");
             info!("deleted");
         }
         Ok(())

@@ -1,0 +1,55 @@
+{{/* Each host that the values ask for, with what its grants need. As JSON, under `all`. */}}
+{{- define "wharfinger.hosts" -}}
+{{- $specs := list (dict "kind" "DaemonSet" "name" .Release.Name "backends" .Values.backends) -}}
+{{- range $kind, $named := dict "Deployment" .Values.deployments "Sidecar" .Values.sidecars -}}
+  {{- range $name, $spec := $named -}}
+    {{- $specs = append $specs (merge (dict "kind" $kind "name" (printf "%s-%s" $.Release.Name $name)) $spec) -}}
+  {{- end -}}
+{{- end -}}
+{{- $all := list -}}
+{{- range $host := $specs -}}
+  {{- $backends := dict -}}
+  {{- $roots := list -}}
+  {{- range $name, $backend := $host.backends -}}
+    {{- if $backend -}}
+      {{- $_ := set $backends $name $backend -}}
+      {{- $grants := $backend.grants | default dict -}}
+      {{- $dirs := $grants.dirs | default dict -}}
+      {{- $exports := hasKey ($grants.nfs | default dict) "clients" -}}
+      {{- $quota := lower ($dirs.quota | default "") -}}
+      {{- if or (hasKey $grants "lvm") $exports (eq $quota "xfs") -}}
+        {{- if ne $host.kind "DaemonSet" -}}
+          {{- fail (printf "backend %s works on a node's own disks: move it to the top-level `backends`" $name) -}}
+        {{- end -}}
+        {{- $_ := set $host "privileged" true -}}
+      {{- end -}}
+      {{- range $grant := list "iscsi" "csi" -}}
+        {{- if hasKey $grants $grant }}{{ $_ := set $host $grant true }}{{ end -}}
+      {{- end -}}
+      {{- with $dirs.root }}{{ $roots = append $roots (clean .) }}{{ end -}}
+      {{- with ($grants.csi | default dict).socket }}{{ $roots = append $roots (dir (trimPrefix "unix://" .)) }}{{ end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $grows := ternary $host.iscsi $.Values.growAttached (eq (toString $.Values.growAttached) "auto") -}}
+  {{- if and (eq $host.kind "DaemonSet") $grows -}}
+    {{- $_ := merge $host (dict "growAttached" true "privileged" true) -}}
+  {{- end -}}
+  {{- $_ := set $host "backends" $backends -}}
+  {{- $_ := set $host "paths" (uniq $roots) -}}
+  {{- if or $backends $host.growAttached }}{{ $all = append $all $host }}{{ end -}}
+{{- end -}}
+{{- toJson (dict "all" $all) -}}
+{{- end -}}
+
+{{- define "wharfinger.labels" -}}
+app.kubernetes.io/name: wharfinger
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end -}}
+
+{{/* Takes the root context and a host. */}}
+{{- define "wharfinger.metadata" -}}
+name: {{ (last .).name }}
+namespace: {{ (first .).Release.Namespace }}
+labels:
+  {{- include "wharfinger.labels" (first .) | nindent 2 }}
+{{- end -}}

@@ -1,0 +1,64 @@
+# Helm values with every kind of backend.
+backends:
+  lvm-iscsi:
+    nodes: [storage-1, storage-2]
+    grants:
+      lvm: { volumeGroups: [vg-kube] }
+      filesystem: {}
+      iscsi: {}
+  nfs:
+    nodes: [storage-1, storage-2]
+    grants:
+      lvm: { volumeGroups: [vg-kube] }
+      filesystem: {}
+      nfs: { clients: [192.0.2.0/24] }
+
+deployments:
+  nas:
+    backends:
+      shared:
+        grants:
+          dirs: { root: /nas, shares: true }
+          nfs: { server: nas.example.com, path: /export/k8s }
+    volumes:
+      - { name: nas, nfs: { server: nas.example.com, path: /export/k8s } }
+    volumeMounts:
+      - { name: nas, mountPath: /nas }
+  ceph:
+    replicas: 2
+    backends:
+      cephfs:
+        grants:
+          dirs: { root: /cephfs, quota: ceph }
+          publish:
+            csi:
+              driver: cephfs.csi.ceph.com
+              volumeHandle: "{volume}"
+              volumeAttributes: { clusterID: my-cluster, fsName: cephfs, staticVolume: "true", rootPath: "/k8s/{path}" }
+              nodeStageSecretRef: { namespace: ceph-csi, name: cephfs-user }
+    # A claim that is bound to a static ceph-csi PV of /k8s.
+    volumes:
+      - { name: cephfs, persistentVolumeClaim: { claimName: cephfs-root } }
+    volumeMounts:
+      - { name: cephfs, mountPath: /cephfs }
+
+# See csi-controller.yaml.
+sidecars:
+  vendor:
+    serviceAccount: vendor-controller
+    backends:
+      vendor:
+        plugin: csi-forward.wasm
+        provisioner: csi.vendor.example
+        grants:
+          csi: { socket: /csi/csi.sock }
+
+storageClasses:
+  block: { backend: lvm-iscsi, default: true, parameters: { fsType: ext4, mirror: true } }
+  nfs: { reclaimPolicy: Retain }
+  shared: { parameters: { mode: "2770", gid: 1000000 } }
+  cephfs: {}
+
+monitoring:
+  podMonitor: true
+  alerts: true

@@ -1,0 +1,82 @@
+//! `wharfinger claim ensure`
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{MANAGED_BY, Waiting, claims, expand, positive_size, read, report};
+use crate::cli::output::Output;
+use crate::cluster::api::{Live, ask};
+use crate::cluster::objects::Claim;
+use crate::model::error::Kind;
+use crate::model::size;
+use crate::model::text::choose;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: String,
+    /// Such as 10Gi
+    #[arg(long, value_parser = positive_size)]
+    size: u64,
+    /// The StorageClass [default: the cluster's]
+    #[arg(long)]
+    class: Option<String>,
+    /// Such as ReadWriteMany or RWX. May be repeated [default: ReadWriteOnce]
+    #[arg(long, value_name = "MODE", value_parser = access_mode, value_delimiter = ',')]
+    access_mode: Vec<&'static str>,
+    /// Grow a claim that exists and is smaller
+    #[arg(long)]
+    grow: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+fn access_mode(text: &str) -> Result<&'static str, String> {
+    let modes =
+        [("RWO", "ReadWriteOnce"), ("ROX", "ReadOnlyMany"), ("RWX", "ReadWriteMany"), ("RWOP", "ReadWriteOncePod")];
+    choose(text, &[modes.map(|(_, long)| (long, long)), modes].concat())
+}
+
+pub async fn run(live: &Live, args: &Args, output: &Output) -> Result<()> {
+    let name = &args.name;
+    // Reading first spares a claim that exists from a quota, which would refuse the create.
+    let result = match live.claim_named(live.client.default_namespace(), name).await? {
+        Some(claim) => keep(live, args, &claim).await?,
+        None => match create(live, args).await? {
+            true => "created",
+            false => keep(live, args, &read(live, name).await?).await?,
+        },
+    };
+    report(output, "persistentvolumeclaim", name, result)?;
+    args.waiting.until_it_has(live, name, if args.grow { args.size } else { 0 }).await
+}
+
+/// `false` if someone else was first.
+async fn create(live: &Live, args: &Args) -> Result<bool> {
+    let modes = if args.access_mode.is_empty() { &["ReadWriteOnce"][..] } else { &args.access_mode };
+    let claim = serde_json::from_value(json!({
+        "metadata": { "name": args.name, "labels": { MANAGED_BY: "wharfinger" } },
+        "spec": {
+            "storageClassName": args.class,
+            "accessModes": modes,
+            "resources": { "requests": { "storage": size::format(args.size) } },
+        },
+    }))?;
+    match ask("create the claim", claims(live).create(&Default::default(), &claim)).await {
+        Err(error) if error.kind == Kind::Busy => Ok(false),
+        created => Ok(created.map(|_| true)?),
+    }
+}
+
+async fn keep(live: &Live, args: &Args, Claim { wish, is_deleting, .. }: &Claim) -> Result<&'static str> {
+    ensure!(!is_deleting, "claim {} is being deleted: wait until it is gone, and run this again", args.name);
+    if args.class.as_ref().is_some_and(|class| *class != wish.class) {
+        eprintln!("The claim exists with class {:?}, which cannot be changed.", wish.class);
+    }
+    if args.access_mode.iter().any(|mode| !wish.access_modes.iter().any(|has| has == mode)) {
+        eprintln!("The claim exists with access modes {:?}, which cannot be changed.", wish.access_modes);
+    }
+    if wish.bytes() < args.size && !args.grow {
+        eprintln!("The claim exists, and asks for {}. Give --grow to raise that.", wish.size);
+    }
+    Ok(if args.grow && expand::raise(live, &args.name, args.size).await? { "expanded" } else { "unchanged" })
+}

@@ -1,0 +1,47 @@
+//! `wharfinger claim expand`
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{Waiting, positive_size, read, report};
+use crate::cli::output::Output;
+use crate::cluster::api::Live;
+use crate::model::error::Kind;
+use crate::model::size;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: String,
+    /// Such as 20Gi
+    #[arg(long, value_parser = positive_size)]
+    size: u64,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+pub async fn run(live: &Live, Args { name, size, waiting }: &Args, output: &Output) -> Result<()> {
+    let wish = read(live, name).await?.wish;
+    ensure!(
+        wish.bytes() <= *size,
+        "claim {name} asks for {}, and a claim cannot shrink: give a larger --size",
+        wish.size
+    );
+    let result = if raise(live, name, *size).await? { "expanded" } else { "unchanged" };
+    report(output, "persistentvolumeclaim", name, result)?;
+    waiting.until_it_has(live, name, *size).await
+}
+
+/// Never lowers the request, whoever else writes to it. `false` if it is that high already.
+pub async fn raise(live: &Live, name: &str, bytes: u64) -> Result<bool> {
+    loop {
+        let claim = read(live, name).await?;
+        if claim.wish.bytes() >= bytes {
+            return Ok(false);
+        }
+        let patch = json!({ "spec": { "resources": { "requests": { "storage": size::format(bytes) } } } });
+        match live.patch_claim(&claim, None, patch).await {
+            Err(error) if error.kind == Kind::Busy => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            patched => return Ok(patched.map(|_| true)?),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `wharfinger node`
+
+use anyhow::Result;
+
+use super::here::node_name;
+use super::output::{Consent, print, table};
+use super::remote::Remote;
+use crate::cluster::forget;
+use crate::cluster::objects::Pv;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Release the PVs of a node that is gone for good. Destroys no data
+    Forget {
+        #[arg(value_parser = node_name)]
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Args) -> Result<()> {
+    let live = remote.connect().await?;
+    let mut estate = forget::survey(&live, &name).await?;
+    if !estate.pvs.is_empty() {
+        let columns: [(_, fn(&Pv) -> _); _] = [
+            ("PV", |pv| Some(pv.name.clone())),
+            ("PHASE", |pv| Some(pv.phase.clone())),
+            ("SIZE", |pv| Some(pv.capacity.clone())),
+            ("CLAIM", |pv| pv.claim.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name))),
+        ];
+        let intro = format!(
+            "These PVs of node {name} will be set to Retain and deleted. A bound one goes when you delete its claim."
+        );
+        consent.ask(&[vec![intro], table(&estate.pvs, &columns)].concat())?;
+        // The answer may have been long in coming.
+        let shown = estate.pvs;
+        estate = forget::survey(&live, &name).await?;
+        estate.pvs.retain(|pv| shown.iter().any(|seen| seen.uid == pv.uid));
+    }
+    forget::release(&live, &estate).await?;
+    print(&format!("Released {} PVs of node {name}.\n", estate.pvs.len()))
+}

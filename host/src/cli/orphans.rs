@@ -1,0 +1,150 @@
+//! `wharfinger orphans`
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result, bail, ensure};
+use serde::Serialize;
+
+use super::NodeArgs;
+use super::output::{Column, Consent, Output, print, table};
+use super::remote::{self, Remote};
+use crate::capabilities::Store;
+use crate::cluster::api::Live;
+use crate::cluster::orphans::Yard;
+use crate::config::{BackendConfig, Settings};
+use crate::model::error::Kind;
+use crate::model::mark::{Mark, Place, State};
+use crate::model::size;
+use crate::runtime::{Backend, Catalog, Engine, Plugin};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    here: Option<NodeArgs>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Destroy an orphan's data, for good
+    Purge {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        here: NodeArgs,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    backend: String,
+    reason: &'static str,
+    last_claim: String,
+    bytes: u64,
+    place: String,
+}
+
+const COLUMNS: [Column<Row>; 6] = [
+    ("NAME", |row| Some(row.name.clone())),
+    ("BACKEND", |row| Some(row.backend.clone())),
+    ("REASON", |row| Some(row.reason.into())),
+    ("LAST CLAIM", |row| Some(row.last_claim.clone())),
+    ("SIZE", |row| Some(size::format(row.bytes))),
+    ("PLACE", |row| Some(row.place.clone())),
+];
+
+impl Row {
+    fn new(mark: Mark, backend: &BackendConfig) -> Self {
+        let root = backend.grants.dirs.as_ref().map_or("", |dirs| &dirs.root);
+        let (reason, place) = match (mark.state, &mark.place) {
+            (State::Kept, Some(Place::Directory(_))) => {
+                ("archived", format!("{root}/.wharfinger/archive/{}/data", mark.volume))
+            }
+            (_, Some(Place::Directory(path))) => ("retained", path.below(root)),
+            (_, Some(Place::Share(path))) => ("share", path.below(root)),
+            (State::Kept, Some(Place::Group(group))) => ("kept", format!("{group}/{}", mark.volume)),
+            (_, Some(Place::Group(group))) => ("retained", format!("{group}/{}", mark.volume)),
+            (_, Some(Place::Handle(handle))) => ("kept", handle.clone()),
+            (_, None) => ("retained", String::new()),
+        };
+        Self {
+            backend: backend.name.clone(),
+            reason,
+            last_claim: format!("{}/{}", mark.request.claim.namespace, mark.request.claim.name),
+            bytes: mark.offer.map_or(mark.request.bytes, |offer| offer.bytes),
+            place,
+            name: mark.volume,
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let here = args.command.as_ref().map(|Command::Purge { here, .. }| here).or(args.here.as_ref());
+    let Some(here) = here else { bail!("name this node with --node") };
+    let config = Catalog::read_config(&here.config()).map_err(Error::msg)?;
+    let cluster = here.carry(remote::block_on(args.remote.config())?);
+    let entries = || config.backends.iter().filter(|entry| entry.runs_on(&here.node));
+    let work = async {
+        let live = remote::connect(cluster)?;
+        let (mut rows, mut failures) = (Vec::new(), 0);
+        for entry in entries() {
+            match list(&live, &without_plugin(entry, &config.settings), &here.node).await {
+                Ok(found) => rows.extend(found),
+                Err(error) => {
+                    eprintln!("Backend {} cannot be listed: {error}", entry.name);
+                    failures += 1;
+                }
+            }
+        }
+        let Some(Command::Purge { name, consent, .. }) = &args.command else {
+            args.output.list(&rows, &COLUMNS, "No orphans found.")?;
+            ensure!(failures == 0, "the list is incomplete");
+            return Ok(());
+        };
+        let row = rows.into_iter().find(|row| row.name == *name);
+        let Some((entry, row)) = row.and_then(|row| Some((entries().find(|entry| entry.name == row.backend)?, row)))
+        else {
+            bail!("{name} is no orphan on this node, and is left alone: see `wharfinger orphans`");
+        };
+        let effect = if row.reason == "share" {
+            "The share stays, and only this claim's mark goes:"
+        } else {
+            "This data will be destroyed for good:"
+        };
+        consent.ask(&[vec![effect.into()], table(&[row], &COLUMNS)].concat())?;
+        let backend = Backend { plugin: Ok(load(entry).await?), ..without_plugin(entry, &config.settings) };
+        Yard::open(&live, &backend, &here.node).await?.purge(name).await?;
+        print(&format!("Purged {name}.\n"))
+    };
+    here.work(|| remote::block_on(work))
+}
+
+async fn list(live: &Live, backend: &Backend, node: &str) -> Result<Vec<Row>> {
+    let marks = Yard::open(live, backend, node).await?.orphans().await?;
+    Ok(marks.into_iter().map(|mark| Row::new(mark, &backend.config)).collect())
+}
+
+fn without_plugin(entry: &BackendConfig, settings: &Settings) -> Backend {
+    let plugin = Err(Kind::Invalid.error("it has no grant for storage"));
+    Backend {
+        config: Arc::new(entry.clone()),
+        settings: settings.clone(),
+        plugin,
+        store: Store::granted(&entry.grants),
+    }
+}
+
+async fn load(entry: &BackendConfig) -> Result<Arc<Plugin>> {
+    let (engine, entry) = (Engine::new()?, entry.clone());
+    let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
+    Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?))
+}

@@ -1,0 +1,88 @@
+//! Tables for people, JSON and YAML for programs, and questions.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::model::text::clip;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "table", global = true, value_name = "FORMAT")]
+    output: Format,
+}
+
+/// A heading, and how to fill its cell.
+pub type Column<'a, T> = (&'a str, fn(&T) -> Option<String>);
+
+impl Output {
+    pub fn list<T: Serialize>(&self, items: &[T], columns: &[Column<T>], if_empty: &str) -> Result<()> {
+        if items.is_empty() && self.output == Format::Table {
+            eprintln!("{if_empty}");
+            return Ok(());
+        }
+        self.one(&json!({ "items": items }), &table(items, columns))
+    }
+
+    /// `text` is for people.
+    pub fn one(&self, value: &impl Serialize, text: &[String]) -> Result<()> {
+        print(&match self.output {
+            Format::Table => text.iter().map(|line| clip(line, 4096) + "\n").collect(),
+            Format::Json => serde_json::to_string_pretty(value)? + "\n",
+            Format::Yaml => serde_saphyr::to_string(value)?,
+        })
+    }
+}
+
+pub fn table<T>(items: &[T], columns: &[Column<T>]) -> Vec<String> {
+    let cell = |item: &T, (_, fill): &Column<T>| {
+        fill(item).filter(|text| !text.is_empty()).map_or("-".into(), |text| clip(&text, 1024))
+    };
+    let mut rows: Vec<Vec<String>> = vec![columns.iter().map(|(heading, _)| heading.to_string()).collect()];
+    rows.extend(items.iter().map(|item| columns.iter().map(|column| cell(item, column)).collect()));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 3;
+    let widths: Vec<usize> = (0..columns.len()).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}
+
+/// Unlike `print!`, takes a closed pipe calmly.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Consent {
+    /// Shows the plan, and fails unless it is agreed to.
+    pub fn ask(&self, plan: &[String]) -> Result<()> {
+        plan.iter().for_each(|line| eprintln!("{}", clip(line, 4096)));
+        if self.yes {
+            return Ok(());
+        }
+        eprint!("Type yes to go on: ");
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing was changed: answer yes, or give --yes");
+        Ok(())
+    }
+}

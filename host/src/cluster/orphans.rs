@@ -1,0 +1,134 @@
+//! Storage of ours that no PV names, for an operator to list and to purge. Works beside a running host.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use serde_json::json;
+
+use super::api::{Live, list};
+use super::csi::{journal, secrets};
+use super::objects::Pv;
+use crate::capabilities::csi::Papers;
+use crate::capabilities::{Access, Hold, Operation, Surroundings};
+use crate::model::csi::Purpose;
+use crate::model::description::Scope;
+use crate::model::error::{Kind, Result};
+use crate::model::fence::Fence;
+use crate::model::mark::{Mark, Place, State};
+use crate::model::source::Source;
+use crate::runtime::Backend;
+
+/// One backend's storage, as seen from this node.
+pub struct Yard<'a> {
+    live: &'a Live,
+    backend: &'a Backend,
+    access: Access,
+    cluster: String,
+    journal: String,
+}
+
+/// What a PV could name storage by.
+struct Mention {
+    volume: String,
+    /// Empty for a PV of ours, which names its own volume alone.
+    spec: String,
+}
+
+impl Mention {
+    fn of(pv: PersistentVolume) -> Self {
+        let (spec, pv) = (json!(pv.spec).to_string(), Pv::from(pv));
+        Self { spec: if pv.record.is_ok() { String::new() } else { spec }, volume: pv.name }
+    }
+
+    /// Errs on the side of yes. Someone may have written a PV by hand, to get at the data.
+    fn names(&self, mark: &Mark) -> bool {
+        let is_archive = mark.state == State::Kept;
+        let address = match (&mark.place, mark.source()) {
+            (Some(Place::Handle(handle)), _) => Some(handle.clone()),
+            (Some(Place::Directory(_)), Some(Source::Local { path } | Source::Nfs { path, .. })) if !is_archive => {
+                Some(path.clone())
+            }
+            (Some(Place::Directory(path)), _) if !is_archive => Some(path.to_string()),
+            _ => None,
+        };
+        let is_at = |address: String| ["\"", "/"].iter().any(|end| self.spec.contains(&format!("{address}{end}")));
+        self.volume == mark.volume || self.spec.contains(&mark.volume) || address.is_some_and(is_at)
+    }
+}
+
+impl<'a> Yard<'a> {
+    pub async fn open(live: &'a Live, backend: &'a Backend, node: &str) -> Result<Self> {
+        let ids = backend.store()?.survey(&backend.config).await.ids?;
+        let cluster = match &backend.settings.cluster_id {
+            Some(id) => id.clone(),
+            None => live.cluster_uid().await?,
+        };
+        let journal = journal::name(&backend.config.provisioner, (backend.scope() == Scope::Node).then_some(node));
+        Ok(Self {
+            live,
+            backend,
+            access: Access { ids, backend: backend.config.clone(), fence: Fence::always_open() },
+            cluster,
+            journal,
+        })
+    }
+
+    /// The marks are read before the PVs, so a volume that is made meanwhile is not listed.
+    pub async fn orphans(&self) -> Result<Vec<Mark>> {
+        let mut marks = match &self.backend.config.grants.csi {
+            Some(_) => journal::read_kept(&self.live.client, &self.journal).await?,
+            // A blank root has never held a volume.
+            None if self.access.ids.is_empty() => Vec::new(),
+            None => self.backend.store()?.marks(self.access.clone(), self.cluster.clone()).await?,
+        };
+        marks.retain(|mark| {
+            matches!(mark.state, State::Published | State::Kept)
+                && mark.cluster == self.cluster
+                && self.access.ids.contains(&mark.store)
+        });
+        let mentions = list("list the PVs", &self.live.volumes(), "", |pv| Some(Mention::of(pv))).await?;
+        let mut orphans = Vec::new();
+        for mark in marks.into_iter().filter(|mark| !mentions.iter().any(|mention| mention.names(mark))) {
+            // A claim that still waits gets its PV back, and one that is Lost may be given it.
+            let claim = self.live.claim(&mark.request.claim).await?;
+            if claim.is_none_or(|claim| claim.volume.is_some_and(|volume| volume != mark.volume)) {
+                orphans.push(mark);
+            }
+        }
+        Ok(orphans)
+    }
+
+    /// Checks once more, under the volume's lock, that it is an orphan.
+    pub async fn purge(&self, volume: &str) -> Result<()> {
+        self.backend.equipped()?;
+        let mut hold = self.backend.store()?.hold(self.access.clone(), volume).await?;
+        let orphan = self.orphans().await?.into_iter().find(|mark| mark.volume == volume);
+        let orphan =
+            orphan.ok_or_else(|| Kind::Invalid.error(format!("{volume} is no longer an orphan, and is left alone")))?;
+        match (&orphan.csi, hold.mark()) {
+            (Some(terms), _) => {
+                let credentials = secrets::read(self.live, terms.secrets.get(&Purpose::Provisioner)).await?;
+                let mark = Mark { state: State::Undoing, ..orphan.clone() };
+                hold.touch(|held| held.assume(mark, Papers { credentials, enter: None }))?;
+                self.destroy(&mut hold, &orphan).await?;
+                journal::remove_kept(&self.live.client, &self.journal, volume).await
+            }
+            (None, None) => hold.lend(Duration::from_hours(24), |mut held| held.remove_archive()).await,
+            (None, Some(mark)) if mark.state == orphan.state => {
+                hold.step(|held| held.condemn()).await?;
+                self.destroy(&mut hold, &orphan).await
+            }
+            (None, Some(_)) => Err(Kind::Busy.error("a host is still at work on it: try again")),
+        }
+    }
+
+    async fn destroy(&self, hold: &mut Hold, orphan: &Mark) -> Result<()> {
+        let surroundings = Surroundings { address: None, namespace: self.live.client.default_namespace().into() };
+        self.backend.call(hold, Operation::Delete, surroundings).await?;
+        hold.step(|held| held.check_given_up()).await?;
+        if let Some(secret) = orphan.source().and_then(Source::secret) {
+            self.live.delete_chap(secret).await?;
+        }
+        hold.lend(Duration::from_hours(24), |mut held| held.clear().and_then(|()| held.forget())).await
+    }
+}

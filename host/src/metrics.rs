@@ -1,0 +1,107 @@
+//! Prometheus metrics. Every label's value comes from the config or from a fixed list, but for the names of
+//! volumes, whose number is capped.
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::config::BackendConfig;
+
+type Labels = Vec<(&'static str, String)>;
+
+const OPERATIONS: [&str; 3] = ["provision", "expand", "delete"];
+
+struct Counts {
+    operations: Family<Labels, Counter>,
+    failures: Family<Labels, Counter>,
+    durations: Family<Labels, Histogram>,
+    denials: Family<Labels, Counter>,
+    traps: Family<Labels, Counter>,
+}
+
+static COUNTS: LazyLock<Counts> = LazyLock::new(|| Counts {
+    operations: Family::default(),
+    failures: Family::default(),
+    durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 3.0, 10))),
+    denials: Family::default(),
+    traps: Family::default(),
+});
+
+fn of_operation(backend: &BackendConfig, operation: &str) -> Labels {
+    vec![("backend", backend.name.clone()), ("operation", operation.into())]
+}
+
+fn of_plugin(backend: &BackendConfig) -> Labels {
+    let plugin = backend.plugin_file.trim_end_matches(".wasm").replace(['"', '\\', '\n'], "_");
+    vec![("backend", backend.name.clone()), ("plugin", plugin)]
+}
+
+/// Starts the backend's counters at zero, so that their first step shows in a rate.
+pub fn introduce(backend: &BackendConfig) {
+    for labels in OPERATIONS.map(|operation| of_operation(backend, operation)) {
+        COUNTS.operations.get_or_create_owned(&labels);
+        COUNTS.failures.get_or_create_owned(&labels);
+    }
+    COUNTS.denials.get_or_create_owned(&of_plugin(backend));
+    COUNTS.traps.get_or_create_owned(&of_plugin(backend));
+}
+
+pub fn count_operation(backend: &BackendConfig, operation: &str, took: Duration, has_failed: bool) {
+    let labels = of_operation(backend, operation);
+    COUNTS.operations.get_or_create(&labels).inc();
+    COUNTS.failures.get_or_create(&labels).inc_by(has_failed.into());
+    COUNTS.durations.get_or_create(&labels).observe(took.as_secs_f64());
+}
+
+pub fn count_denial(backend: &BackendConfig) {
+    COUNTS.denials.get_or_create(&of_plugin(backend)).inc();
+}
+
+pub fn count_trap(backend: &BackendConfig) {
+    COUNTS.traps.get_or_create(&of_plugin(backend)).inc();
+}
+
+/// The counters, and the gauges that are read for this one answer.
+pub struct Scrape(Registry);
+
+pub struct Gauges(Family<Labels, Gauge<u64, AtomicU64>>);
+
+impl Gauges {
+    pub fn set(&self, labels: &[(&'static str, &str)], value: u64) {
+        let labels = labels.iter().map(|(name, value)| (*name, value.replace(['"', '\\', '\n'], "_"))).collect();
+        self.0.get_or_create(&labels).set(value.min(i64::MAX.cast_unsigned()));
+    }
+}
+
+impl Scrape {
+    pub fn begin() -> Self {
+        let (mut registry, counts) = (Registry::with_prefix("wharfinger"), &*COUNTS);
+        registry.register("operations", "Tries to provision, expand or delete a volume", counts.operations.clone());
+        registry.register("operation_failures", "Those that failed", counts.failures.clone());
+        registry.register("operation_duration_seconds", "How long they took", counts.durations.clone());
+        registry.register("plugin_denials", "Host calls that a grant or a rule refused", counts.denials.clone());
+        registry.register("plugin_traps", "Plugin calls that trapped or passed a limit", counts.traps.clone());
+        Self(registry)
+    }
+
+    pub fn gauges(&mut self, name: &str, help: &str) -> Gauges {
+        let family = Family::default();
+        self.0.register(name, help, family.clone());
+        Gauges(family)
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn finish(self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, &self.0);
+        text
+    }
+}

@@ -1,0 +1,56 @@
+//! A log line for each host call that changes something, or is denied.
+
+use tracing::info;
+
+use crate::capabilities::Call;
+use crate::metrics;
+use crate::model::error::{Error, Kind};
+
+/// A plugin that needs more is stopped, since to drop lines would let it hide a call.
+const MAX_LINES: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum HostCall {
+    Reads(&'static str),
+    Changes(&'static str),
+}
+
+pub struct Audit {
+    digest: String,
+    lines: usize,
+    /// A plugin that polls gets one line.
+    last_failure: Option<(&'static str, Error)>,
+}
+
+impl Audit {
+    pub fn new(digest: &str) -> Self {
+        Self { digest: digest.into(), lines: 0, last_failure: None }
+    }
+
+    pub fn check_room(&self) -> wasmtime::Result<()> {
+        wasmtime::ensure!(
+            self.lines < MAX_LINES,
+            "it made more than {MAX_LINES} host calls that change something or are denied"
+        );
+        Ok(())
+    }
+
+    pub fn record(&mut self, call: &Call, host_call: HostCall, failure: Option<&Error>) {
+        let is_denied = failure.is_some_and(|error| error.kind == Kind::Denied);
+        if is_denied {
+            metrics::count_denial(call.backend());
+        }
+        let name = match host_call {
+            HostCall::Reads(_) if !is_denied => return,
+            HostCall::Reads(name) | HostCall::Changes(name) => name,
+        };
+        let earlier = std::mem::replace(&mut self.last_failure, failure.map(|error| (name, error.clone())));
+        if earlier.is_some() && earlier == self.last_failure {
+            return;
+        }
+        self.lines += 1;
+        let (plugin, volume) = (&call.backend().plugin_file, call.mark().ok().map(|mark| &mark.volume));
+        let (outcome, cause) = (failure.map_or("ok", |error| error.kind.name()), failure.map(|error| &error.message));
+        info!(plugin, digest = self.digest, volume, call = name, outcome, cause, "audit");
+    }
+}

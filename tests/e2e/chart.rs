@@ -1,0 +1,101 @@
+//! What the chart renders. `kubelet` installs it.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use wharfinger_tests::{Host, built, repository, run};
+
+use crate::world::*;
+
+fn render(namespace: &str, flags: &[&str]) -> Result<String, String> {
+    let mut helm = PLANE.helm("template");
+    run(helm.args(["--namespace", namespace]).args(flags).current_dir(repository())).map_err(|error| error.to_string())
+}
+
+/// As the API server would store them.
+fn objects(world: &World, manifest: &str) -> Vec<Value> {
+    let file = world.folder.join("manifest.yaml");
+    fs::write(&file, manifest).unwrap();
+    let stored = run(PLANE
+        .kubectl(&["create", "--dry-run=server", "--validate=strict", "-ojson", "-n", &world.name, "-f"])
+        .arg(file))
+    .unwrap();
+    serde_json::Deserializer::from_str(&stored).into_iter().map(Result::unwrap).collect()
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind && text(&object["metadata"]["name"]).ends_with(name)).unwrap()
+}
+
+#[test]
+fn the_default_values_need_no_privilege_and_no_secret_and_their_rights_suffice() {
+    let world = World::new("local");
+    let all = objects(&world, &render(&world.name, &[]).unwrap());
+    let pod = &find(&all, "DaemonSet", "wharfinger")["spec"]["template"]["spec"];
+    assert_eq!((pod["containers"].as_array().unwrap().len(), &pod["hostPID"]), (1, &Value::Null));
+    assert_eq!(pod["containers"][0]["securityContext"]["allowPrivilegeEscalation"], false);
+    assert!(!json!(all).to_string().contains("secrets"));
+
+    fs::write(world.folder.join("rbac.yaml"), render(&world.name, &["--show-only=templates/rbac.yaml"]).unwrap())
+        .unwrap();
+    run(PLANE.kubectl(&["apply", "-f"]).arg(world.folder.join("rbac.yaml"))).unwrap();
+    let kubeconfig = world.folder.join("kubeconfig");
+    PLANE.kubeconfig_for(&world.name, "wharfinger", &kubeconfig).unwrap();
+    let host = Host::start(&kubeconfig, &world.config_file(), &world.name, &[]).unwrap();
+    world.round_trip();
+    assert!(!host.daemon.log().contains("forbidden"));
+}
+
+#[test]
+fn each_host_of_the_example_gets_a_valid_config_and_only_what_its_grants_need() {
+    let world = World::new("local");
+    let flags = [
+        "--values=deploy/examples/values.yaml",
+        "--set=monitoring.podMonitor=false,monitoring.alerts=false,extraPlugins.configMap=more",
+    ];
+    let all = objects(&world, &render(&world.name, &flags).unwrap());
+    let traits = |kind: &str, name: &str| {
+        let config = text(&find(&all, "ConfigMap", name)["data"]["config.yaml"]);
+        fs::write(
+            world.config_file(),
+            config.replace("/usr/lib/wharfinger/plugins", built("plugins").to_str().unwrap()),
+        )
+        .unwrap();
+        let report = run(Command::new(built("wharfinger")).args(["config", "check"]).arg(world.config_file())).unwrap();
+        assert!(!report.contains("unchecked"), "{report}");
+        let has_secrets = |kind| find(&all, kind, name).to_string().contains("secrets");
+        let is_privileged = kind != "none" && find(&all, kind, name).to_string().contains(r#""privileged":true"#);
+        (is_privileged, config.contains("growAttached: true"), has_secrets("Role"), has_secrets("ClusterRole"))
+    };
+    assert_eq!(traits("DaemonSet", "wharfinger"), (true, true, true, false));
+    assert_eq!(traits("Deployment", "-nas"), (false, false, false, false));
+    assert_eq!(traits("Deployment", "-ceph"), (false, false, false, false));
+    assert_eq!(traits("none", "-vendor"), (false, false, false, true));
+    assert_eq!(find(&all, "ClusterRoleBinding", "-vendor")["subjects"][0]["name"], "vendor-controller");
+    assert_eq!(find(&all, "StorageClass", "shared")["parameters"], json!({ "mode": "2770", "gid": "1000000" }));
+    assert_eq!(find(&all, "StorageClass", "block")["provisioner"], "lvm-iscsi.wharfinger.dev");
+    let monitoring = render(&world.name, &[flags[0], "--set=monitoring.labels.team=storage"]).unwrap();
+    assert_eq!(monitoring.matches("\n    team: storage\n").count(), 2);
+}
+
+#[test]
+fn wrong_values_are_refused_and_the_examples_are_accepted() {
+    let cases = [
+        ("backend.local={}", "backend"),
+        ("backends.local.grant={}", "grant"),
+        ("storageClasses.fast={}", "there is no backend fast"),
+        ("backends.local=null", "set the class to null"),
+        (r#"deployments.a={"backends":{"b":{"grants":{"lvm":{}}}}}"#, "move it to the top-level"),
+    ];
+    for (value, words) in cases {
+        assert_fails(render("any", &["--set-json", value]), words);
+    }
+    assert_eq!(render("any", &["--set=backends.local=null,storageClasses.local=null"]).unwrap().trim(), "");
+
+    let world = World::new("local");
+    for name in ["local", "shared", "nfs", "lvm-iscsi", "cephfs", "csi-forward", "csi-controller", "pod"] {
+        let example = fs::read_to_string(repository().join(format!("deploy/examples/{name}.yaml"))).unwrap();
+        assert!(!objects(&world, &example).is_empty());
+    }
+}
