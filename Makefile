@@ -2,7 +2,8 @@
 TOOLS := scripts/with-tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PLUGINS := local shared nfs lvm-iscsi cephfs csi-forward
-PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) wayward)
+PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs zvol wayward)
+PYTHON := $(abspath $(TARGET))/python
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
@@ -10,7 +11,7 @@ PREFIX ?= /usr/local
 SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) \
 	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
 
-.PHONY: build install dist image manifest demo lint format clean debug-build test-build
+.PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
 .PHONY: test test-local test-ceph test-guest test-cluster
 .NOTPARALLEL:
 
@@ -39,6 +40,9 @@ dist: build
 ## localhost/wharfinger:<version>, saved as dist/image.tar
 image: build
 	scripts/build-image deploy/Containerfile dist localhost/wharfinger:$(VERSION) dist/image.tar
+
+reference: debug-build
+	$(TOOLS) python scripts/write_reference.py $(TARGET)/debug >docs/reference.md
 
 manifest:
 	$(TOOLS) scripts/render-manifest >deploy/wharfinger.yaml
@@ -79,7 +83,7 @@ else \
 fi
 endef
 
-lint:
+lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) cargo fmt --all --check
 	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
@@ -87,13 +91,15 @@ lint:
 	$(TOOLS) actionlint .github/workflows/*.yml
 	$(TOOLS) helm lint --quiet --strict deploy/chart
 	$(TOOLS) scripts/render-manifest | diff -u deploy/wharfinger.yaml - || { echo "Run: make manifest"; exit 1; }
-	$(TOOLS) ruff check scripts
-	$(TOOLS) ruff format --check scripts
+	$(TOOLS) ruff check scripts plugins
+	$(TOOLS) ruff format --check scripts plugins
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
+	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w expandable-plugin bindings $(PYTHON)/bindings
+	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
 
 format:
 	$(TOOLS) cargo fmt --all
-	$(TOOLS) ruff format scripts
+	$(TOOLS) ruff format scripts plugins
 
 clean:
 	rm -rf dist target
@@ -104,5 +110,14 @@ debug-build:
 		$(TOOLS) $(TARGET)/debug/wharfinger plugin build plugins/$$plugin --out $(TARGET)/debug/plugins || exit; \
 	done
 
-test-build: debug-build
-	$(TOOLS) $(TARGET)/debug/wharfinger plugin build tests/plugin --out $(TARGET)/debug/plugins
+test-build: debug-build $(TARGET)/debug/plugins/python.wasm
+	for plugin in tests/plugin plugins/examples/btrfs plugins/examples/zvol; do \
+		$(TOOLS) $(TARGET)/debug/wharfinger plugin build $$plugin --out $(TARGET)/debug/plugins || exit; \
+	done
+
+$(TARGET)/debug/plugins/python.wasm: plugins/examples/python/app.py $(wildcard wit/*) | debug-build $(PYTHON)/bin/componentize-py
+	PATH="$(PYTHON)/bin:$$PATH" $(TARGET)/debug/wharfinger plugin build $(<D) --out $(@D)
+
+$(PYTHON)/bin/componentize-py:
+	$(TOOLS) python -m venv --clear $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check componentize-py==0.25.1

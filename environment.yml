@@ -15,3 +15,4 @@ dependencies:
   - actionlint=1.7
   - ruff=0.16
   - mypy=2.3
+  - pip

@@ -155,7 +155,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 10m
-              memory: 48Mi
+              memory: 64Mi
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true

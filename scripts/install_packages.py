@@ -11,9 +11,7 @@ from rattler import VirtualPackage, install, solve
 
 
 async def install_packages(prefix: str, packages: list[str]) -> None:
-    records = await solve(
-        ["conda-forge"], packages, virtual_packages=VirtualPackage.detect()
-    )
+    records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())
     await install(records, target_prefix=prefix, show_progress=False)
 
 

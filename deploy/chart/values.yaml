@@ -50,7 +50,7 @@ tolerations:
 priorityClassName: system-node-critical
 
 resources:
-  requests: { cpu: 10m, memory: 48Mi }
+  requests: { cpu: 10m, memory: 64Mi }
   limits: { memory: 512Mi }
 
 logFormat: text

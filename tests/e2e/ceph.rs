@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use wharfinger_tests::{Ceph, eventually};
 
+use crate::conformance::{assert_keeps_every_rule, plugin_test};
 use crate::world::*;
 
 const QUOTA: &str = "ceph.quota.max_bytes";
@@ -132,6 +133,14 @@ fn what_ceph_refuses_gives_no_pv_or_keeps_the_data() {
     fs::remove_dir(archive.join("volumes").join(&pinned.volume).join("trash/data/.snap/nightly")).unwrap();
     pinned.wait_until_pv_is_gone();
     world.wait_until_clean();
+}
+
+#[test]
+fn the_plugin_keeps_every_rule() {
+    let mut ceph = Ceph::start().unwrap();
+    let world = on_ceph(&mut ceph, json!({}));
+    assert_keeps_every_rule(&plugin_test("cephfs", &["--config", world.config_file().to_str().unwrap()]).unwrap());
+    assert!(is_clean(&world.root));
 }
 
 #[test]

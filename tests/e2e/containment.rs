@@ -54,12 +54,42 @@ fn a_plugin_gets_only_what_its_call_and_its_grants_allow() {
             ("remove-in-provision", "only in delete, not in provision"),
             ("second-directory", "may have only one"),
             ("use-nfs", "is not granted this"),
+            ("use-lvm", "grants: lvm: { volumeGroups"),
+            ("run-anything", "grants: commands: {"),
             ("no-source", "gave no source"),
+            ("stale-source", "good only in the call that was given it"),
             ("too-small", "gave a size of 1073741823, where the claim needs 1Gi"),
             ("snoop", "0 variables, 0 folders, socket: false"),
         ],
     );
     wait_for_log(&host, "hello from stdout");
+}
+
+#[test]
+fn a_plugin_cannot_leave_its_root_or_reach_another_volume() {
+    let mut world = World::new("wayward");
+    world.configure(json!({ "grants": { "dirs": { "shares": true } } }));
+    world.class(json!({ "parameters": { "claimParameters": "act,with" } }));
+    let _host = world.host();
+    let victim = world.claim_with_data("victim");
+    std::os::unix::fs::symlink(&world.folder, world.root.join("link")).unwrap();
+    let cases = [
+        ("create", "../escaped".into(), "starts with a dot"),
+        ("create", world.folder.join("escaped").display().to_string(), "is absolute"),
+        ("create", "link/escaped".into(), "leads through a symlink"),
+        ("create", ".wharfinger/volumes".into(), "starts with a dot"),
+        ("create", victim.volume.clone(), "overlaps"),
+        ("create", format!("{}/inside", victim.volume), "overlaps"),
+        ("open-share", victim.volume.clone(), "overlaps"),
+        ("open-share", format!("{}/inside", victim.volume), "overlaps"),
+    ];
+    for (index, (act, with, words)) in cases.into_iter().enumerate() {
+        let annotations = json!({ "wharfinger.dev/act": act, "wharfinger.dev/with": with });
+        world.claim_with(&format!("c{index}"), json!({ "metadata": { "annotations": annotations } })).refused(words);
+    }
+    world.round_trip();
+    assert_eq!(names(&world.root.join(&victim.volume)), ["data"]);
+    assert!(world.has_data(&victim) && !world.folder.join("escaped").exists());
 }
 
 #[test]

@@ -2,10 +2,12 @@
 //!
 //! All tests share one control plane. Each has a provisioner name, a namespace and a root of its own.
 
+mod authoring;
 mod ceph;
 mod chart;
 mod cli;
 mod commands;
+mod conformance;
 mod containment;
 mod crashes;
 mod csi;
@@ -22,4 +24,5 @@ mod reclaim;
 mod reload;
 mod shared;
 mod stores;
+mod templates;
 mod world;

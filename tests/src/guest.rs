@@ -104,7 +104,7 @@ impl Guest {
         let mut input = tempfile::tempfile_in(&self.folder)?;
         write!(input, "set -eo pipefail; export PATH=/usr/sbin:/usr/bin; {{\n{script}\n}} </dev/null")?;
         input.rewind()?;
-        let output = run(self.ssh(&["root@127.0.0.1", "timeout 300 bash"]).stdin(input));
+        let output = run(self.ssh(&["root@127.0.0.1", "timeout 600 bash"]).stdin(input));
         Ok(output.with_context(|| format!("in guest {}: {script}", self.number))?.trim().into())
     }
 

@@ -17,7 +17,7 @@
       {{- $dirs := $grants.dirs | default dict -}}
       {{- $exports := hasKey ($grants.nfs | default dict) "clients" -}}
       {{- $quota := lower ($dirs.quota | default "") -}}
-      {{- if or (hasKey $grants "lvm") $exports (eq $quota "xfs") -}}
+      {{- if or (hasKey $grants "lvm") (hasKey $grants "commands") $exports (eq $quota "xfs") -}}
         {{- if ne $host.kind "DaemonSet" -}}
           {{- fail (printf "backend %s works on a node's own disks: move it to the top-level `backends`" $name) -}}
         {{- end -}}

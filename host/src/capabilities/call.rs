@@ -37,9 +37,11 @@ pub enum Directory {
     InRoot(Place),
     /// The top of the volume's own filesystem.
     Mounted(String),
+    /// What commands made.
+    Made(String),
 }
 
-/// The volume's LV, as a host call issued it.
+/// The volume's device, as a host call issued it.
 #[derive(Clone, Copy, Debug)]
 pub struct Device {
     pub bytes: u64,

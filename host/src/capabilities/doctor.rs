@@ -1,11 +1,14 @@
 //! What each grant needs of the node, and whether the node has it. Changes nothing.
 
+use std::collections::BTreeSet;
 use std::net::UdpSocket;
+use std::time::Instant;
 
 use rustix::fs::Access;
 
-use super::{Pool, Survey};
-use crate::config::grants::{DirsGrant, Grants, LvmGrant, Quota};
+use super::store::PATIENCE;
+use super::{Pool, Survey, commands};
+use crate::config::grants::{CommandsGrant, DirsGrant, Grants, LvmGrant, Quota};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::system::lvm::{Group, Lvm};
 use crate::system::root::Root;
@@ -54,14 +57,19 @@ pub fn attached_growth() -> Vec<Finding> {
 
 pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
     let mut findings = Vec::new();
-    if grants.is_tied_to_node() || grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Xfs) {
+    if grants.lvm.is_some()
+        || grants.kernel_nfs().is_some()
+        || grants.filesystem.is_some()
+        || grants.iscsi.is_some()
+        || grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::Xfs)
+    {
         findings.push(root_user());
     }
     let (mut room, mut pools) = (0, Vec::new());
     let ids = match (&grants.dirs, grants.lvm.as_ref().zip(lvm)) {
         (Some(dirs), _) => survey_root(dirs, &mut findings, &mut room, &mut pools),
         (None, Some((grant, lvm))) => survey_groups(grant, lvm, &mut findings, &mut room, &mut pools),
-        (None, None) => Ok(Vec::new()),
+        (None, None) => grants.commands.as_ref().map_or(Ok(Vec::new()), |grant| survey_commands(grant, &mut findings)),
     };
     if grants.filesystem.is_some() {
         findings.extend(MAKERS.into_iter().chain(GROWERS).map(tool));
@@ -110,6 +118,17 @@ fn survey_root(
         *room = disk.f_bavail.saturating_mul(disk.f_frsize);
         pools.push(Pool { name: path.clone(), free: *room, bytes: disk.f_blocks.saturating_mul(disk.f_frsize) });
     }
+    ids
+}
+
+fn survey_commands(grant: &CommandsGrant, findings: &mut Vec<Finding>) -> Result<Vec<String>> {
+    findings.extend(grant.programs().collect::<BTreeSet<_>>().into_iter().map(|program| tool((program, "it"))));
+    findings.push(Finding::new("the pool", commands::pool(grant, Instant::now() + PATIENCE / 2).map(drop)));
+    // The folder is made with its id.
+    let is_there = std::fs::exists(&grant.state).during(format_args!("look for {}", grant.state));
+    let ids = is_there.and_then(|is_there| if is_there { Root::open(&grant.state) } else { Ok(None) });
+    let ids = ids.map(|root| root.into_iter().map(|root| root.id).collect());
+    findings.push(Finding::new(format!("the state folder {}", grant.state), ids.clone().map(drop)));
     ids
 }
 

@@ -1,14 +1,14 @@
-//! The `filesystem` import: formats, mounts and grows the volume's LV.
+//! The `filesystem` import: formats, mounts and grows the volume's device.
 
 use cap_std::fs::Dir;
 
+use super::disk::Disk;
 use super::{Call, Directory, iscsi};
 use crate::config::grants::FilesystemGrant;
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::request::VolumeMode;
 use crate::model::source::FsType;
 use crate::system::lock::Lock;
-use crate::system::lvm::Lv;
 use crate::system::ownership::{self, Ownership};
 use crate::system::{exports, files, filesystem, fstab, lio, mounts};
 
@@ -40,8 +40,7 @@ pub fn format(call: &mut Call, kind: &str) -> Result<()> {
         Some(earlier) if earlier == kind => Ok(()),
         Some(_) => misuse("format a device twice"),
         None => {
-            let record = call.volume.lvm()?;
-            filesystem::format(&record.lv()?.device, kind, &record.lock)?;
+            filesystem::format(&call.volume.disk()?.path, kind, call.volume.lock()?)?;
             // Even past the call's deadline, or a slow mkfs would be run for ever.
             call.volume.update(|mark| mark.filesystem = Some(kind))
         }
@@ -54,12 +53,11 @@ pub fn mount(call: &mut Call, ownership: Ownership) -> Result<Directory> {
     call.only_in("provision", "mount")?;
     ownership.check()?;
     let Some(kind) = call.mark()?.filesystem else { return misuse("mount a device that it has not formatted") };
-    if lio::exists(&iscsi::iqn(call.volume.lvm()?.lv()?)) {
+    if lio::exists(&iscsi::iqn(&call.volume.disk()?)) {
         return misuse("mount a device that it serves over iSCSI");
     }
     call.volume.update(|mark| mark.mount = Some(path.clone()))?;
-    let record = call.volume.lvm()?;
-    ensure_mounted(record.lv()?, kind, &path, &record.lock)?;
+    ensure_mounted(&call.volume.disk()?, kind, &path, call.volume.lock()?)?;
     let top = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).during(format_args!("open {path}"))?;
     ownership::set(&top, ".", ownership)?;
     files::sync(&top).during(format_args!("sync {path}"))?;
@@ -72,26 +70,24 @@ pub fn grow(call: &mut Call) -> Result<()> {
     let (Some(path), Some(kind)) = (call.mark()?.mount.clone(), call.mark()?.filesystem) else {
         return misuse("touch a filesystem that another node may have mounted");
     };
-    let record = call.volume.lvm()?;
-    let lv = record.lv()?;
-    ensure_mounted(lv, kind, &path, &record.lock)?;
-    filesystem::grow(&lv.device, kind, &path, Some(&record.lock))
+    let (disk, lock) = (call.volume.disk()?, call.volume.lock()?);
+    ensure_mounted(&disk, kind, &path, lock)?;
+    filesystem::grow(&disk.path, kind, &path, Some(lock))
 }
 
 pub fn unmount(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in("delete", "unmount")?;
     let Some(path) = call.mark()?.mount.clone() else { return Ok(()) };
-    let record = call.volume.lvm()?;
-    let lv = record.lv()?;
-    if exports::exists(&lv.identity())? {
+    let disk = call.volume.disk()?;
+    if exports::exists(&disk.identity)? {
         return misuse("unmount a filesystem that is still exported");
     }
-    mounts::ensure_unmounted(&lv.device, &path, &record.lock)?;
+    mounts::ensure_unmounted(&disk.path, &path, call.volume.lock()?)?;
     fstab::remove(&path)
 }
 
-pub(super) fn ensure_mounted(lv: &Lv, kind: FsType, path: &str, lock: &Lock) -> Result<()> {
-    mounts::ensure_mounted(&lv.device, kind, path, lock)?;
-    fstab::ensure(&lv.device_by_id, kind, path)
+pub(super) fn ensure_mounted(disk: &Disk, kind: FsType, path: &str, lock: &Lock) -> Result<()> {
+    mounts::ensure_mounted(&disk.path, kind, path, lock)?;
+    fstab::ensure(&disk.lasting_path, kind, path)
 }

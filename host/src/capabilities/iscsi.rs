@@ -1,8 +1,9 @@
-//! The `iscsi` import: the volume's LV behind a target of its own.
+//! The `iscsi` import: the volume's device behind a target of its own.
 
 use std::net::SocketAddr;
 
 use super::Call;
+use super::disk::Disk;
 use crate::config::BackendConfig;
 use crate::config::grants::IscsiGrant;
 use crate::model::chap::Chap;
@@ -10,19 +11,18 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::request::{AccessMode, VolumeMode};
 use crate::model::source::{Iscsi, SecretRef, Source};
 use crate::system::lio::{self, IQN_PREFIX, Target};
-use crate::system::lvm::Lv;
 
 fn grant(call: &Call) -> Result<&IscsiGrant> {
     call.granted(&call.backend.grants.iscsi, "iscsi", "{}")
 }
 
 /// Differs even between two hosts that make the same volume, so the loser's undo misses the winner's.
-fn suffix(lv: &Lv) -> String {
-    format!("{:.8}", lv.identity())
+fn suffix(disk: &Disk) -> String {
+    format!("{:.8}", disk.identity)
 }
 
-pub(super) fn iqn(lv: &Lv) -> String {
-    format!("{IQN_PREFIX}{}-{}", lv.name, suffix(lv))
+pub(super) fn iqn(disk: &Disk) -> String {
+    format!("{IQN_PREFIX}{}-{}", disk.volume, suffix(disk))
 }
 
 pub fn serve(call: &mut Call) -> Result<Source> {
@@ -44,22 +44,22 @@ pub fn serve(call: &mut Call) -> Result<Source> {
     }
     let own_portal = || call.surroundings.address().map(|address| SocketAddr::new(address, IscsiGrant::PORT));
     let portal = portal.map_or_else(own_portal, Ok)?;
-    let lv = call.volume.lvm()?.lv()?;
-    let secret = || SecretRef::for_volume(&call.surroundings.namespace, &lv.name, &suffix(lv));
-    let source = Iscsi { portal, iqn: iqn(lv), fs_type: mark.filesystem, read_only, secret: chap.then(secret) };
-    ensure_target(lv, &source, &call.backend, None)?;
+    let disk = &call.volume.disk()?;
+    let secret = || SecretRef::for_volume(&call.surroundings.namespace, &disk.volume, &suffix(disk));
+    let source = Iscsi { portal, iqn: iqn(disk), fs_type: mark.filesystem, read_only, secret: chap.then(secret) };
+    ensure_target(disk, &source, &call.backend, None)?;
     Ok(Source::Iscsi(source))
 }
 
 pub fn withdraw(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in("delete", "remove a target")?;
-    lio::remove(&iqn(call.volume.lvm()?.lv()?))
+    call.volume.find_disk()?.map_or(Ok(()), |disk| lio::remove(&iqn(&disk)))
 }
 
 /// Without `chap`, keeps the target's credentials, or makes new ones. Returns those in force.
 pub(super) fn ensure_target(
-    lv: &Lv,
+    disk: &Disk,
     source: &Iscsi,
     backend: &BackendConfig,
     chap: Option<Chap>,
@@ -68,10 +68,10 @@ pub(super) fn ensure_target(
     let chap = source.secret.as_ref().map(|_| chap.or_else(|| lio::chap(&source.iqn)).unwrap_or_else(Chap::random));
     lio::ensure(&Target {
         iqn: &source.iqn,
-        device: &lv.device,
-        serial: &lv.identity(),
+        device: &disk.path,
+        serial: &disk.identity,
         portal: source.portal,
-        can_discard: lv.pool.is_some(),
+        can_discard: disk.can_discard,
         is_read_only: source.read_only,
         initiators: grant.initiators.as_deref(),
         chap: chap.as_ref(),

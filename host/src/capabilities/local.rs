@@ -13,6 +13,7 @@ pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
     }
     match directory {
         Directory::InRoot(place) => Ok(Source::Local { path: place.path()?.below(&dirs::grant(call)?.root) }),
+        Directory::Made(path) => Ok(Source::Local { path: path.clone() }),
         // After a reboot, a pod could start before the mount, and write to the bare directory.
         Directory::Mounted(_) => {
             Err(Kind::Unsupported.error("a mounted filesystem cannot be served as a local volume"))

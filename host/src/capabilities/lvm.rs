@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Call, Device, Volume, iscsi};
+use super::{Call, Device, Volume};
 use crate::config::grants::LvmGrant;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, Place, Zeroed};
@@ -10,8 +10,8 @@ use crate::model::request::VolumeMode;
 use crate::model::size;
 use crate::model::source::{Iscsi, Source};
 use crate::model::text::clip;
+use crate::system::filesystem;
 use crate::system::lvm::{Group, Lv, NO_EXTENTS, Record, Shape};
-use crate::system::{exports, filesystem, lio, mounts};
 
 /// A full thin pool fails the writes of all its volumes, so none is added or grown past this.
 const POOL_FULL_PERCENT: f64 = 90.0;
@@ -117,13 +117,7 @@ fn extend(call: &mut Call, grant: &LvmGrant, lv: &Lv, bytes: u64) -> Result<()> 
 pub fn remove(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in("delete", "remove an LV")?;
-    let lv = call.volume.lvm()?.lv()?;
-    if lio::exists(&iscsi::iqn(lv)) || exports::exists(&lv.identity())? {
-        return Err(Kind::Denied.error("a plugin may not remove an LV that it still serves: fix the plugin"));
-    }
-    if let Some(mount) = mounts::of_device(&lv.device)?.first() {
-        return Err(Kind::Busy.error(format!("the LV is still mounted at {}, so it stays: unmount that", mount.path)));
-    }
+    call.volume.find_disk()?.map_or(Ok(()), |disk| disk.check_unused())?;
     call.volume.is_given_up = true;
     Ok(())
 }

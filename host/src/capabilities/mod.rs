@@ -1,8 +1,10 @@
 //! The host's privileges, cut down to one volume and one grant. One module per WIT import.
 
 mod call;
+pub mod commands;
 pub mod csi;
 pub mod dirs;
+mod disk;
 pub mod doctor;
 pub mod filesystem;
 mod hold;

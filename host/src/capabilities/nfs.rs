@@ -1,13 +1,11 @@
 //! The `nfs` import: a directory that a NAS or this node's kernel exports.
 
-use super::{Call, Directory, dirs};
+use super::{Call, Directory, Volume, dirs};
 use crate::config::BackendConfig;
 use crate::config::grants::{KernelNfs, NfsGrant};
 use crate::model::error::{Error, Result};
 use crate::model::source::Source;
 use crate::system::exports::{self, Export};
-use crate::system::lock::Lock;
-use crate::system::lvm::Lv;
 use crate::system::mounts;
 use crate::system::root::Root;
 
@@ -28,10 +26,8 @@ pub fn serve(call: &mut Call, directory: &Directory) -> Result<Source> {
             restore_root(&call.volume.dir()?.root, &call.backend)?;
             place.path()?.below(&dirs::grant(call)?.root)
         }
-        (Directory::Mounted(path), _) => {
-            let record = call.volume.lvm()?;
-            ensure_export(record.lv()?, path, &call.backend, &record.lock)?;
-            path.clone()
+        (Directory::Mounted(path) | Directory::Made(path), _) => {
+            ensure_export(&call.volume, path).map(|()| path.clone())?
         }
     };
     Ok(Source::Nfs { server, path })
@@ -41,13 +37,17 @@ pub fn serve(call: &mut Call, directory: &Directory) -> Result<Source> {
 pub fn withdraw(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in("delete", "end an export")?;
-    call.volume.lvm().map_or(Ok(()), |record| exports::remove(&record.lv()?.identity(), &record.lock))
+    call.volume.find_disk()?.map_or(Ok(()), |disk| exports::remove(&disk.identity, call.volume.lock()?))
 }
 
-pub(super) fn ensure_export(lv: &Lv, path: &str, backend: &BackendConfig, lock: &Lock) -> Result<()> {
-    let ungranted = || Error::ungranted(&backend.name, "nfs", NfsGrant::EXAMPLE);
-    let KernelNfs { clients, root_squash, .. } = backend.grants.kernel_nfs().ok_or_else(ungranted)?;
-    exports::ensure(&Export { path, fsid: &lv.identity(), mountpoint: path, clients, root_squash: *root_squash }, lock)
+pub(super) fn ensure_export(volume: &Volume, path: &str) -> Result<()> {
+    let ungranted = || Error::ungranted(&volume.backend.name, "nfs", NfsGrant::EXAMPLE);
+    let KernelNfs { clients, root_squash, .. } = volume.backend.grants.kernel_nfs().ok_or_else(ungranted)?;
+    let mountpoint = volume.mark()?.made.as_ref().and_then(|made| made.mountpoint.as_deref()).unwrap_or(path);
+    exports::ensure(
+        &Export { path, fsid: &volume.disk()?.identity, mountpoint, clients, root_squash: *root_squash },
+        volume.lock()?,
+    )
 }
 
 /// Where this node exports a root, keeps it exported for as long as it holds a volume.

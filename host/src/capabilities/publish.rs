@@ -10,7 +10,7 @@ pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
     let grant = call.granted(&call.backend.grants.publish, "publish", PublishGrant::EXAMPLE)?;
     call.only_in("provision", "publish a directory")?;
     let Directory::InRoot(place) = directory else {
-        return Err(Kind::Unsupported.error("a mounted filesystem cannot be published"));
+        return Err(Kind::Unsupported.error("only a directory in a root can be published"));
     };
     let path = place.path()?.to_string();
     // There is no knowing what the driver puts it into, such as a list of mount options.

@@ -11,7 +11,7 @@ use super::volume::Record;
 use super::{Hold, Volume, csi};
 use crate::config::grants::Grants;
 use crate::config::{BackendConfig, Limits};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{IoResult, Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::Mark;
 use crate::system::csi::Driver;
@@ -33,13 +33,15 @@ pub struct Store {
 #[derive(Clone)]
 enum Medium {
     Root,
+    /// A root that holds only marks, of what commands make.
+    State,
     Groups(Arc<Lvm>),
     Driver(Arc<csi::Outlet>),
 }
 
 impl PartialEq for Store {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        self.name == other.name && std::mem::discriminant(&self.medium) == std::mem::discriminant(&other.medium)
     }
 }
 
@@ -77,6 +79,7 @@ impl Store {
             Grants { lvm: Some(lvm), .. } => {
                 (format!("volume group {}", lvm.groups.join(", ")), Medium::Groups(Lvm::new(&lvm.groups).into()))
             }
+            Grants { commands: Some(commands), .. } => (commands.state.clone(), Medium::State),
             Grants { csi: Some(csi), .. } => {
                 (format!("the CSI driver at {}", csi.socket), Medium::Driver(csi::Outlet::new(&csi.socket).into()))
             }
@@ -87,13 +90,13 @@ impl Store {
 
     /// Whether a missing store can leave a look-alike in its place, as a missing mount does.
     pub fn can_be_mistaken(&self) -> bool {
-        matches!(self.medium, Medium::Root)
+        matches!(self.medium, Medium::Root | Medium::State)
     }
 
     /// Changes nothing.
     pub async fn survey(&self, backend: &Arc<BackendConfig>) -> Survey {
         let lvm = match &self.medium {
-            Medium::Root => None,
+            Medium::Root | Medium::State => None,
             Medium::Groups(lvm) => Some(lvm.clone()),
             Medium::Driver(outlet) => {
                 let ids = outlet.socket.driver().await.map(|driver| vec![driver.name.clone()]);
@@ -117,8 +120,11 @@ impl Store {
 
     /// Gives a blank root an id, and returns that.
     pub async fn initialise(&self) -> Result<String> {
-        let path = self.name.clone();
+        let (path, is_ours) = (self.name.clone(), matches!(self.medium, Medium::State));
         self.run(PATIENCE, move || {
+            if is_ours {
+                std::fs::create_dir_all(&path).during(format_args!("make {path}"))?;
+            }
             Root::initialise(&path)?;
             Root::open(&path)?.map(|root| root.id).ok_or_else(|| Kind::Retry.error(format!("{path} lost its new id")))
         })
@@ -130,6 +136,7 @@ impl Store {
         let store = self.clone();
         self.run(PATIENCE * 10, move || match &store.medium {
             Medium::Root => sweep::root(&store.open_root(&access)?, &access, &cluster),
+            Medium::State => sweep::state(|| store.open_root(&access), &access, &cluster, &chaps),
             Medium::Groups(lvm) => sweep::groups(lvm, &access, &cluster, &chaps),
             Medium::Driver(_) => Ok(Vec::new()),
         })
@@ -140,7 +147,7 @@ impl Store {
     pub async fn marks(&self, access: Access, cluster: String) -> Result<Vec<Mark>> {
         let store = self.clone();
         self.run(PATIENCE * 10, move || match &store.medium {
-            Medium::Root => sweep::marks_in_root(&store.open_root(&access)?, &access, &cluster),
+            Medium::Root | Medium::State => sweep::marks_in_root(&store.open_root(&access)?, &access, &cluster),
             Medium::Groups(lvm) => {
                 Ok(sweep::marked(&*lvm.report()?, &access, &cluster)?.into_iter().map(|(_, mark)| mark).collect())
             }
@@ -159,6 +166,7 @@ impl Store {
         let load = move || {
             let record = match &store.medium {
                 Medium::Groups(lvm) => Record::Lv(lvm::Record::hold(lvm.clone(), &access.ids, &name, None)?.into()),
+                Medium::State => Record::Made(store.open_root(&access)?.hold(&name)?),
                 _ => Record::Dir(store.open_root(&access)?.hold(&name)?),
             };
             Volume::load(record, access)

@@ -78,6 +78,32 @@ pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Li
     Ok(in_root(root, access, cluster)?.map(list).collect())
 }
 
+/// Runs no command for a volume that is at hand.
+pub(super) fn state(
+    open: impl Fn() -> Result<Root>,
+    access: &Access,
+    cluster: &str,
+    chaps: &Chaps,
+) -> Result<Vec<Listed>> {
+    let root = open()?;
+    root.sweep()?;
+    let restore = |mark: &Mark| -> Result<bool> {
+        let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());
+        let mut volume = Volume::load(Record::Made(open()?.hold(&mark.volume)?), access.clone())?;
+        // The mark may have moved on before the lock was taken.
+        let can_be_restored =
+            volume.mark()?.state == State::Published && !matches!(chap, Some(None)) && volume.tool()?.is_at_hand()?;
+        Ok(can_be_restored && volume.restore(chap.flatten()).map(|_| true)?)
+    };
+    let list = |mark: Mark| {
+        let is_sound = mark.state == State::Published
+            && restore(&mark).inspect_err(|error| debug!(volume = mark.volume, "{error}")) == Ok(true);
+        let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used);
+        Listed::new(mark, is_sound, used)
+    };
+    Ok(in_root(&root, access, cluster)?.map(list).collect())
+}
+
 pub(super) fn marked(report: &lvm::Report, access: &Access, cluster: &str) -> Result<Vec<(Lv, Mark)>> {
     report.require(&access.ids)?;
     let lvs = report.groups.iter().flat_map(|group| &group.lvs);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::commands::Tool;
+use super::disk::Disk;
 use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs};
 use crate::config::BackendConfig;
 use crate::model::chap::Chap;
@@ -9,12 +11,15 @@ use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::{Mark, Place, State};
 use crate::model::source::Source;
+use crate::system::lock::Lock;
 use crate::system::{self, exports, fstab, lio, mounts, root};
 
 pub(super) enum Record {
     Dir(root::Record),
     Lv(Box<system::lvm::Record>),
     Csi(Box<csi::Record>),
+    /// In the state folder of a `commands` grant.
+    Made(root::Record),
 }
 
 pub struct Volume {
@@ -35,7 +40,7 @@ pub struct Volume {
 impl Volume {
     pub(super) fn load(record: Record, Access { backend, fence, .. }: Access) -> Result<Self> {
         let mark = match &record {
-            Record::Dir(record) => record.mark()?,
+            Record::Dir(record) | Record::Made(record) => record.mark()?,
             Record::Lv(record) => record.mark()?,
             Record::Csi(_) => None,
         };
@@ -67,6 +72,39 @@ impl Volume {
         }
     }
 
+    pub(super) fn tool(&self) -> Result<Tool<'_>> {
+        let Record::Made(record) = &self.record else { return Err(Kind::Failed.error("no command makes this volume")) };
+        Tool::new(&self.backend, record, self.mark.as_ref())
+    }
+
+    pub(super) fn lock(&self) -> Result<&Lock> {
+        match &self.record {
+            Record::Dir(record) | Record::Made(record) => Ok(&record.lock),
+            Record::Lv(record) => Ok(&record.lock),
+            Record::Csi(_) => Err(Kind::Failed.error("a CSI volume does not lie on this node")),
+        }
+    }
+
+    /// `None` if it has not been made, or is only a part of a root.
+    pub(super) fn find_disk(&self) -> Result<Option<Disk>> {
+        let Mark { volume, place, made, .. } = self.mark()?;
+        Ok(match (&self.record, place, made) {
+            (Record::Lv(record), ..) => record.find()?.map(Disk::from),
+            (_, Some(Place::Made(path)), Some(made)) => Some(Disk {
+                volume: volume.clone(),
+                identity: made.identity.clone(),
+                path: path.clone(),
+                lasting_path: path.clone(),
+                can_discard: true,
+            }),
+            _ => None,
+        })
+    }
+
+    pub(super) fn disk(&self) -> Result<Disk> {
+        self.find_disk()?.ok_or_else(|| Kind::Missing.error("the volume has no device"))
+    }
+
     pub fn csi(&mut self) -> Result<&mut csi::Record> {
         if let Record::Csi(record) = &mut self.record {
             Ok(record)
@@ -88,7 +126,7 @@ impl Volume {
 
     /// Starts a new volume, unless one has been started.
     pub fn begin(&mut self, mut mark: Mark) -> Result<()> {
-        if let Record::Dir(record) = &self.record {
+        if let Record::Dir(record) | Record::Made(record) = &self.record {
             mark.store.clone_from(&record.root.id);
         }
         self.mark.get_or_insert(mark);
@@ -124,7 +162,7 @@ impl Volume {
         self.fence.check()?;
         match &mut self.record {
             _ if self.stored.as_ref() == Some(&new) => {}
-            Record::Dir(record) => record.save(&new)?,
+            Record::Dir(record) | Record::Made(record) => record.save(&new)?,
             // Until there is an LV to carry it.
             Record::Lv(record) if record.find()?.is_none() => {
                 self.mark = Some(new);
@@ -147,6 +185,7 @@ impl Volume {
             (_, None) => Err(Kind::Missing.error("the volume has no storage")),
             (Record::Lv(record), _) => record.lv().map(drop),
             (Record::Csi(_), _) => Ok(()),
+            (Record::Made(_), _) => self.tool()?.bring_up(),
             (Record::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
             (Record::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
         }
@@ -158,6 +197,7 @@ impl Volume {
             (_, Place::Share(_)) | (Record::Csi(_), _) => Ok(false),
             (Record::Dir(record), _) => record.root.has(place),
             (Record::Lv(record), _) => Ok(record.is_name_taken()),
+            (Record::Made(_), _) => self.tool()?.probe(),
         }
     }
 
@@ -167,18 +207,17 @@ impl Volume {
         self.fence.check()?;
         self.check_present()?;
         let (mark, backend) = (self.mark()?.clone(), self.backend.clone());
-        let record = match &mut self.record {
+        match &mut self.record {
             Record::Dir(record) => return nfs::restore_root(&record.root, &backend).map(|()| None),
-            Record::Lv(record) => record,
-            Record::Csi(_) => return Ok(None),
-        };
-        let lv = record.activate()?.clone();
+            Record::Lv(record) => record.activate().map(drop)?,
+            Record::Csi(_) | Record::Made(_) => {}
+        }
         if let (Some(path), Some(kind)) = (&mark.mount, mark.filesystem) {
-            filesystem::ensure_mounted(&lv, kind, path, &record.lock)?;
+            filesystem::ensure_mounted(&self.disk()?, kind, path, self.lock()?)?;
         }
         match mark.source() {
-            Some(Source::Nfs { path, .. }) => nfs::ensure_export(&lv, path, &backend, &record.lock).map(|()| None),
-            Some(Source::Iscsi(source)) => iscsi::ensure_target(&lv, source, &backend, chap),
+            Some(Source::Nfs { path, .. }) => nfs::ensure_export(self, path).map(|()| None),
+            Some(Source::Iscsi(source)) => iscsi::ensure_target(&self.disk()?, source, &backend, chap),
             _ => Ok(None),
         }
     }
@@ -217,6 +256,11 @@ impl Volume {
         let is_given_up = match (&self.record, &self.mark()?.place) {
             (Record::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
             (Record::Dir(_), _) => true,
+            (_, None) => true,
+            (Record::Made(_), _) if self.is_to_be_kept()? => self.disk()?.check_unused().map(|()| true)?,
+            (Record::Made(_), _) => {
+                self.disk()?.check_unused().and_then(|()| self.tool()?.probe().map(|found| !found))?
+            }
             (Record::Lv(_) | Record::Csi(_), _) => self.is_given_up,
         };
         let left = || Kind::Failed.error("the plugin's delete left the storage in place: fix or replace the plugin");
@@ -230,7 +274,8 @@ impl Volume {
         let is_kept = self.is_to_be_kept()?;
         match &mut self.record {
             Record::Dir(_) => dirs::clear(self),
-            Record::Csi(_) => Ok(()),
+            Record::Csi(_) | Record::Made(_) => Ok(()),
+            Record::Lv(record) if record.find()?.is_none() => Ok(()),
             Record::Lv(record) => {
                 record.remove_spare()?;
                 if is_kept { Ok(()) } else { record.remove() }
@@ -242,8 +287,11 @@ impl Volume {
     pub fn forget(&mut self) -> Result<()> {
         self.fence.check()?;
         match &self.record {
-            Record::Lv(_) if self.is_to_be_kept()? => return self.update(|mark| mark.state = State::Kept),
+            Record::Lv(_) | Record::Made(_) if self.is_to_be_kept()? => {
+                return self.update(|mark| mark.state = State::Kept);
+            }
             Record::Lv(_) | Record::Csi(_) => {}
+            Record::Made(record) => record.forget()?,
             Record::Dir(record) => {
                 record.forget()?;
                 nfs::restore_root(&record.root, &self.backend)?;

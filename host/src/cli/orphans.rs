@@ -73,6 +73,8 @@ impl Row {
             (_, Some(Place::Share(path))) => ("share", path.below(root)),
             (State::Kept, Some(Place::Group(group))) => ("kept", format!("{group}/{}", mark.volume)),
             (_, Some(Place::Group(group))) => ("retained", format!("{group}/{}", mark.volume)),
+            (State::Kept, Some(Place::Made(path))) => ("kept", path.clone()),
+            (_, Some(Place::Made(path))) => ("retained", path.clone()),
             (_, Some(Place::Handle(handle))) => ("kept", handle.clone()),
             (_, None) => ("retained", String::new()),
         };

@@ -34,7 +34,7 @@ impl Output {
         self.one(&json!({ "items": items }), &table(items, columns))
     }
 
-    /// `text` is for people.
+    /// `text` is for people. A stranger's words in it can neither steer the terminal nor add lines.
     pub fn one(&self, value: &impl Serialize, text: &[String]) -> Result<()> {
         print(&match self.output {
             Format::Table => text.iter().map(|line| clip(line, 4096) + "\n").collect(),

@@ -47,6 +47,7 @@ impl From<PersistentVolume> for Row {
             node: pv.node().cloned().or_else(|| pinned_to(&spec)),
             handle: match place {
                 Some(Place::Group(group)) => Some(format!("{group}/{}", pv.name)),
+                Some(Place::Made(path)) => Some(path.clone()),
                 Some(Place::Directory(path)) if spec.csi.is_some() => Some(path.to_string()),
                 _ => handle(&spec),
             },

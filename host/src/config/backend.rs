@@ -39,11 +39,13 @@ pub struct Limits {
     pub timeout: Duration,
     pub memory: u64,
     pub concurrency: usize,
+    /// Of the kind that is audited, in one plugin call.
+    pub host_calls: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(60), memory: 64 << 20, concurrency: 32 }
+        Self { timeout: Duration::from_secs(60), memory: 64 << 20, concurrency: 32, host_calls: 256 }
     }
 }
 
@@ -59,6 +61,7 @@ impl Limits {
             concurrency: section
                 .optional("concurrency", |count| count.count(1..=Self::MAX_CONCURRENCY))?
                 .unwrap_or(default.concurrency),
+            ..default
         })
     }
 }

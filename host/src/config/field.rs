@@ -62,6 +62,18 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A YAML list, each item as it was typed.
+    pub fn words(&self) -> Result<Vec<String>, Problem> {
+        let Value::List(items) = &*self.node.value else {
+            return Err(self.problem("expected a list with one item for each argument, since there is no shell"));
+        };
+        let word = |node| match (Field { key: self.key.clone(), node }) {
+            field if field.is_map() => Err(field.problem("put an argument that starts with `{` in quotes")),
+            field => field.text().map(String::from),
+        };
+        items.iter().map(word).collect()
+    }
+
     pub fn is_map(&self) -> bool {
         matches!(*self.node.value, Value::Map(_))
     }

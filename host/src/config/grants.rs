@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::Problem;
+pub use super::commands::CommandsGrant;
 pub use super::csi::CsiGrant;
 use super::field::Field;
 pub use super::publish::PublishGrant;
@@ -18,6 +19,7 @@ pub struct Grants {
     pub iscsi: Option<IscsiGrant>,
     pub publish: Option<PublishGrant>,
     pub csi: Option<CsiGrant>,
+    pub commands: Option<CommandsGrant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,8 +88,10 @@ pub struct IscsiGrant {
 }
 
 impl Grants {
+    pub const NAMES: [&str; 8] = ["dirs", "lvm", "filesystem", "nfs", "iscsi", "publish", "csi", "commands"];
+
     pub(super) fn read(field: &Field) -> Result<Self, Problem> {
-        let section = field.section(&["dirs", "lvm", "filesystem", "nfs", "iscsi", "publish", "csi"])?;
+        let section = field.section(&Self::NAMES)?;
         let grants = Self {
             dirs: section.optional("dirs", DirsGrant::read)?,
             lvm: section.optional("lvm", LvmGrant::read)?,
@@ -96,9 +100,17 @@ impl Grants {
             iscsi: section.optional("iscsi", IscsiGrant::read)?,
             publish: section.optional("publish", PublishGrant::read)?,
             csi: section.optional("csi", CsiGrant::read)?,
+            commands: section.optional("commands", CommandsGrant::read)?,
         };
         let tools_see_root = |dirs: &&DirsGrant| dirs.quota == Quota::Xfs || grants.kernel_nfs().is_some();
+        let has_devices =
+            grants.lvm.is_some() || grants.commands.as_ref().is_some_and(|commands| commands.makes_device);
         let conflicts = [
+            (
+                "commands",
+                grants.dirs.is_some() || grants.lvm.is_some(),
+                "one backend has one kind of storage: move `dirs` or `lvm` to another",
+            ),
             ("csi", field.entries()?.len() > 1, "a CSI driver does all the work: remove the other grants"),
             ("publish", grants.dirs.is_none(), "add a `dirs` grant, for the directories to publish"),
             ("lvm", grants.dirs.is_some(), "one backend has one kind of storage: move `dirs` or `lvm` to another"),
@@ -107,8 +119,12 @@ impl Grants {
                 grants.nas().is_some() && grants.dirs.is_none(),
                 "add a `dirs` grant, whose root is where this export is mounted",
             ),
-            ("filesystem", grants.lvm.is_none(), "add an `lvm` grant, for the devices to format"),
-            ("iscsi", grants.lvm.is_none(), "add an `lvm` grant, for the devices to serve"),
+            (
+                "filesystem",
+                !has_devices,
+                "add an `lvm` grant, or `commands` with a `device`, for the devices to format",
+            ),
+            ("iscsi", !has_devices, "add an `lvm` grant, or `commands` with a `device`, for the devices to serve"),
             (
                 "dirs",
                 grants.dirs.as_ref().filter(tools_see_root).is_some_and(|dirs| !is_plain_path(&dirs.root)),
@@ -133,8 +149,14 @@ impl Grants {
             "iscsi" => self.iscsi.is_some(),
             "publish" => self.publish.is_some(),
             "csi" => self.csi.is_some(),
+            "commands" => self.commands.is_some(),
             _ => false,
         }
+    }
+
+    /// The folder that holds the backend's marks.
+    pub fn root(&self) -> Option<&str> {
+        self.dirs.as_ref().map(|dirs| &*dirs.root).or(self.commands.as_ref().map(|commands| &*commands.state))
     }
 
     /// The NAS's address and path.
@@ -148,7 +170,7 @@ impl Grants {
 
     /// Whether no other node could take over this backend's volumes.
     pub fn is_tied_to_node(&self) -> bool {
-        self.lvm.is_some() || self.kernel_nfs().is_some()
+        self.lvm.is_some() || self.commands.is_some() || self.kernel_nfs().is_some()
     }
 
     /// Whether pods on other nodes can reach this backend's volumes.

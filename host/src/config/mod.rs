@@ -1,6 +1,7 @@
 //! The config file, read once into types.
 
 mod backend;
+pub mod commands;
 mod csi;
 mod field;
 pub mod grants;
@@ -122,13 +123,15 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
             other.name, other.provisioner
         ));
     }
-    let root_of = |backend: &BackendConfig| backend.grants.dirs.as_ref().map(|dirs| PathBuf::from(&dirs.root));
+    let root_of = |backend: &BackendConfig| backend.grants.root().map(PathBuf::from);
     let Some(root) = root_of(backend) else { return Ok(()) };
     if plugins.iter().any(|folder| folder.starts_with(&root)) {
         return Err("the plugin folder lies in its root, where a tenant could reach it: move one of them".into());
     }
-    let exports_otherwise =
-        |other: &&BackendConfig| root_of(other).as_ref() == Some(&root) && other.grants.nfs != backend.grants.nfs;
+    let exports_otherwise = |other: &&BackendConfig| {
+        let is_state = other.grants.commands.is_some() && backend.grants.commands.is_some();
+        root_of(other).as_ref() == Some(&root) && other.grants.nfs != backend.grants.nfs && !is_state
+    };
     if let Some(other) = others.iter().find(exports_otherwise) {
         return Err(format!(
             "it has the root of {}, but not the same `nfs` grant: give it a root of its own",

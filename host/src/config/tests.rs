@@ -33,7 +33,7 @@ fn a_clean_config_is_read_with_its_defaults() {
     assert_eq!(nas.plugin(), Path::new("/plugins/nas.wasm"));
     assert_eq!(nas.provisioner, "nas.wharfinger.dev");
     assert_eq!(nas.defaults()["mode"], "0770");
-    assert_eq!(nas.limits, Limits { timeout: Duration::from_secs(5), memory: 32 << 20, concurrency: 32 });
+    assert_eq!(nas.limits, Limits { timeout: Duration::from_secs(5), memory: 32 << 20, ..Default::default() });
     assert_eq!(parse("plugins: p\nbackends:").unwrap().plugins, [Path::new("/etc/p")]);
     assert_eq!(parse("plugins: [p, /q]\nbackends:").unwrap().plugins, ["/etc/p", "/q"].map(Path::new));
 }
@@ -175,5 +175,31 @@ fn a_publish_or_csi_grant_that_cannot_work_is_refused() {
         let problem =
             Config::parse(format!("backends: {{ b: {{ {entry} }} }}").as_bytes(), Path::new("w.yaml")).unwrap_err();
         assert!(problem.message.contains(words), "{entry}: {problem:?}");
+    }
+}
+
+#[test]
+fn a_command_template_that_is_too_wide_is_refused() {
+    const GOOD: &str = "backends: { b: { grants: { commands: { directory: '/p/{volume}', store: [id],
+        probe: { argv: [stat, '{path}'], absent: No such }, run: { make: { effect: create, argv: [mk, '{path}', '{m}'],
+        values: { m: word } } } } } } }";
+    parse(GOOD).unwrap();
+    let cases = [
+        ("/p/{volume}", "/p", "use {volume} in it"),
+        ("store: [id],", "", "`store` is missing"),
+        ("[id]", "id -u", "there is no shell"),
+        ("[mk, '{path}',", "[mk,", "more than one volume"),
+        ("[mk,", "['{m}',", "and no placeholder"),
+        ("'{m}']", "{m}]", "in quotes"),
+        ("{ m: word }", "{}", "goes under `values`"),
+        ("m: word", "m: word, bytes: number", "the host fills this"),
+        ("m: word", "m: [-rf]", "does not start with `-`"),
+        ("m: word", "m: { pattern: 'a)|(.*' }", "regex parse error"),
+        ("effect: create", "effect: make", "use one of read, create, grow, destroy"),
+        ("grants: {", "grants: { iscsi: {},", "with a `device`"),
+    ];
+    for (from, to, expected) in cases {
+        let error = parse(GOOD.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
     }
 }

@@ -1,15 +1,19 @@
 //! What a plugin says of itself.
 
+use serde::Serialize;
+
 use super::request::{AccessMode, VolumeMode};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Scope {
     #[default]
     Node,
     Cluster,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Description {
     pub name: String,
     pub version: String,
@@ -22,14 +26,15 @@ pub struct Description {
     pub accepts_unknown_parameters: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct GrantUse {
     pub name: String,
     pub example: String,
     pub required: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Parameter {
     pub name: String,
     pub help: String,

@@ -37,6 +37,8 @@ pub struct Mark {
     pub mount: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub csi: Option<Box<Terms>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made: Option<Made>,
     /// Set from `offered` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
@@ -63,6 +65,7 @@ impl Mark {
             filesystem: None,
             mount: None,
             csi: None,
+            made: None,
             offer: None,
         }
     }
@@ -70,6 +73,19 @@ impl Mark {
     pub fn source(&self) -> Option<&Source> {
         self.offer.as_ref().map(|offer| &offer.source)
     }
+}
+
+/// What is known of storage that commands made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Made {
+    /// What the grant's `store` command printed.
+    pub pool: String,
+    /// 32 hex digits that are its for life: its SCSI serial, or its fsid.
+    pub identity: String,
+    /// Where the filesystem that holds the directory is mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mountpoint: Option<String>,
 }
 
 /// How far the zeroing of an LV has got.
@@ -118,13 +134,15 @@ pub enum Place {
     Group(String),
     /// A CSI volume, by its id.
     Handle(String),
+    /// The directory or the device that commands made.
+    Made(String),
 }
 
 impl Place {
     pub fn path(&self) -> Result<&SubPath> {
         match self {
             Self::Directory(path) | Self::Share(path) => Ok(path),
-            Self::Group(_) | Self::Handle(_) => Err(Kind::Failed.error("the volume is not a directory")),
+            _ => Err(Kind::Failed.error("the volume is no directory in a root")),
         }
     }
 }

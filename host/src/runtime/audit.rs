@@ -5,9 +5,7 @@ use tracing::info;
 use crate::capabilities::Call;
 use crate::metrics;
 use crate::model::error::{Error, Kind};
-
-/// A plugin that needs more is stopped, since to drop lines would let it hide a call.
-const MAX_LINES: usize = 256;
+use crate::model::text::clip;
 
 #[derive(Clone, Copy)]
 pub enum HostCall {
@@ -18,24 +16,30 @@ pub enum HostCall {
 pub struct Audit {
     digest: String,
     lines: usize,
+    /// For the next line.
+    command: Option<String>,
     /// A plugin that polls gets one line.
     last_failure: Option<(&'static str, Error)>,
 }
 
 impl Audit {
     pub fn new(digest: &str) -> Self {
-        Self { digest: digest.into(), lines: 0, last_failure: None }
+        Self { digest: digest.into(), lines: 0, command: None, last_failure: None }
     }
 
-    pub fn check_room(&self) -> wasmtime::Result<()> {
-        wasmtime::ensure!(
-            self.lines < MAX_LINES,
-            "it made more than {MAX_LINES} host calls that change something or are denied"
-        );
+    /// A plugin that needs more lines is stopped, since to drop any would let it hide a call.
+    pub fn check_room(&self, call: &Call) -> wasmtime::Result<()> {
+        let most = call.backend().limits.host_calls;
+        wasmtime::ensure!(self.lines < most, "it made more than {most} host calls that change something or are denied");
         Ok(())
     }
 
+    pub fn name_command(&mut self, name: &str) {
+        self.command = Some(clip(name, 64));
+    }
+
     pub fn record(&mut self, call: &Call, host_call: HostCall, failure: Option<&Error>) {
+        let command = self.command.take();
         let is_denied = failure.is_some_and(|error| error.kind == Kind::Denied);
         if is_denied {
             metrics::count_denial(call.backend());
@@ -51,6 +55,6 @@ impl Audit {
         self.lines += 1;
         let (plugin, volume) = (&call.backend().plugin_file, call.mark().ok().map(|mark| &mark.volume));
         let (outcome, cause) = (failure.map_or("ok", |error| error.kind.name()), failure.map(|error| &error.message));
-        info!(plugin, digest = self.digest, volume, call = name, outcome, cause, "audit");
+        info!(plugin, digest = self.digest, volume, call = name, command, outcome, cause, "audit");
     }
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod backend;
 mod catalog;
+pub mod conformance;
 mod engine;
 mod guest;
 mod imports;

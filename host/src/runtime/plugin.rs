@@ -143,7 +143,13 @@ impl Plugin {
         match finished {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) if error.downcast_ref() != Some(&Trap::Interrupt) => {
-                Err(clip(&error.root_cause().to_string(), 500))
+                let cause = error.root_cause().to_string();
+                let hint = if ["handle index", "owned resource"].iter().any(|words| cause.contains(words)) {
+                    ": a handle is good only in the call that was given it"
+                } else {
+                    ""
+                };
+                Err(clip(&cause, 500) + hint)
             }
             _ => Err(format!("it ran past its deadline of {:?} (limits.timeout)", limits.timeout)),
         }

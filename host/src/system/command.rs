@@ -1,19 +1,27 @@
 //! Runs the node's tools, with no shell and a fixed environment. No argument may hold a secret.
 
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::lock::Lock;
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::text::clip;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 pub struct Finished {
     pub stdout: String,
     pub stderr: String,
     /// What to say if it failed.
     pub failure: Option<String>,
+    pub was_killed: bool,
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
@@ -30,20 +38,67 @@ pub fn run(argv: &[&str], lock: Option<&Lock>) -> Result<String> {
     finished.failure.map_or(Ok(finished.stdout), |failure| Err(Kind::Retry.error(failure)))
 }
 
-/// Never kills the tool, since lvm stopped halfway can leave a device suspended. The tool gets `lock`
-/// as its stdin, so if it outlives the host, so does the lock.
+/// Never kills the tool, since lvm stopped halfway can leave a device suspended.
 pub fn attempt(argv: &[&str], lock: Option<&Lock>) -> Result<Finished> {
+    let output = prepare(argv, lock)?.output().during(format_args!("run {}", argv[0]))?;
+    Ok(Finished::new(argv, output.status, &output.stdout, &output.stderr))
+}
+
+/// For a tool that we know nothing of. Its output is capped, and at `deadline` its process group is killed.
+pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> Result<Finished> {
+    let mut command = prepare(argv, lock)?;
+    let mut watch = || {
+        let mut child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let pipes: [Option<OwnedFd>; 2] = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
+        let mut streams = pipes.map(|pipe| (pipe, Vec::new()));
+        loop {
+            // Its children may hold the pipes open, so it is the exit that ends the reading.
+            let status = child.try_wait()?;
+            let is_busy = streams.iter_mut().fold(false, |is_busy, (pipe, kept)| drain(pipe, kept) || is_busy);
+            if let Some(status) = status {
+                return io::Result::Ok(Some(Finished::new(argv, status, &streams[0].1, &streams[1].1)));
+            }
+            if Instant::now() > deadline {
+                kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+                return child.wait().map(|_| None);
+            }
+            std::thread::sleep(Duration::from_millis(if is_busy { 0 } else { 5 }));
+        }
+    };
+    let late =
+        || Kind::Retry.error(format!("`{}` was killed at its deadline (limits.timeout)", clip(&argv.join(" "), 100)));
+    watch().during(format_args!("run {}", argv[0]))?.ok_or_else(late)
+}
+
+/// Reads what a pipe holds now, and returns whether that was anything.
+fn drain(pipe: &Option<OwnedFd>, kept: &mut Vec<u8>) -> bool {
+    let Some(pipe) = pipe.as_ref().filter(|pipe| rustix::io::ioctl_fionread(pipe).is_ok_and(|bytes| bytes > 0)) else {
+        return false;
+    };
+    let mut buffer = vec![0; MAX_OUTPUT_BYTES];
+    let length = rustix::io::read(pipe, &mut buffer).unwrap_or(0);
+    kept.extend(&buffer[..length.min(MAX_OUTPUT_BYTES - kept.len())]);
+    true
+}
+
+/// The tool gets `lock` as its stdin, so if it outlives the host, so does the lock.
+fn prepare(argv: &[&str], lock: Option<&Lock>) -> Result<Command> {
     let (program, arguments) = argv.split_first().unwrap_or((&"", &[]));
     let file = find(program)
         .ok_or_else(|| Kind::Retry.error(format!("{program} is not installed: run `wharfinger doctor`")))?;
     tracing::debug!("running {}", argv.join(" "));
-    let start = || {
-        let stdin = lock.map(Lock::share).transpose()?.map_or_else(Stdio::null, Stdio::from);
-        Command::new(file).args(arguments).env_clear().env("PATH", SYSTEM_PATH).env("LC_ALL", "C").stdin(stdin).output()
-    };
-    let output = start().during(format_args!("run {program}"))?;
-    let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-    let failure = (!output.status.success())
-        .then(|| format!("`{}` ended with {}: {}", clip(&argv.join(" "), 100), output.status, clip(&stderr, 500)));
-    Ok(Finished { stdout: String::from_utf8_lossy(&output.stdout).into(), stderr, failure })
+    let stdin =
+        lock.map(Lock::share).transpose().during("share the volume's lock")?.map_or_else(Stdio::null, Stdio::from);
+    let mut command = Command::new(file);
+    command.args(arguments).env_clear().env("PATH", SYSTEM_PATH).env("LC_ALL", "C").current_dir("/").stdin(stdin);
+    Ok(command)
+}
+
+impl Finished {
+    fn new(argv: &[&str], status: ExitStatus, stdout: &[u8], stderr: &[u8]) -> Self {
+        let stderr = String::from_utf8_lossy(stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let failure = (!status.success())
+            .then(|| format!("`{}` ended with {status}: {}", clip(&argv.join(" "), 100), clip(&stderr, 500)));
+        Self { stdout: String::from_utf8_lossy(stdout).into(), stderr, failure, was_killed: status.code().is_none() }
+    }
 }

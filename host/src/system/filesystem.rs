@@ -1,6 +1,8 @@
 //! Making, growing and zeroing what lies on a device.
 
+use std::io::{Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileTypeExt;
 use std::time::Instant;
 
 use rustix::fs::FallocateFlags;
@@ -35,6 +37,18 @@ pub fn grow(device: &str, kind: FsType, mounted_at: &str, lock: Option<&Lock>) -
         FsType::Ext4 => &["resize2fs", device],
     };
     command::run(argv, lock).map(drop)
+}
+
+/// `None` if there is no such file.
+pub fn device_size(device: &str) -> Result<Option<u64>> {
+    let measure = || {
+        let mut file = std::fs::File::open(device)?;
+        match file.metadata()?.file_type().is_block_device() {
+            true => file.seek(SeekFrom::End(0)),
+            false => Err(std::io::Error::other("it is not a block device")),
+        }
+    };
+    measure().if_found().during(format_args!("measure {device}"))
 }
 
 /// Zeroes `bytes` of a device, durably, or the start of them if time runs out. Returns where it got to.

@@ -27,6 +27,12 @@ impl Description {
         self
     }
 
+    /// Names a grant that the plugin uses if it is given.
+    pub fn wanting(self, grant: &str, example: &str) -> Self {
+        self.want_grant(grant, example);
+        self
+    }
+
     /// Names a grant without which the plugin cannot work. `example` is its value, in YAML.
     pub fn needing(self, grant: &str, example: &str) -> Self {
         self.need_grant(grant, example);

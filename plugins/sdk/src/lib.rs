@@ -1,5 +1,9 @@
 //! Write a Wharfinger backend in Rust: implement [`Backend`], and name it in [`export!`].
-//! `plugins/local` is a whole example.
+//! `wharfinger plugin new NAME` makes a working one to start from.
+//!
+//! Each module here that the WIT defines is one capability, and needs the grant of its name. [`directory`] and
+//! [`logical`] hold the steps that directory and LVM backends have in common. An [`Error`]'s [`ErrorKind`] tells the
+//! host what to do next, so pass a capability's error on with `?`.
 
 mod builders;
 pub mod directory;
@@ -16,13 +20,14 @@ pub use imports::wharfinger::plugin::types::{
     AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Scope, Source, Volume,
     VolumeMode,
 };
-pub use imports::wharfinger::plugin::{csi, dirs, filesystem, iscsi, local, log, lvm, nfs, publish};
+pub use imports::wharfinger::plugin::{commands, csi, dirs, filesystem, iscsi, local, log, lvm, nfs, publish};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What every backend does. A call may be repeated or cut short at any point, and keeps no
 /// memory for the next one.
 pub trait Backend {
+    /// What the plugin is and needs. It runs when the plugin is loaded, and may use no capability.
     fn describe() -> Description;
 
     /// Makes the storage, or finds what an earlier call made, and says how pods reach it.

@@ -1,11 +1,13 @@
 //! A directory backend that misbehaves as the class's `act` says.
 
+mod imports;
+
 use std::hint::black_box;
 
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
     AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter, Result,
-    Volume, VolumeMode, directory, dirs, local, log, nfs, publish,
+    Source, Volume, VolumeMode, commands, directory, dirs, local, log, lvm, nfs, publish,
 };
 
 struct Wayward;
@@ -40,16 +42,56 @@ fn snoop() -> String {
     )
 }
 
+fn with(volume: &Volume) -> String {
+    volume.parameter("with").unwrap_or_default()
+}
+
+/// Reports what a command gave, as an error.
+fn run(volume: &Volume, command: &str) -> Error {
+    let values: Vec<(String, String)> =
+        with(volume).split_once('=').map(|(name, value)| (name.into(), value.into())).into_iter().collect();
+    match commands::run(command, &values) {
+        Ok(output) => Error::invalid(format!("{} bytes: {output:.200}", output.len())),
+        Err(error) => error,
+    }
+}
+
+/// Hands in, on the second call, the source of the first.
+#[expect(unsafe_code)]
+fn reuse_source(volume: &Volume, directory: &Directory) -> Result<Outcome> {
+    if let Ok(handle) = volume.notes().parse() {
+        // SAFETY: it is not, and the host must say so.
+        return Ok(Outcome::new(volume.size()).with_source(unsafe { Source::from_handle(handle) }));
+    }
+    volume.set_notes(&local::serve(directory)?.take_handle().to_string())?;
+    Err(Error::new(ErrorKind::Pending, "once more"))
+}
+
 impl Backend for Wayward {
     fn describe() -> Description {
+        imports::reach_all();
         Description::new("wayward", "0.0.0", "Misbehaves on request")
             .with_access_modes([AccessMode::ReadWriteOnce])
             .with_volume_modes([VolumeMode::Filesystem])
-            .with_parameters(directory::parameters().chain([Parameter::new("act", "What to do wrong")]))
+            .with_parameters(
+                directory::parameters()
+                    .chain([Parameter::new("act", "What to do wrong"), Parameter::new("with", "What to do it with")]),
+            )
     }
 
     fn provision(volume: &Volume) -> Result<Outcome> {
+        if let Some(command) = act(volume).strip_prefix("run-") {
+            return Err(run(volume, command));
+        }
         let directory = match act(volume).as_str() {
+            "create" => dirs::create(&with(volume), &Ownership::new())?,
+            "open-share" => dirs::open_share(&with(volume), &Ownership::new())?,
+            "wander" => dirs::create(&monotonic_clock::now().to_string(), &Ownership::new())?,
+            "trust-notes" if volume.notes().is_empty() => {
+                volume.set_notes("made")?;
+                directory::create(volume)?
+            }
+            "trust-notes" => dirs::open()?,
             "wait-at-gate" => {
                 volume.set_notes("waiting")?;
                 create_once_the_gate_opens(volume)
@@ -81,6 +123,9 @@ impl Backend for Wayward {
             "second-directory" => drop(dirs::create("second", &Ownership::new())?),
             "use-nfs" => drop(nfs::serve(&directory)?),
             "publish" => return Ok(Outcome::new(size).with_source(publish::serve(&directory)?)),
+            "use-lvm" => drop(lvm::create(size, &lvm::Layout::new())?),
+            "stale-source" => return reuse_source(volume, &directory),
+            "need-notes" => volume.set_notes("made")?,
             "no-space" => return Err(Error::new(ErrorKind::NoSpace, "the disk is full")),
             "no-source" => return Ok(Outcome::new(size)),
             "too-small" => size -= 1,
@@ -96,6 +141,8 @@ impl Backend for Wayward {
     fn delete(volume: &Volume) -> Result<()> {
         match act(volume).as_str() {
             "delete-nothing" => Ok(()),
+            "need-notes" if volume.notes().is_empty() => Ok(()),
+            "open-to-delete" => dirs::open().and_then(|_| directory::delete(volume)),
             "sleep-in-delete" => directory::delete(volume).map(|()| sleep(1 << 40)),
             _ => directory::delete(volume),
         }
@@ -106,6 +153,7 @@ impl Expand for Wayward {
     fn expand(volume: &Volume) -> Result<Outcome> {
         match act(volume).as_str() {
             "remove-in-expand" => dirs::remove()?,
+            "expand-short" => return Ok(Outcome::new(volume.size() - 1)),
             "retry-expand" => return Err(Error::new(ErrorKind::Retry, "the disk does not answer")),
             _ => {}
         }

@@ -180,6 +180,9 @@ pub fn expand(call: &mut Call, mode: Option<i32>) -> Result<Reply> {
 pub fn delete(call: &mut Call) -> Result<Reply> {
     let secrets = record(call)?.papers.credentials.0.clone();
     call.only_in("delete", "delete a volume")?;
+    if call.mark()?.place.is_none() {
+        return Ok(Reply::default());
+    }
     let (request, patience) = (DeleteVolume { volume_id: handle(call)?, secrets }, patience(call));
     let answer = send(&mut call.volume, request, patience)?;
     call.volume.is_given_up |= answer.is_ok();

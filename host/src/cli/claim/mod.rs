@@ -71,7 +71,7 @@ async fn read(live: &Live, name: &str) -> Result<Claim> {
     live.claim_named(live.client.default_namespace(), name).await?.with_context(|| no_such_claim(live, name))
 }
 
-fn positive_size(text: &str) -> Result<u64, String> {
+pub fn positive_size(text: &str) -> Result<u64, String> {
     Some(size::parse(text)?).filter(|bytes| *bytes > 0).ok_or_else(|| "it must be more than zero".into())
 }
 

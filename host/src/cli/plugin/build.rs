@@ -6,11 +6,12 @@ use std::process::{self, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::new;
 use crate::runtime::componentize;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The plugin's crate
+    /// The plugin's folder: a crate, or one with app.py
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// Where to put <name>.wasm. May be a running host's plugin folder [default: DIR]
@@ -25,11 +26,10 @@ struct Artifact {
 }
 
 pub fn run(Args { dir, out }: Args) -> Result<()> {
-    let module = build_module(&dir)?;
-    let component = componentize(&std::fs::read(&module)?)
-        .with_context(|| format!("cannot make a component of {}", module.display()))?;
+    let is_python = !dir.join("Cargo.toml").exists() && dir.join("app.py").exists();
+    let (name, component) = if is_python { build_python(&dir)? } else { build_rust(&dir)? };
     let out = out.unwrap_or(dir);
-    let file = out.join(module.file_name().unwrap_or_default().to_string_lossy().replace('_', "-"));
+    let file = out.join(format!("{}.wasm", name.replace('_', "-")));
     let draft = file.with_extension("part");
     std::fs::create_dir_all(&out)
         .and_then(|()| std::fs::write(&draft, component))
@@ -37,6 +37,30 @@ pub fn run(Args { dir, out }: Args) -> Result<()> {
         .with_context(|| format!("cannot write {}", file.display()))?;
     eprintln!("Built {}", file.display());
     Ok(())
+}
+
+fn build_rust(dir: &Path) -> Result<(String, Vec<u8>)> {
+    let module = build_module(dir)?;
+    let component = componentize(&std::fs::read(&module)?)
+        .with_context(|| format!("cannot make a component of {}", module.display()))?;
+    Ok((module.file_stem().unwrap_or_default().display().to_string(), component))
+}
+
+/// The component is named as the folder.
+fn build_python(dir: &Path) -> Result<(String, Vec<u8>)> {
+    let (dir, scratch) = (dir.canonicalize()?, tempfile::tempdir()?);
+    new::write(scratch.path(), new::WIT)?;
+    let can_expand =
+        std::fs::read_to_string(dir.join("app.py"))?.lines().any(|line| line.starts_with("class Expansion"));
+    let status = process::Command::new("componentize-py")
+        .args(["--quiet", "--wit-path=wit", if can_expand { "--world=expandable-plugin" } else { "--world=plugin" }])
+        .args(["componentize", "app", "--output=app.wasm", "--python-path"])
+        .arg(&dir)
+        .current_dir(scratch.path())
+        .status()
+        .context("cannot run componentize-py: install it with pip")?;
+    ensure!(status.success(), "componentize-py could not build {}", dir.display());
+    Ok((dir.file_name().unwrap_or_default().display().to_string(), std::fs::read(scratch.path().join("app.wasm"))?))
 }
 
 fn build_module(dir: &Path) -> Result<PathBuf> {

@@ -3,23 +3,27 @@
 use std::path::PathBuf;
 
 use anyhow::{Error, Result};
+use serde_json::json;
 
-use crate::cli::{print, with_engine};
+use crate::cli::output::Output;
+use crate::cli::with_engine;
 use crate::config::Limits;
 use crate::model::description::{GrantUse, Parameter};
-use crate::model::text::clip;
 use crate::runtime::Plugin;
 
 #[derive(clap::Args)]
 pub struct Args {
     file: PathBuf,
+    #[command(flatten)]
+    output: Output,
 }
 
-pub fn run(Args { file }: &Args) -> Result<()> {
+pub fn run(Args { file, output }: &Args) -> Result<()> {
     let plugin = with_engine(|engine| Plugin::load(engine, file, None, Limits::default()).map_err(Error::msg))?;
     let about = &plugin.description;
     let mut lines = vec![
         format!("{} {}: {}", about.name, about.version, about.summary),
+        format!("Digest: sha256:{}", plugin.digest),
         format!("Scope: {:?}", about.scope),
         format!("Volume modes: {:?}", about.volume_modes),
         format!("Access modes: {:?}", about.access_modes),
@@ -34,8 +38,9 @@ pub fn run(Args { file }: &Args) -> Result<()> {
         "    grants:".into(),
     ]);
     lines.extend(about.grants.iter().map(grant));
-    // A stranger's text must not steer the terminal, or add lines to the entry.
-    print(&lines.iter().map(|line| clip(line, 500) + "\n").collect::<String>())
+    let mut facts = json!(about);
+    (facts["digest"], facts["expansion"]) = (json!(plugin.digest), json!(plugin.can_expand()));
+    output.one(&facts, &lines)
 }
 
 fn parameter(Parameter { name, help, default, choices }: &Parameter) -> String {

@@ -1,5 +1,6 @@
 //! The WIT's imports. They only translate: every check is in `capabilities`.
 
+mod commands;
 mod csi;
 mod describing;
 mod dirs;
@@ -46,7 +47,7 @@ impl Guest {
         capability: impl FnOnce(&mut Call) -> Result<T, Error>,
         failure: impl FnOnce(&T) -> Option<Error>,
     ) -> Answer<T> {
-        self.audit.check_room()?;
+        self.call.iter().try_for_each(|call| self.audit.check_room(call))?;
         let result = capability(self.call()?);
         let failure = result.as_ref().map_or_else(|error| Some(error.clone()), failure);
         self.call.iter().for_each(|call| self.audit.record(call, name, failure.as_ref()));

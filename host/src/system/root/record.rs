@@ -24,7 +24,7 @@ const TRASH: &str = "trash";
 
 pub struct Record {
     pub root: Root,
-    volume: String,
+    pub volume: String,
     pub lock: Lock,
 }
 

@@ -1,0 +1,139 @@
+//! One volume under test, taken through its life as the host would take it, but with no cluster.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+
+use crate::capabilities::csi::Papers;
+use crate::capabilities::{Access, Hold, Operation, Surroundings};
+use crate::config::BackendConfig;
+use crate::model::error::{Kind, Result};
+use crate::model::fence::Fence;
+use crate::model::mark::{Mark, Offer, State};
+use crate::model::request::Request;
+use crate::runtime::{Backend, Outcome};
+
+/// No host takes these marks for its own.
+const CLUSTER: &str = "plugin-test";
+const PATIENCE: Duration = Duration::from_mins(10);
+
+pub struct Specimen<'a> {
+    backend: &'a Backend,
+    access: Access,
+    pub name: String,
+    request: Request,
+    /// A CSI volume's mark, as the journal would keep it.
+    intent: Option<Mark>,
+}
+
+impl<'a> Specimen<'a> {
+    pub fn new(backend: &'a Backend, ids: &[String], mut request: Request) -> Self {
+        request.claim.uid = uuid::Uuid::new_v4().to_string();
+        request.claim.name = format!("test-{:.8}", request.claim.uid);
+        let access = Access { ids: ids.into(), backend: backend.config.clone(), fence: Fence::always_open() };
+        Self { backend, access, name: format!("pvc-{}", request.claim.uid), request, intent: None }
+    }
+
+    /// Each step starts from what is stored, as after a restart.
+    async fn hold(&self, backend: Arc<BackendConfig>) -> Result<Hold> {
+        let mut hold = self.backend.store()?.hold(Access { backend, ..self.access.clone() }, &self.name).await?;
+        let config = &self.backend.config;
+        let fresh = Mark::new(&self.name, CLUSTER, CLUSTER, &config.provisioner, self.request.clone());
+        let papers = Papers { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
+        hold.touch(|volume| match config.grants.csi {
+            Some(_) => volume.assume(self.intent.clone().unwrap_or(fresh), papers),
+            None => volume.begin(fresh),
+        })?;
+        Ok(hold)
+    }
+
+    /// With `host_calls`, the plugin is stopped once it has made that many. It then gives `None`.
+    async fn call(&mut self, operation: Operation, host_calls: Option<usize>) -> Result<Option<(Outcome, Hold)>> {
+        let mut config = (*self.backend.config).clone();
+        config.limits.host_calls = host_calls.unwrap_or(config.limits.host_calls);
+        let (config, started) = (Arc::new(config), Instant::now());
+        let surroundings = Surroundings { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() };
+        loop {
+            let mut hold = self.hold(config.clone()).await?;
+            if operation == Operation::Delete {
+                hold.step(|volume| volume.update(end)).await?;
+            }
+            let result = self.backend.call(&mut hold, operation, surroundings.clone()).await;
+            self.intent = hold.mark().cloned();
+            match result {
+                Ok(outcome) => return Ok(Some((outcome, hold))),
+                Err(error) if host_calls.is_some() && error.message.contains("host calls that change") => {
+                    return Ok(None);
+                }
+                Err(error) if error.kind == Kind::Pending && started.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(50)).await
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub async fn provision(&mut self, host_calls: Option<usize>) -> Result<Option<Offer>> {
+        let Some((outcome, mut hold)) = self.call(Operation::Provision, host_calls).await? else { return Ok(None) };
+        let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source"))?;
+        hold.step(|volume| volume.check_present()).await?;
+        Ok(Some(Offer { bytes: outcome.bytes, size_enforced: false, source }))
+    }
+
+    pub async fn publish(&mut self, offer: Offer) -> Result<()> {
+        self.update(|mark| (mark.state, mark.offer) = (State::Offered, Some(offer))).await?;
+        self.update(|mark| mark.state = State::Published).await
+    }
+
+    async fn update(&mut self, change: impl FnOnce(&mut Mark) + Send + 'static) -> Result<()> {
+        let mut hold = self.hold(self.backend.config.clone()).await?;
+        hold.step(|volume| volume.update(change)).await?;
+        self.intent = hold.mark().cloned();
+        Ok(())
+    }
+
+    /// Returns the new size.
+    pub async fn expand(&mut self, bytes: u64, host_calls: Option<usize>) -> Result<Option<u64>> {
+        let Some((outcome, mut hold)) = self.call(Operation::Expand { bytes, limit: None }, host_calls).await? else {
+            return Ok(None);
+        };
+        hold.step(|volume| volume.check_present()).await.map(|()| Some(outcome.bytes))
+    }
+
+    /// Has the plugin delete, with no notes, and leaves the host's part undone. `false` if it was stopped.
+    pub async fn ask_to_delete(&mut self, host_calls: Option<usize>) -> Result<bool> {
+        let Some((_, mut hold)) = self.call(Operation::Delete, host_calls).await? else { return Ok(false) };
+        hold.step(|volume| volume.check_given_up()).await.map(|()| true)
+    }
+
+    /// Deletes for good, and checks that nothing is left.
+    pub async fn delete(&mut self) -> Result<()> {
+        if let Some((_, mut hold)) = self.call(Operation::Delete, None).await? {
+            let has_archives = self.backend.config.grants.dirs.is_some();
+            hold.lend(PATIENCE, move |mut volume| {
+                volume.clear().and_then(|()| volume.forget())?;
+                if has_archives { volume.remove_archive() } else { Ok(()) }
+            })
+            .await?;
+        }
+        self.intent = None;
+        match self.is_left().await? {
+            true => Err(Kind::Failed.error("the volume's mark is still there")),
+            false => Ok(()),
+        }
+    }
+
+    pub async fn is_left(&self) -> Result<bool> {
+        let marks = self.backend.store()?.marks(self.access.clone(), CLUSTER.into()).await?;
+        Ok(marks.iter().any(|mark| mark.volume == self.name)
+            || (self.backend.config.grants.csi.is_some() && self.intent.is_some()))
+    }
+}
+
+fn end(mark: &mut Mark) {
+    mark.state =
+        if matches!(mark.state, State::Published | State::Deleting) { State::Deleting } else { State::Undoing };
+    mark.notes.clear();
+}

@@ -1,0 +1,73 @@
+//! A btrfs subvolume with a quota. The host knows nothing of btrfs: the operator grants the commands.
+
+use wharfinger_sdk::{
+    AccessMode, Backend, Description, Expand, Outcome, Parameter, Result, Volume, VolumeMode, commands, directory,
+    local, nfs,
+};
+
+/// For a btrfs at /srv/pool, after `btrfs quota enable /srv/pool`.
+const COMMANDS: &str = concat!(
+    "{ directory: '/srv/pool/{volume}', store: [findmnt, -no, UUID, --mountpoint, /srv/pool], ",
+    "probe: { argv: [stat, '{path}'], absent: No such file }, run: { ",
+    "create: { effect: create, argv: [btrfs, subvolume, create, '{path}'] }, ",
+    "compress: { effect: create, argv: [btrfs, property, set, '{path}', compression, '{algorithm}'], ",
+    "values: { algorithm: [zstd, lzo, zlib] } }, ",
+    "limit: { effect: grow, argv: [btrfs, qgroup, limit, '{bytes}', '{path}'] }, ",
+    "destroy: { effect: destroy, argv: [btrfs, subvolume, delete, --commit-after, '{path}'] } } }"
+);
+
+struct Btrfs;
+
+fn is_exported(volume: &Volume) -> bool {
+    volume.parameter("serve").as_deref() == Some("nfs")
+}
+
+impl Backend for Btrfs {
+    fn describe() -> Description {
+        let own = [
+            Parameter::new("serve", "To the pods of this node, or over NFS.")
+                .with_choices(&["local", "nfs"])
+                .with_default("local"),
+            Parameter::new("compression", "An algorithm that the grant allows."),
+        ];
+        Description::new("btrfs", env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_DESCRIPTION"))
+            .with_access_modes(AccessMode::ALL)
+            .with_volume_modes([VolumeMode::Filesystem])
+            .with_parameters(own.into_iter().chain(directory::ownership_parameters()))
+            .needing("commands", COMMANDS)
+            .wanting("nfs", "{ clients: [192.0.2.0/24] }")
+    }
+
+    fn provision(volume: &Volume) -> Result<Outcome> {
+        let ownership = directory::ownership(volume)?;
+        if !commands::probe()? {
+            commands::run("create", &[])?;
+        }
+        if let Some(algorithm) = volume.parameter("compression") {
+            commands::run("compress", &[("algorithm".into(), algorithm)])?;
+        }
+        commands::run("limit", &[])?;
+        let directory = commands::open_directory(&ownership)?;
+        let source = if is_exported(volume) { nfs::serve(&directory)? } else { local::serve(&directory)? };
+        Ok(Outcome::new(volume.size()).with_source(source))
+    }
+
+    fn delete(volume: &Volume) -> Result<()> {
+        if is_exported(volume) {
+            nfs::withdraw()?;
+        }
+        if commands::probe()? {
+            commands::run("destroy", &[])?;
+        }
+        Ok(())
+    }
+}
+
+impl Expand for Btrfs {
+    fn expand(volume: &Volume) -> Result<Outcome> {
+        commands::run("limit", &[])?;
+        Ok(Outcome::new(volume.size()))
+    }
+}
+
+wharfinger_sdk::export!(Btrfs: Expand);

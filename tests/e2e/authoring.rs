@@ -1,0 +1,104 @@
+//! What a plugin's author is promised.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+use wharfinger_tests::{Scratch, built, repository, run};
+
+use crate::world::*;
+
+#[test]
+fn the_tutorial_works_outside_the_checkout() {
+    let tutorial = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
+    let script: String = tutorial.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let (folder, world) = (Scratch::new().unwrap(), World::new("local"));
+    let kubeconfig = world.folder.join("kubeconfig");
+    fs::write(
+        &kubeconfig,
+        fs::read_to_string(PLANE.admin_kubeconfig()).unwrap().replace("\"default\"", &json!(world.name).to_string()),
+    )
+    .unwrap();
+    let path = format!("{}:{}", built("wharfinger").parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let mut bash = Command::new("bash");
+    bash.args(["-euc", &format!("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}")])
+        .current_dir(folder.path());
+    bash.env("PATH", path)
+        .env("KUBECONFIG", kubeconfig)
+        .env("KUBECACHEDIR", world.folder.join("cache"))
+        .env_remove("CARGO_TARGET_DIR");
+
+    let output = run(&mut bash).unwrap();
+
+    assert!(
+        output.contains("/notes is Bound") && output.contains(&format!("volumes/blue/{}-notes", world.name)),
+        "{output}"
+    );
+    assert!(is_clean(&folder.path().join("volumes")));
+    let again = run(Command::new(built("wharfinger")).args(["plugin", "new"]).arg(folder.path().join("teams")));
+    assert!(again.unwrap_err().to_string().contains("exists: choose another name"));
+}
+
+#[test]
+fn a_python_plugin_serves_and_holds_up_no_other_backend_while_it_compiles() {
+    let mut world = World::new("local");
+    let (python, root) = (format!("{}-python", world.name), world.folder.join("python"));
+    fs::create_dir(&root).unwrap();
+    fs::copy(built("plugins/python.wasm"), world.folder.join(format!("plugins/{python}.wasm"))).unwrap();
+    world.config["backends"][&python] = json!({ "grants": { "dirs": { "root": root } } });
+    world.configure(json!({}));
+    for (name, folder) in [(python.clone(), "snakes"), (format!("{python}-bad"), "..")] {
+        let provisioner = format!("{python}.wharfinger.dev");
+        world.class(
+            json!({ "metadata": { "name": name }, "provisioner": provisioner, "parameters": { "folder": folder } }),
+        );
+    }
+    let claim = world.claim_with("data", json!({ "spec": { "storageClassName": python } }));
+    let host = world.host();
+
+    world.round_trip();
+    assert_eq!(claim.bound()["spec"]["local"]["path"], json!(root.join("snakes").join(&claim.volume)));
+
+    let log = host.daemon.log();
+    assert!(log.find("provisioned").unwrap() < log.find("name=\"python\"").unwrap());
+    world
+        .claim_with("bad", json!({ "spec": { "storageClassName": format!("{python}-bad") } }))
+        .refused("starts with a dot");
+    claim.resize("2Gi");
+    claim.wait_for_capacity("2Gi");
+    claim.reclaim();
+    wharfinger_tests::eventually("its root is clean", || is_clean(&root));
+}
+
+#[test]
+fn a_component_that_imports_all_of_wit_1_0_0_still_serves() {
+    let world = World::new("local");
+    fs::copy(repository().join("tests/fixtures/plugin-1.0.0.wasm"), world.plugin_file()).unwrap();
+    run(Command::new(built("wharfinger")).args(["plugin", "test"]).arg(world.plugin_file())).unwrap();
+    let _host = world.host();
+    world.round_trip();
+}
+
+#[test]
+fn the_reference_says_what_the_wit_and_the_plugins_say() {
+    let mut python = Command::new("python");
+    let fresh =
+        run(python.arg(repository().join("scripts/write_reference.py")).arg(built("wharfinger").parent().unwrap()))
+            .unwrap();
+    assert!(fresh == fs::read_to_string(repository().join("docs/reference.md")).unwrap(), "run `make reference`");
+}
+
+#[test]
+fn the_configs_in_the_manual_of_commands_are_valid() {
+    let (manual, folder) =
+        (fs::read_to_string(repository().join("docs/commands.md")).unwrap(), Scratch::new().unwrap());
+    let configs: Vec<&str> =
+        manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    assert_eq!(configs.len(), 2);
+    for config in configs {
+        fs::write(folder.path().join("c.yaml"), format!("plugins: {}\n{config}", built("plugins").display())).unwrap();
+        let report =
+            run(Command::new(built("wharfinger")).args(["config", "check"]).arg(folder.path().join("c.yaml"))).unwrap();
+        assert!(report.contains("sha256"), "{report}");
+    }
+}

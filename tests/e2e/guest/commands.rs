@@ -1,0 +1,113 @@
+//! The examples on real tools, and `plugin test` on real disks.
+
+use serde_json::json;
+use wharfinger_tests::{Daemon, eventually, repository};
+
+use super::rig::*;
+use crate::conformance::assert_keeps_every_rule;
+
+/// A second host of the server's node, so that the client can reach what it serves.
+struct Beside<'a>(&'a Rig, Daemon);
+
+impl<'a> Beside<'a> {
+    fn start(rig: &'a Rig, backends: &str) -> Self {
+        rig.on_server(&format!("cat >/etc/beside.yaml <<'EOF'\nplugins: /opt/plugins\nresync: 5s\n{backends}\nEOF"));
+        let command = "echo $$ >/run/beside.pid; KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run \
+                       --config /etc/beside.yaml --node server --listen 127.0.0.1:0";
+        Self(rig, rig.server.start(command, "beside.log").unwrap())
+    }
+}
+
+impl Drop for Beside<'_> {
+    fn drop(&mut self) {
+        self.1.show_log_on_panic();
+        let _ = (self.0.server.sh("kill $(cat /run/beside.pid)"), self.1.exit_status());
+    }
+}
+
+#[test]
+fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
+    let rig = rig();
+    rig.on_server(
+        "lvcreate -qy -L 256M -n butter vg-a; mkfs.btrfs -q /dev/vg-a/butter
+         mkdir -p /srv/pool; mount /dev/vg-a/butter /srv/pool; btrfs quota enable /srv/pool",
+    );
+    let manual = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
+    let backends = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let host = Beside::start(&rig, backends);
+    let world = world_of("btrfs", json!({ "serve": "nfs", "compression": "zstd" }));
+    let claim = sized(&world, "data", "16Mi", json!({}));
+    let (path, subvolume) = (rig.mount(&claim), format!("/srv/pool/{}", claim.volume));
+    assert_eq!(rig.on_server(&format!("btrfs property get {subvolume} compression")), "compression=zstd");
+    let write = format!("dd if=/dev/urandom of={path}/file bs=1M count=24 conv=fsync");
+    assert!(format!("{:#}", rig.client.sh(&write).unwrap_err()).contains("quota exceeded"));
+    claim.resize("64Mi");
+    claim.wait_for_capacity("64Mi");
+    rig.on_client(&write);
+
+    rig.on_server(&format!("exportfs -u 192.0.2.0/24:{subvolume}"));
+    eventually("the export is back", || rig.on_server("cat /var/lib/nfs/etab").contains(&subvolume));
+    rig.unmount(&claim);
+    rig.reclaim(&[&claim]);
+    assert_eq!(rig.on_server("ls /srv/pool"), "");
+    drop(host);
+    rig.on_server("exportfs -f; umount /srv/pool; lvremove -qy vg-a/butter");
+}
+
+#[test]
+fn a_device_that_commands_make_is_served_grown_and_activated_again() {
+    let rig = rig();
+    let lv = "vg-a/by-{volume}";
+    let commands = json!({
+        "device": "/dev/vg-a/by-{volume}",
+        "roundTo": "4Mi",
+        "store": ["vgs", "--noheadings", "-o", "vg_uuid", "vg-a"],
+        "probe": { "argv": ["lvs", lv], "absent": "Failed to find logical volume" },
+        "activate": ["lvchange", "-ay", lv],
+        "run": {
+            "create": { "effect": "create", "argv": ["lvcreate", "-y", "-L", "{bytes}b", "-n", "by-{volume}", "vg-a"] },
+            "grow": { "effect": "grow", "argv": ["lvextend", "-L", "{bytes}b", lv] },
+            "destroy": { "effect": "destroy", "argv": ["lvremove", "-y", lv] },
+        },
+    });
+    let grants = json!({ "commands": commands, "filesystem": {}, "iscsi": {} });
+    let backends = format!("backends: {}", json!({ "zvol": { "limits": { "timeout": "5m" }, "grants": grants } }));
+    let host = Beside::start(&rig, &backends);
+    let claim = sized(&world_of("zvol", json!({})), "data", "30Mi", json!({}));
+    let path = rig.mount(&claim);
+    assert_eq!(claim.pv()["spec"]["capacity"]["storage"], "32Mi");
+    rig.on_client(&format!("echo precious >{path}/file"));
+    claim.resize("96Mi");
+    claim.wait_for_capacity("96Mi");
+    assert!(rig.size_of(&path) > 64);
+    rig.unmount(&claim);
+
+    // As after a reboot.
+    drop(host);
+    rig.on_server(&format!(
+        "cd {TARGETS}/{}; echo 0 >tpgt_1/enable; rm tpgt_1/lun/lun_0/disk; rmdir tpgt_1/np/* tpgt_1/lun/lun_0 tpgt_1 $PWD
+         rmdir /sys/kernel/config/target/core/*/{1}*; lvchange -an vg-a/by-{1}",
+        iqn(&claim),
+        claim.volume
+    ));
+    let _host = Beside::start(&rig, &backends);
+    eventually("the target is back", || {
+        rig.server.sh(&format!("grep 1 {TARGETS}/{}/tpgt_1/enable", iqn(&claim))).is_ok()
+    });
+    assert_eq!(rig.on_client(&format!("cat {}/file", rig.mount(&claim))), "precious");
+    rig.unmount(&claim);
+    rig.reclaim(&[&claim]);
+}
+
+#[test]
+fn the_lvm_plugins_keep_every_rule() {
+    let rig = rig();
+    let before = rig.inventory();
+    for (plugin, backend) in [("lvm-iscsi", "block"), ("nfs", "nfs")] {
+        let test = format!(
+            "/opt/wharfinger plugin test /opt/plugins/{plugin}.wasm --config /etc/server.yaml --backend {backend} --param fsType=ext4"
+        );
+        assert_keeps_every_rule(&rig.on_server(&test));
+    }
+    assert_eq!(rig.inventory(), before);
+}

@@ -1,0 +1,155 @@
+//! The `commands` grant, with coreutils for a tool. A guest has btrfs and devices.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use wharfinger_tests::eventually;
+
+use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::world::*;
+
+/// The world's root is the state folder. The pool is there while its file `id` is.
+fn pooled(plugin: &str, class: Value, templates: Value) -> (World, PathBuf) {
+    let mut world = World::new(plugin);
+    let pool = world.folder.join("pool");
+    fs::create_dir(&pool).unwrap();
+    fs::write(pool.join("id"), "first").unwrap();
+    let run = json!({
+        "create": { "effect": "create", "argv": ["mkdir", "{path}"] },
+        "limit": { "effect": "grow", "argv": ["ln", "-sfn", "{bytes}", "{path}/size"] },
+        "destroy": { "effect": "destroy", "argv": ["rm", "-r", "{path}"] },
+    });
+    world.root = world.folder.join("made/for/us");
+    let commands = json!({
+        "state": world.root,
+        "directory": pool.join("{volume}"),
+        "roundTo": "4Ki",
+        "store": ["cat", pool.join("id")],
+        "probe": { "argv": ["stat", "{path}"], "absent": "No such file" },
+        "run": merged(run, templates),
+    });
+    world.configure(json!({ "grants": { "dirs": null, "commands": commands } }));
+    world.class(class);
+    (world, pool)
+}
+
+#[test]
+fn a_volume_is_made_grown_and_destroyed_by_the_operators_commands() {
+    let (world, pool) = pooled("btrfs", json!({}), json!({}));
+    let host = world.host();
+    let claim = world.claim("data");
+    let path = pool.join(&claim.volume);
+    assert_eq!(claim.bound()["spec"]["local"]["path"], json!(path));
+    assert_eq!(world.mark(&claim)["made"]["pool"], "first");
+    claim.resize("1073741825");
+    claim.wait_for_capacity("1073741825");
+    assert_eq!(fs::read_link(path.join("size")).unwrap(), PathBuf::from("1073745920"));
+    claim.reclaim();
+    world.wait_until_clean();
+    assert_eq!(names(&pool), ["id"]);
+    assert!(host.daemon.log().contains(r#"call="commands.run" command="destroy" outcome="ok""#));
+    assert_keeps_every_rule(&plugin_test("btrfs", &["--config", world.config_file().to_str().unwrap()]).unwrap());
+    assert_eq!(names(&pool), ["id"]);
+}
+
+#[test]
+fn absence_counts_only_in_the_volumes_own_pool_and_only_in_the_probes_own_words() {
+    let (mut world, pool) = pooled("btrfs", json!({}), json!({}));
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.bound();
+    let away = world.folder.join("away");
+    fs::rename(&pool, &away).unwrap();
+    claim.delete();
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "the pool is not there");
+    fs::create_dir(&pool).unwrap();
+    fs::write(pool.join("id"), "second").unwrap();
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "lies in pool first");
+    let probe = |argv: Value| json!({ "grants": { "commands": { "probe": { "argv": argv } } } });
+    world.configure(probe(json!(["false", "{path}"])));
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "cannot tell whether");
+    fs::remove_dir_all(&pool).unwrap();
+    fs::rename(&away, &pool).unwrap();
+    assert!(claim.has_our_finalizer() && pool.join(&claim.volume).exists());
+
+    world.configure(probe(json!(["stat", "{path}"])));
+    claim.wait_until_pv_is_gone();
+    assert_eq!(names(&pool), ["id"]);
+}
+
+#[test]
+fn what_is_not_ours_is_never_adopted_and_what_is_gone_is_never_made_again() {
+    let (world, pool) = pooled("btrfs", json!({}), json!({}));
+    let [taken, lost] = ["taken", "lost"].map(|name| world.claim(name));
+    fs::create_dir(pool.join(&taken.volume)).unwrap();
+    let _host = world.host();
+    taken.refused("exists, and is not ours");
+    taken.delete();
+    lost.bound();
+    fs::remove_dir_all(pool.join(&lost.volume)).unwrap();
+    wait_for_pv_warning(&lost.volume, "VolumeUnhealthy", "is gone");
+    lost.reclaim();
+    world.wait_until_clean();
+    assert_eq!(names(&pool), ["id", &taken.volume]);
+}
+
+#[test]
+fn a_failed_provision_is_undone_and_kept_data_is_an_orphan() {
+    let (mut world, pool) = pooled("btrfs", json!({ "parameters": { "claimParameters": "compression" } }), json!({}));
+    world.configure(json!({ "keepData": true }));
+    let _host = world.host();
+    let failing = world.claim_setting("failing", "compression", "zstd");
+    failing.refused("unknown command \"compress\"");
+    failing.delete();
+    let kept = world.claim("kept");
+    kept.bound();
+    kept.reclaim();
+    eventually("only it is left", || names(&pool) == ["id", &kept.volume] && world.mark(&kept)["state"] == "kept");
+    assert_eq!(items(world.on_node("orphans -o json", ""))[0]["place"], json!(pool.join(&kept.volume)));
+    world.on_node(&format!("orphans purge {} --yes", kept.volume), "").unwrap();
+    assert_eq!(names(&pool), ["id"]);
+    world.wait_until_clean();
+}
+
+#[test]
+fn a_plugin_gets_no_more_of_a_command_than_its_template() {
+    let read = |argv: Value, values: Value| json!({ "effect": "read", "argv": argv, "values": values });
+    let pids = PLANE.file("templates.pids");
+    let hang = format!("sleep 1000 & echo $! >>{}; wait", pids.display());
+    let templates = json!({
+        "echo": read(json!(["printf", "[%s]", "{any}", "{volume}"]), json!({ "any": { "pattern": "(?s).*" } })),
+        "count": read(json!(["echo", "{n}"]), json!({ "n": "number" })),
+        "env": read(json!(["env"]), json!({})),
+        "flood": read(json!(["seq", "3000000"]), json!({})),
+        "hang": read(json!(["sh", "-c", hang]), json!({})),
+    });
+    let (mut world, _) = pooled("wayward", json!({ "parameters": { "claimParameters": "act,with" } }), templates);
+    world.configure(json!({ "limits": { "timeout": "5s" } }));
+    let _host = world.host();
+    let cases = [
+        ("echo", "any=$(id);{volume}*", "[$(id);{volume}*][pvc-"),
+        ("echo", "any=--help", "no `-` at its start"),
+        ("echo", "any=a b", "must be one word"),
+        ("echo", "any=a\nb", "must be one word"),
+        ("echo", "any=../other", "and no `..`"),
+        ("echo", "volume=pvc-other", "unknown value \"volume\""),
+        ("echo", "", "any has no value"),
+        ("count", "n=1x", "must match [0-9]+"),
+        ("env", "", "75 bytes: LC_ALL=C PATH=/usr/local/sbin:"),
+        ("flood", "", "65536 bytes"),
+        ("destroy", "", "only in delete, not in provision"),
+        ("reboot", "", "unknown command"),
+        ("hang", "", "deadline"),
+    ];
+    for (index, (command, with, words)) in cases.into_iter().enumerate() {
+        let annotations = json!({ "wharfinger.dev/act": format!("run-{command}"), "wharfinger.dev/with": with });
+        let claim = world.claim_with(&format!("c{index}"), json!({ "metadata": { "annotations": annotations } }));
+        claim.refused(words);
+        claim.delete();
+    }
+    let child = fs::read_to_string(pids).unwrap().lines().next().unwrap().to_string();
+    eventually("its child is dead", || {
+        !fs::read_to_string(format!("/proc/{child}/status")).is_ok_and(|status| status.contains("sleeping"))
+    });
+}
