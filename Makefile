@@ -12,7 +12,7 @@ SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) 
 	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
-.PHONY: test test-local test-ceph test-guest test-cluster
+.PHONY: test test-local test-ceph test-guest test-cluster soak bench
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
@@ -69,6 +69,16 @@ test-cluster: test-build dist
 	tests/guest/build-image node >/dev/null
 	$(MAKE) image
 	WHARFINGER_TEST_KUBELET=1 $(TOOLS) cargo test --locked --test e2e -- --test-threads=1 --nocapture kubelet::
+
+## The soak for 20 minutes, with SEED=n.
+soak: test-build
+	WHARFINGER_SOAK_SECONDS=1200 WHARFINGER_SOAK_SEED=$(or $(SEED),$$$$) $(TOOLS) cargo test --locked --test e2e -- --nocapture soak::
+
+## With DRIVER='command' or SOCKET=path, csi-forward too; with PEER=path, external-provisioner too. FLAGS=--help has more.
+bench: build
+	$(TOOLS) cargo build --locked --release --package wharfinger-tests --bin bench
+	$(TOOLS) $(TARGET)/release/bench $(if $(SOCKET),--socket '$(SOCKET)') $(if $(value DRIVER),--driver '$(value DRIVER)') \
+		$(if $(PEER),--peer '$(PEER)') $(FLAGS)
 
 # Takes a script that prepares the machine, the tests that need that, how many run at once, and what to say if it cannot.
 , := ,

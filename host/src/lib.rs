@@ -12,6 +12,8 @@ mod system;
 
 mod config;
 
+mod fault;
+
 mod metrics;
 
 mod model;

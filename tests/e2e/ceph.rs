@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use wharfinger_tests::{Ceph, eventually};
 
 use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::sweep::{Local, sweep};
 use crate::world::*;
 
 const QUOTA: &str = "ceph.quota.max_bytes";
@@ -141,6 +142,12 @@ fn the_plugin_keeps_every_rule() {
     let world = on_ceph(&mut ceph, json!({}));
     assert_keeps_every_rule(&plugin_test("cephfs", &["--config", world.config_file().to_str().unwrap()]).unwrap());
     assert!(is_clean(&world.root));
+}
+
+#[test]
+fn cephfs_loses_and_leaks_nothing_at_any_point() {
+    let mut ceph = Ceph::start().unwrap();
+    assert!(sweep(&mut Local::new(on_ceph(&mut ceph, json!({})), None)) > 80);
 }
 
 #[test]

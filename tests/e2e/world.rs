@@ -184,6 +184,14 @@ impl World {
         run(&mut command).map_err(|error| error.to_string())
     }
 
+    /// Spares the wait for the Lease of a host that is known to be dead.
+    pub fn free_lease(&self) {
+        let names = API.list(LEASES, "").unwrap().into_iter().map(|lease| text(&lease["metadata"]["name"]));
+        names
+            .filter(|name| name.starts_with(&format!("wharfinger-{}-", self.name)))
+            .for_each(|name| drop(API.delete(LEASES, &name)));
+    }
+
     pub fn proxy(&self) -> Proxy {
         Proxy::start(&PLANE, &self.folder).unwrap()
     }

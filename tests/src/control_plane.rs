@@ -24,7 +24,19 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// For hosts that run as plain processes.
     pub fn start() -> Result<Self> {
-        let plane = Self::launch("ServiceAccount,TaintNodesByCondition", CONTROLLERS)?;
+        Self::start_with("")
+    }
+
+    /// `audit.log` gets a line for each request of the host's account.
+    pub fn start_with_audit() -> Result<Self> {
+        Self::start_with("--audit-policy-file=audit.json --audit-log-path=audit.log")
+    }
+
+    fn start_with(flags: &str) -> Result<Self> {
+        let plane = Self::launch(
+            &format!("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition {flags}"),
+            CONTROLLERS,
+        )?;
         // The rights of a host that has every grant.
         let grants = "--set-json=backends.all={\"grants\":{\"iscsi\":{},\"csi\":{}}}";
         let rights = run(plane.helm("template").args(["--show-only=templates/rbac.yaml", grants]))?;
@@ -37,15 +49,19 @@ impl ControlPlane {
 
     /// With all that a real kubelet needs, and nothing of Wharfinger's.
     pub fn start_for_kubelet() -> Result<Self> {
-        Self::launch("TaintNodesByCondition", &format!("{CONTROLLERS},{POD_CONTROLLERS}"))
+        Self::launch("--disable-admission-plugins=TaintNodesByCondition", &format!("{CONTROLLERS},{POD_CONTROLLERS}"))
     }
 
-    fn launch(disabled_admission: &str, controllers: &str) -> Result<Self> {
+    fn launch(server_flags: &str, controllers: &str) -> Result<Self> {
         let mut plane = Self { port: free_port()?, daemons: Vec::new(), scratch: Scratch::new()? };
         let token = run(Command::new("openssl").args(["rand", "-hex", "16"]))?;
         fs::write(plane.file("tokens.csv"), format!("{},admin,admin,system:masters\n", token.trim()))?;
         plane.write_kubeconfig(&plane.admin_kubeconfig(), &token, "default")?;
         run(Command::new("openssl").args(["genrsa", "-out"]).arg(plane.file("accounts.key")))?;
+
+        let rules = json!([{ "level": "Metadata", "users": ["system:serviceaccount:wharfinger:wharfinger"] }]);
+        let policy = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules });
+        fs::write(plane.file("audit.json"), policy.to_string())?;
 
         // etcd takes anyone's word, so it listens on sockets in the private folder.
         plane.spawn(
@@ -59,7 +75,7 @@ impl ControlPlane {
              --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-issuer=wharfinger --service-account-key-file=accounts.key \
              --service-account-signing-key-file=accounts.key --service-cluster-ip-range=10.96.0.0/24 \
-             --disable-admission-plugins={disabled_admission} --allow-privileged",
+             {server_flags} --allow-privileged",
             plane.port
         );
         let mut ready = plane.kubectl(&["get", "--raw=/readyz"]);
@@ -90,6 +106,11 @@ impl ControlPlane {
             .args((verb != "uninstall").then(|| repository().join("deploy/chart")));
         command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.file("cache"));
         command
+    }
+
+    /// Stops the controller manager and the scheduler for good.
+    pub fn freeze_controllers(&self) -> Result<()> {
+        self.daemons.iter().skip(2).try_for_each(|daemon| daemon.signal(rustix::process::Signal::STOP))
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {

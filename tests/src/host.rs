@@ -18,11 +18,22 @@ pub struct Host {
 impl Host {
     /// Returns once the host listens. Its log goes beside its config.
     pub fn start(kubeconfig: &Path, config: &Path, node: &str, flags: &[&str]) -> Result<Self> {
+        Self::start_with_faults(kubeconfig, config, node, flags, None)
+    }
+
+    /// host/src/fault.rs says how `faults` is written.
+    pub fn start_with_faults(
+        kubeconfig: &Path,
+        config: &Path,
+        node: &str,
+        flags: &[&str],
+        faults: Option<&str>,
+    ) -> Result<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let mut command = Command::new("sh");
         command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(built("wharfinger"));
         command.args(["run", "--listen=127.0.0.1:0", "--node", node, "--config"]).arg(config).args(flags);
-        command.env("KUBECONFIG", kubeconfig);
+        command.env("KUBECONFIG", kubeconfig).envs(faults.map(|faults| ("WHARFINGER_FAULTS", faults)));
         let log = config.with_file_name(format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
         let mut daemon = Daemon::start(command, &log)?;
         let port = daemon.wait_for("the host listens", |daemon| {

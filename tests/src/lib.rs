@@ -3,6 +3,7 @@
 mod api;
 mod ceph;
 mod control_plane;
+mod dice;
 pub mod driver;
 mod guest;
 mod host;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub use api::Api;
 pub use ceph::Ceph;
 pub use control_plane::ControlPlane;
+pub use dice::Dice;
 pub use guest::Guest;
 pub use host::{Host, write_atomically};
 pub use process::{Daemon, Scratch, free_port, run};

@@ -5,13 +5,13 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::control_plane::kubeconfig;
-use crate::{ControlPlane, Daemon};
+use crate::{ControlPlane, Daemon, Dice};
 
 #[derive(Default)]
 struct State {
@@ -23,6 +23,15 @@ struct State {
     losses: Vec<(String, usize)>,
     /// Watches of this resource deliver only what arrived before this time.
     lag: Option<(String, Instant)>,
+    /// Decides the fate of each request, during a storm.
+    storm: Option<Dice>,
+    is_down: bool,
+    /// Watches that began before this count of silencings deliver nothing more, and never end.
+    silencings: usize,
+    /// Every open watch, by its connection to the host.
+    watches: Vec<TcpStream>,
+    /// Whether to tell the next watch of each of these resources that its version is too old.
+    expired: Vec<String>,
     /// All that watches have sent, delivered or not.
     watched: String,
 }
@@ -91,6 +100,29 @@ impl Proxy {
         self.shared.changed.notify_all();
     }
 
+    /// With a seed: about half of all requests get a 409, 429 or 500, are delayed, or lose their reply.
+    pub fn storm(&self, seed: Option<u64>) {
+        self.shared.state().storm = seed.map(Dice);
+    }
+
+    /// While it is down, every connection is cut.
+    pub fn set_down(&self, is_down: bool) {
+        let mut state = self.shared.state();
+        state.is_down = is_down;
+        state.watches.drain(..).for_each(|watch| drop(watch.shutdown(Shutdown::Both)));
+    }
+
+    /// The watches that are open stay so, and deliver nothing more.
+    pub fn silence_watches(&self) {
+        self.shared.state().silencings += 1;
+    }
+
+    /// Cuts the watches, and answers the next of each of these resources with a 410.
+    pub fn expire_watches(&self, resources: &[&str]) {
+        self.shared.state().expired = resources.iter().map(|resource| format!("/{resource}?")).collect();
+        self.set_down(false);
+    }
+
     pub fn has_watched(&self, text: &str) -> bool {
         self.shared.state().watched.contains(text)
     }
@@ -103,6 +135,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.shared.state().lag = None;
+        self.set_down(true);
         self.shared.changed.notify_all();
     }
 }
@@ -117,19 +150,38 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
     reader.read_exact(&mut body)?;
 
     if let Some(code) = note_request(shared, &line) {
-        let status = json!({ "kind": "Status", "status": "Failure", "code": code, "message": "refused by the test" });
-        return Ok(write!(client, "HTTP/1.1 {code} Refused\r\nconnection: close\r\n\r\n{status}")?);
+        return answer(client, code);
+    }
+    let is_watch = line.contains("watch=true");
+    let (is_down, silencings, fate, is_expired) = {
+        let mut state = shared.state();
+        let is_expired = state.expired.extract_if(.., |resource| is_watch && line.contains(&*resource)).count() > 0;
+        (state.is_down, state.silencings, state.storm.as_mut().map(|dice| dice.roll(12)), is_expired)
+    };
+    match fate {
+        _ if is_down => return Ok(()),
+        _ if is_expired => {
+            let event = json!({ "type": "ERROR", "object": failure(410) });
+            return Ok(write!(client, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{event}\n")?);
+        }
+        Some(0) if !line.starts_with("GET") => return answer(client, 409),
+        Some(1 | 2) => return answer(client, 429),
+        Some(3) => return answer(client, 500),
+        Some(4) => std::thread::sleep(Duration::from_millis(700)),
+        _ => {}
     }
     let mut upstream = UnixStream::connect(socket)?;
     write!(upstream, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
     upstream.write_all(&body)?;
     let is_due = |(start, times): &&mut (String, usize)| line.starts_with(start) && *times > 0;
     let is_lost = shared.state().losses.iter_mut().find(is_due).map(|(_, times)| *times -= 1).is_some();
-    if is_lost {
+    if is_lost || (fate == Some(5) && !is_watch) {
         return Ok(upstream.read_to_end(&mut Vec::new()).map(drop)?);
     }
 
-    let is_watch = line.contains("watch=true");
+    if is_watch {
+        shared.state().watches.push(client.try_clone()?);
+    }
     let (sender, chunks) = mpsc::channel();
     let (recorder, mut source) = (shared.clone(), upstream.try_clone()?);
     std::thread::spawn(move || {
@@ -141,15 +193,27 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
             }
         }
     });
+    let is_silenced = || is_watch && shared.state().silencings > silencings;
     let delivered = chunks.iter().try_for_each(|(arrived, chunk)| {
         let is_held = |state: &mut State| {
             is_watch && state.lag.as_ref().is_some_and(|(resource, since)| line.contains(resource) && arrived > *since)
         };
         drop(shared.changed.wait_while(shared.state(), is_held));
-        client.write_all(&chunk)
+        if is_silenced() { Ok(()) } else { client.write_all(&chunk) }
     });
+    if !is_silenced() {
+        let _ = client.shutdown(Shutdown::Both);
+    }
     upstream.shutdown(Shutdown::Both)?;
     Ok(delivered?)
+}
+
+fn failure(code: u16) -> serde_json::Value {
+    json!({ "kind": "Status", "status": "Failure", "code": code, "message": "refused by the test" })
+}
+
+fn answer(mut client: TcpStream, code: u16) -> Result<()> {
+    Ok(write!(client, "HTTP/1.1 {code} Refused\r\nconnection: close\r\n\r\n{}", failure(code))?)
 }
 
 /// Returns the status to refuse it with, if any.

@@ -6,6 +6,7 @@ use super::commands::Tool;
 use super::disk::Disk;
 use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs};
 use crate::config::BackendConfig;
+use crate::fault;
 use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
@@ -160,8 +161,16 @@ impl Volume {
 
     fn store(&mut self, new: Mark) -> Result<()> {
         self.fence.check()?;
+        match self.record {
+            _ if self.stored.as_ref() == Some(&new) => self.mark = Some(new),
+            Record::Csi(_) => self.save(new)?,
+            _ => fault::around(&new.volume.clone(), &format!("mark {:?}", new.state), || self.save(new))?,
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, new: Mark) -> Result<()> {
         match &mut self.record {
-            _ if self.stored.as_ref() == Some(&new) => {}
             Record::Dir(record) | Record::Made(record) => record.save(&new)?,
             // Until there is an LV to carry it.
             Record::Lv(record) if record.find()?.is_none() => {
@@ -269,6 +278,10 @@ impl Volume {
 
     /// Destroys what the plugin gave up, however long that takes.
     pub fn clear(&mut self) -> Result<()> {
+        fault::around(&self.mark()?.volume.clone(), "clear the storage", || self.clear_storage())
+    }
+
+    fn clear_storage(&mut self) -> Result<()> {
         self.fence.check()?;
         self.check_given_up()?;
         let is_kept = self.is_to_be_kept()?;
@@ -285,6 +298,10 @@ impl Volume {
 
     /// Ends the mark of a volume that has been cleared.
     pub fn forget(&mut self) -> Result<()> {
+        fault::around(&self.mark()?.volume.clone(), "end the mark", || self.end_mark())
+    }
+
+    fn end_mark(&mut self) -> Result<()> {
         self.fence.check()?;
         match &self.record {
             Record::Lv(_) | Record::Made(_) if self.is_to_be_kept()? => {

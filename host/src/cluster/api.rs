@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::{ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Pv, SELECTED_NODE};
+use crate::fault;
 use crate::model::error::{Kind, Result};
 use crate::model::request::ClaimRef;
 
@@ -20,6 +21,14 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 /// A conflict is `busy`, "not found" is `missing`, and any other failure is an unknown outcome.
 pub async fn ask<T>(what: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let what = what.to_string();
+    // A journal's write is for many volumes, and is marked for each where it is asked for.
+    let is_effect = !what.starts_with("read") && !what.starts_with("list") && !what.ends_with("journal");
+    let sent = Box::pin(send(&what, request));
+    if is_effect { fault::around_async(None, &what, sent).await } else { sent.await }
+}
+
+async fn send<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let (kind, cause) = match tokio::time::timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) => match status.code {

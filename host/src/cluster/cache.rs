@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use k8s_openapi::jiff::Timestamp;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
@@ -12,6 +14,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::objects::{Claim, Class, Node, Peer, Pv};
+
+/// Up to this age a claim is taken to be as the cache shows it, unless it has been seen to have a PV.
+const YOUNG: Duration = Duration::from_mins(5);
+
+/// A watch that stays silent past its time-out is given up and begun again. The pages are small because each
+/// is held whole, with other provisioners' objects in it.
+pub fn watch_config(resync: Duration) -> watcher::Config {
+    watcher::Config::default().page_size(100).timeout((resync.as_secs() as u32 * 2).clamp(2, 290))
+}
 
 #[derive(Default)]
 pub struct Cache {
@@ -23,9 +34,30 @@ pub struct Cache {
     pub nodes: Table<Node>,
     /// The hosts of the provisioners that this one serves, by Lease name.
     pub peers: Table<Peer>,
+    /// The UIDs of the claims that have lately been seen to have a PV.
+    served: Mutex<HashMap<uuid::Uuid, Instant>>,
 }
 
 impl Cache {
+    fn served(&self) -> MutexGuard<'_, HashMap<uuid::Uuid, Instant>> {
+        self.served.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_served(&self, claim_uid: &str) {
+        self.served().extend(claim_uid.parse().ok().map(|uid| (uid, Instant::now())));
+    }
+
+    /// Whether a waiting claim can be served with no live read. One that has had a PV may be long gone, and
+    /// only a late event says otherwise.
+    pub fn is_fresh(&self, claim: &Claim) -> bool {
+        let is_young = Timestamp::now().as_second().abs_diff(claim.created) < YOUNG.as_secs();
+        is_young && claim.id.uid.parse().is_ok_and(|uid| !self.served().contains_key(&uid))
+    }
+
+    pub fn expire(&self) {
+        self.served().retain(|_, seen| seen.elapsed() < YOUNG * 2);
+    }
+
     fn flags(&self) -> [&watch::Sender<bool>; 5] {
         [
             &self.claims.is_synced,

@@ -22,6 +22,7 @@ use super::queue::{Key, Queue, Urgency};
 use super::task::{self, Next};
 use super::{attached, supervisor};
 use crate::capabilities::Surroundings;
+use crate::fault;
 use crate::runtime::{Backends, Plan};
 
 /// How long work under way may hold up the handover of a Lease, and then the exit. The two fit in
@@ -84,8 +85,10 @@ impl Controller {
         let mut running = BTreeMap::new();
         let mut watches: Option<(BTreeSet<String>, AbortOnDropHandle<()>)> = None;
         let mut grower = None;
+        let controller = self.clone();
+        self.workers.spawn(async move { controller.events.send_deferred(&controller.stop).await });
         while !self.stop.is_cancelled() {
-            let Plan { backends: current, grow_attached } = plans.borrow_and_update().clone();
+            let Plan { backends: current, grow_attached, resync } = plans.borrow_and_update().clone();
             let served: BTreeSet<String> = current.keys().cloned().collect();
             if watches.as_ref().is_none_or(|(watched, _)| *watched != served) {
                 // The cache keeps only what is served, so it has to be filled again.
@@ -94,14 +97,18 @@ impl Controller {
                     let _ = old.await;
                 }
                 self.cache.invalidate();
-                watches = Some((served.clone(), AbortOnDropHandle::new(tokio::spawn(self.clone().watch(served)))));
+                watches =
+                    Some((served.clone(), AbortOnDropHandle::new(tokio::spawn(self.clone().watch(served, resync)))));
             }
             self.assign(current, &mut running);
             let start_grower = || AbortOnDropHandle::new(tokio::spawn(attached::grow_for_ever(self.clone())));
             grower = grow_attached.then(|| grower.take().unwrap_or_else(start_grower));
             tokio::select! {
                 Ok(()) = plans.changed() => {}
-                () = sleep(Duration::from_mins(1)) => self.events.expire(),
+                () = sleep(Duration::from_mins(1)) => {
+                    self.events.expire();
+                    self.cache.expire();
+                }
                 () = self.stop.cancelled() => {}
             }
         }
@@ -162,7 +169,8 @@ impl Controller {
             let hurry = self.queue.begin(&key);
             let mut wait = None;
             if let Some((duty, _slot)) = turn {
-                let attempt = Box::pin(task::attempt(&self, &duty, &key.volume, failures));
+                let attempt =
+                    Box::pin(fault::working_on(&key.volume, task::attempt(&self, &duty, &key.volume, failures)));
                 let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
                 failures = if next == Next::Rest { 0 } else { failures.saturating_add(1) };
                 let backoff = duty.backend.borrow().settings.backoff.after(failures);

@@ -1,6 +1,6 @@
 //! Kubernetes events, few enough to read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::api::ask;
 use crate::model::error::Kind;
@@ -20,12 +22,25 @@ const REFRESH: Duration = Duration::from_mins(30);
 /// After this many different Warnings, an object gets one per `PAUSE`.
 const BURST: usize = 5;
 const PAUSE: Duration = Duration::from_mins(1);
+/// A deferred event waits until none has been added for `LULL`, or until it is `MAX_DELAY` old.
+const LULL: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(15);
+const MAX_DEFERRED: usize = 10_000;
 
 pub struct Recorder {
     client: Client,
     node: String,
     /// By object UID: the names of the Warnings sent in the last `REFRESH`, oldest first.
     sent: Mutex<HashMap<String, Vec<(String, Instant)>>>,
+    deferred: Mutex<VecDeque<Deferred>>,
+    has_deferred: Notify,
+}
+
+struct Deferred {
+    since: Instant,
+    about: ObjectReference,
+    /// From, reason and message.
+    words: [Box<str>; 3],
 }
 
 pub struct Note<'a> {
@@ -45,11 +60,61 @@ impl Note<'_> {
 
 impl Recorder {
     pub fn new(client: Client, node: &str) -> Self {
-        Self { client, node: node.into(), sent: Mutex::default() }
+        Self {
+            client,
+            node: node.into(),
+            sent: Mutex::default(),
+            deferred: Mutex::default(),
+            has_deferred: Notify::new(),
+        }
     }
 
     pub async fn normal(&self, note: Note<'_>) {
         self.send("Normal", &note).await;
+    }
+
+    /// A Normal event that nobody waits for. In a burst, the API server's time is better spent on PVs.
+    pub fn defer(&self, Note { about, from, reason, message }: Note<'_>) {
+        let mut deferred = self.deferred();
+        if deferred.len() < MAX_DEFERRED {
+            deferred.push_back(Deferred {
+                since: Instant::now(),
+                about,
+                words: [from, reason, message].map(Into::into),
+            });
+            self.has_deferred.notify_one();
+        }
+    }
+
+    /// Ends once `stop` has fired and none is left.
+    pub async fn send_deferred(&self, stop: &CancellationToken) {
+        loop {
+            let due = {
+                let deferred = self.deferred();
+                deferred
+                    .front()
+                    .zip(deferred.back())
+                    .map(|(first, last)| (first.since + MAX_DELAY).min(last.since + LULL))
+            };
+            match due.map(|due| due.saturating_duration_since(Instant::now())) {
+                None if stop.is_cancelled() => return,
+                None => stop.run_until_cancelled(self.has_deferred.notified()).await.unwrap_or(()),
+                Some(wait) if !wait.is_zero() && !stop.is_cancelled() => {
+                    stop.run_until_cancelled(tokio::time::sleep(wait)).await.unwrap_or(())
+                }
+                Some(_) => {
+                    let Some(Deferred { about, words: [from, reason, message], .. }) = self.deferred().pop_front()
+                    else {
+                        continue;
+                    };
+                    self.normal(Note { about, from: &from, reason: &reason, message: &message }).await;
+                }
+            }
+        }
+    }
+
+    fn deferred(&self) -> std::sync::MutexGuard<'_, VecDeque<Deferred>> {
+        self.deferred.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A Normal event that may come up again and again.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info, warn};
+use tracing::{Instrument, debug, info, warn};
 
 use super::advertising::advertise;
 use super::controller::Controller;
@@ -194,6 +194,7 @@ impl Supervisor {
             self.controller.enqueue(Key::new(&config.provisioner, &mark.volume), Urgency::InTurn);
         }
         self.duty.stock.send_replace(swept);
+        debug!("resynced");
         Ok(())
     }
 }

@@ -8,9 +8,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
-use kube::runtime::watcher;
 
 use super::api::find;
+use super::cache;
 use super::controller::Controller;
 use super::events::Note;
 use super::objects::{ADVERT_LABEL, Advert, Claim, Class, Node, Peer, Pv, advert_label, volume_name};
@@ -18,8 +18,8 @@ use super::queue::{Key, Urgency};
 
 impl Controller {
     /// Fills the cache with what concerns these provisioners, and queues the work that changes call for.
-    pub(super) async fn watch(self: Arc<Self>, served: BTreeSet<String>) {
-        let (client, all) = (|| self.live.client.clone(), watcher::Config::default);
+    pub(super) async fn watch(self: Arc<Self>, served: BTreeSet<String>, resync: Duration) {
+        let (client, all) = (|| self.live.client.clone(), || cache::watch_config(resync));
         let keep_claim = |claim: &Claim| {
             let is_ours = claim.is_waiting() && served.contains(&claim.wish.provisioner);
             (volume_name(&claim.id.uid), is_ours || claim.is_resizing() || claim.is_protected)
@@ -32,6 +32,9 @@ impl Controller {
                 old.into_iter().chain(new).for_each(|claim| self.enqueue_claim(claim, urgency));
             });
         let keep_pv = |pv: &Pv| {
+            if let Some(claim) = pv.claim.as_ref().filter(|_| served.contains(&pv.provisioner)) {
+                self.cache.note_served(&claim.uid);
+            }
             let node = pv.node();
             let is_served = served.contains(&pv.provisioner) && node.is_none_or(|node| *node == self.node_name);
             (pv.name.clone(), is_served || (node == Some(&self.node_name) && pv.orders_deletion()))

@@ -3,6 +3,7 @@
 use serde_json::json;
 use wharfinger_tests::{Daemon, eventually, repository};
 
+use super::restore::remove_target;
 use super::rig::*;
 use crate::conformance::assert_keeps_every_rule;
 
@@ -34,7 +35,7 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
     );
     let manual = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
     let backends = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let host = Beside::start(&rig, backends);
+    let _host = Beside::start(&rig, backends);
     let world = world_of("btrfs", json!({ "serve": "nfs", "compression": "zstd" }));
     let claim = sized(&world, "data", "16Mi", json!({}));
     let (path, subvolume) = (rig.mount(&claim), format!("/srv/pool/{}", claim.volume));
@@ -43,15 +44,14 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
     assert!(format!("{:#}", rig.client.sh(&write).unwrap_err()).contains("quota exceeded"));
     claim.resize("64Mi");
     claim.wait_for_capacity("64Mi");
-    rig.on_client(&write);
+    // The client remembers the first file's error.
+    rig.on_client(&write.replace("/file", "/other"));
 
     rig.on_server(&format!("exportfs -u 192.0.2.0/24:{subvolume}"));
     eventually("the export is back", || rig.on_server("cat /var/lib/nfs/etab").contains(&subvolume));
     rig.unmount(&claim);
     rig.reclaim(&[&claim]);
     assert_eq!(rig.on_server("ls /srv/pool"), "");
-    drop(host);
-    rig.on_server("exportfs -f; umount /srv/pool; lvremove -qy vg-a/butter");
 }
 
 #[test]
@@ -84,12 +84,7 @@ fn a_device_that_commands_make_is_served_grown_and_activated_again() {
 
     // As after a reboot.
     drop(host);
-    rig.on_server(&format!(
-        "cd {TARGETS}/{}; echo 0 >tpgt_1/enable; rm tpgt_1/lun/lun_0/disk; rmdir tpgt_1/np/* tpgt_1/lun/lun_0 tpgt_1 $PWD
-         rmdir /sys/kernel/config/target/core/*/{1}*; lvchange -an vg-a/by-{1}",
-        iqn(&claim),
-        claim.volume
-    ));
+    rig.on_server(&format!("{}; lvchange -an vg-a/by-{}", remove_target(&iqn(&claim)), claim.volume));
     let _host = Beside::start(&rig, &backends);
     eventually("the target is back", || {
         rig.server.sh(&format!("grep 1 {TARGETS}/{}/tpgt_1/enable", iqn(&claim))).is_ok()

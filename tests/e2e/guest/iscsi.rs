@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use wharfinger_tests::eventually;
 
+use super::restore::remove_target;
 use super::rig::*;
 use crate::world::*;
 
@@ -83,19 +84,20 @@ fn a_filesystem_is_never_read_write_many_and_read_only_many_cannot_be_written() 
 }
 
 #[test]
-fn every_volume_has_an_iqn_and_a_serial_that_were_never_used_before() {
-    let rig = rig();
+fn every_volume_has_an_iqn_and_a_serial_that_were_never_used_before_and_all_are_restored_at_once() {
+    let count = std::env::var("WHARFINGER_TEST_VOLUMES").ok().and_then(|text| text.parse().ok()).unwrap_or(50);
+    let mut rig = rig();
     let world = world_of("block", json!({}));
     // The part of the serial that makes the WWID.
-    let serials = |claims: &[Claim]| {
+    let serials = |rig: &Rig, claims: &[Claim]| {
         let files = claims.iter().map(|claim| format!(" */{}-*/wwn/vpd_unit_serial", claim.volume));
         rig.on_server(&format!("cd /sys/kernel/config/target/core; cat {} | cut -c29-53", files.collect::<String>()))
     };
     let first = [block(&world, "c0", "4Mi")];
-    let (mut iqns, mut seen) = (BTreeSet::from([iqn(&first[0])]), serials(&first));
+    let (mut iqns, mut seen) = (BTreeSet::from([iqn(&first[0])]), serials(&rig, &first));
     rig.reclaim(&[&first[0]]);
 
-    let claims: Vec<Claim> = (0..50).map(|index| block(&world, &format!("c{index}"), "4Mi")).collect();
+    let claims: Vec<Claim> = (0..count).map(|index| block(&world, &format!("c{index}"), "4Mi")).collect();
     let unbound =
         || API.list(&world.claims(), "").unwrap().iter().filter(|claim| claim["status"]["phase"] != "Bound").count();
     while let before @ 1.. = unbound() {
@@ -103,8 +105,26 @@ fn every_volume_has_an_iqn_and_a_serial_that_were_never_used_before() {
     }
 
     iqns.extend(claims.iter().map(iqn));
-    seen = format!("{seen}\n{}", serials(&claims));
-    assert_eq!((iqns.len(), seen.lines().collect::<BTreeSet<_>>().len()), (51, 51));
+    seen = format!("{seen}\n{}", serials(&rig, &claims));
+    assert_eq!((iqns.len(), seen.lines().collect::<BTreeSet<_>>().len()), (count + 1, count + 1));
+
+    // As after a reboot.
+    rig.kill_host();
+    rig.on_server(&claims.iter().map(|claim| remove_target(&iqn(claim)) + "\n").collect::<String>());
+    rig.on_server(&format!(
+        "lvchange -an {}",
+        claims.iter().map(|claim| format!("vg-a/{} ", claim.volume)).collect::<String>()
+    ));
+    let mut alone = merged(config(), json!({ "resync": "1h" }));
+    alone["backends"] = json!({ "block": alone["backends"]["block"] });
+    rig.host = Some(start_host(&rig.server, "server", 9808, &alone));
+    let targets = format!("cat {TARGETS}/*wharfinger*/tpgt_1/enable | grep -c 1");
+    eventually("all targets are back", || rig.server.sh(&targets).is_ok_and(|found| found == count.to_string()));
+    let calls = rig.log().matches("running lvm ").count();
+    eprintln!("Restoring {count} volumes took {calls} lvm calls.");
+    assert!(calls <= 12);
+    configure(&rig.server, "server", &config());
+    rig.wait_until_serving();
     rig.reclaim(&claims.iter().collect::<Vec<_>>());
 }
 

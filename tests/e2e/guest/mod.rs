@@ -7,3 +7,4 @@ mod lvm;
 mod nfs;
 mod restore;
 mod rig;
+mod sweep;

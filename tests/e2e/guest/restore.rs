@@ -9,7 +9,7 @@ fn wwid(rig: &Rig, claim: &Claim) -> String {
     rig.on_client(&format!("/lib/udev/scsi_id --whitelisted --device /dev/disk/by-path/*{}-lun-0", iqn(claim)))
 }
 
-fn remove_target(iqn: &str) -> String {
+pub fn remove_target(iqn: &str) -> String {
     format!(
         "cd {TARGETS}; group={iqn}/tpgt_1; printf 0 >$group/enable; rm $group/lun/lun_0/disk
          rmdir $group/np/* $group/lun/lun_0 $group {iqn} ../core/*/{}",

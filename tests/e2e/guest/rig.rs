@@ -77,10 +77,15 @@ pub fn config() -> Value {
 
 /// Its pid is in /run/<node>.pid, and its config in /etc/<node>.yaml.
 pub fn start_host(guest: &Guest, node: &str, port: u16, config: &Value) -> Daemon {
+    start_host_with_faults(guest, node, port, config, "")
+}
+
+pub fn start_host_with_faults(guest: &Guest, node: &str, port: u16, config: &Value, faults: &str) -> Daemon {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     configure(guest, node, config);
+    guest.sh(&format!("echo '{faults}' >/run/faults")).unwrap();
     let command = format!(
-        "echo $$ >/run/{node}.pid; KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run --config /etc/{node}.yaml \
+        "echo $$ >/run/{node}.pid; WHARFINGER_FAULTS=$(cat /run/faults) KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run --config /etc/{node}.yaml \
          --node {node} --listen 127.0.0.1:{port} --log-level trace"
     );
     guest.start(&command, &format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed))).unwrap()

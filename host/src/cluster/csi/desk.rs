@@ -7,14 +7,13 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use kube::Api;
-use kube::runtime::watcher;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 
 use super::journal::Journal;
 use super::origin::Guard;
 use super::{capacity, journal, topology};
-use crate::cluster::cache::Table;
+use crate::cluster::cache::{Table, watch_config};
 use crate::cluster::controller::Controller;
 use crate::cluster::duty::{Duty, Post};
 use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
@@ -69,9 +68,14 @@ impl Office {
             registration: Table::default(),
         });
         let (controller, duty, staff) = (controller.clone(), duty.clone(), desk.clone());
+        let resync = duty.backend.borrow().settings.resync;
         let work = async move {
             let capacity = capacity::publish_for_ever(&controller, &duty, &staff);
-            tokio::join!(staff.watch(&controller, &provisioner), staff.tidy_for_ever(&controller, &duty), capacity);
+            tokio::join!(
+                staff.watch(&controller, &provisioner, resync),
+                staff.tidy_for_ever(&controller, &duty),
+                capacity
+            );
         };
         Self { desk, _staff: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
     }
@@ -84,8 +88,8 @@ impl Office {
 }
 
 impl Desk {
-    async fn watch(&self, controller: &Arc<Controller>, provisioner: &str) {
-        let (client, all) = (|| controller.live.client.clone(), watcher::Config::default);
+    async fn watch(&self, controller: &Arc<Controller>, provisioner: &str, resync: Duration) {
+        let (client, all) = (|| controller.live.client.clone(), || watch_config(resync));
         let named = |name: &String| all().fields(&format!("metadata.name={name}"));
         let keep = |found: &Attachment| (found.name.clone(), found.driver == self.driver);
         let attachments = self.attachments.follow(Api::<VolumeAttachment>::all(client()), all(), keep, |old, _| {

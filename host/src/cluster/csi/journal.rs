@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, Patch};
 use kube::{Api, Client};
 use serde_json::json;
@@ -13,6 +14,7 @@ use tracing::{info, warn};
 
 use crate::cluster::api::{ask, find};
 use crate::cluster::objects::lease_name;
+use crate::fault;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::{self, Mark, State};
@@ -46,6 +48,8 @@ struct Pages {
     wanted: BTreeMap<String, String>,
     /// The keys in which it may differ from that.
     dirty: BTreeSet<String>,
+    /// When this host took it over, in seconds since 1970.
+    since: Option<i64>,
 }
 
 pub struct Journal {
@@ -120,6 +124,7 @@ impl Journal {
             Some(found) => found,
             None => {
                 *version = self.create().await?;
+                self.pages().since = Some(Timestamp::now().as_second());
                 return Ok(true);
             }
         };
@@ -137,7 +142,7 @@ impl Journal {
         let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
         info!(journal = self.name, intents = intents.len(), "taking over the journal");
         // First, since the write may succeed and its reply be lost.
-        *self.pages() = Pages { intents, wanted, dirty: BTreeSet::new() };
+        *self.pages() = Pages { intents, wanted, dirty: BTreeSet::new(), since: Some(Timestamp::now().as_second()) };
         *version = self.patch(json!({ "metadata": claim })).await?;
         Ok(true)
     }
@@ -156,6 +161,10 @@ impl Journal {
         pages.wanted.contains_key(volume) || pages.dirty.contains(volume)
     }
 
+    pub fn was_ours_at(&self, time: i64) -> bool {
+        self.pages().since.is_some_and(|since| since < time)
+    }
+
     pub fn marks(&self) -> Vec<Mark> {
         self.pages().intents.values().map(|intent| intent.mark.clone()).collect()
     }
@@ -167,6 +176,10 @@ impl Journal {
 
     /// Makes a new intent durable, if there is room for it.
     pub async fn enter(&self, mark: Mark) -> Result<()> {
+        fault::around_async(Some(&mark.volume.clone()), "enter the intent", self.add(mark)).await
+    }
+
+    async fn add(&self, mark: Mark) -> Result<()> {
         let json = json!(mark).to_string();
         {
             let mut pages = self.pages();
@@ -183,6 +196,10 @@ impl Journal {
 
     /// Changes an intent durably, which also proves that the journal is still this host's.
     pub async fn rewrite(&self, mark: Mark) -> Result<()> {
+        fault::around_async(Some(&mark.volume.clone()), "rewrite the intent", self.replace(mark)).await
+    }
+
+    async fn replace(&self, mark: Mark) -> Result<()> {
         let (volume, json) = (mark.volume.clone(), json!(mark).to_string());
         {
             let mut pages = self.pages();

@@ -16,6 +16,8 @@ pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-pro
 pub struct Claim {
     pub id: ClaimRef,
     pub version: String,
+    /// In seconds since 1970.
+    pub created: i64,
     pub wish: Wish,
     /// The PV that it is bound to, or is to be.
     pub volume: Option<String>,
@@ -115,6 +117,7 @@ impl From<PersistentVolumeClaim> for Claim {
                 uid: metadata.uid.unwrap_or_default(),
             },
             version: metadata.resource_version.unwrap_or_default(),
+            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             wish,
             volume,
             is_deleting: metadata.deletion_timestamp.is_some(),

@@ -65,6 +65,11 @@ impl Task<'_> {
         self.post.check_able()?;
         let plugin = &self.backend.equipped()?.description;
         let request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config)?;
+        // A driver would hand over, by its name, a volume that another host has made and whose PV is gone.
+        let is_new_to_all = self.post.desk.as_ref().is_none_or(|desk| desk.journal.was_ours_at(order.claim.created));
+        if self.hold.mark().is_none() && is_new_to_all && self.controller.cache.is_fresh(&order.claim) {
+            return Ok(Some((order, request)));
+        }
         let live = self.controller.live.claim(&order.claim.id).await?;
         let live = live.filter(|live| live.is_waiting() && live.wish == order.claim.wish);
         Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
@@ -102,14 +107,16 @@ impl Task<'_> {
             return Ok(());
         }
         self.advance(State::Published).await?;
-        self.announce(&self.mark()?.request.claim).await;
+        self.announce(&self.mark()?.request.claim);
         Ok(())
     }
 
-    pub(super) async fn announce(&self, claim: &ClaimRef) {
+    pub(super) fn announce(&self, claim: &ClaimRef) {
         self.count_success("provision");
+        self.controller.cache.note_served(&claim.uid);
         info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
-        self.tell(claim, "ProvisioningSucceeded", &format!("Successfully provisioned volume {}", self.name)).await;
+        let message = format!("Successfully provisioned volume {}", self.name);
+        self.controller.events.defer(self.note(claim, "ProvisioningSucceeded", &message));
     }
 
     /// Finds out what became of a PV that may have been created. A `published` volume comes here

@@ -24,6 +24,7 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct Plan {
     pub backends: Backends,
     pub grow_attached: bool,
+    pub resync: Duration,
 }
 
 impl PartialEq for Plan {
@@ -94,7 +95,7 @@ impl Catalog {
             backends.insert(backend.config.provisioner.clone(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
-        Plan { backends, grow_attached: self.config.grow_attached }
+        Plan { backends, grow_attached: self.config.grow_attached, resync: self.config.settings.resync }
     }
 
     fn reload_config(&mut self) {

@@ -13,6 +13,7 @@ use wasmtime::component::Resource;
 use super::audit::HostCall::{self, Changes, Reads};
 use super::guest::Guest;
 use crate::capabilities::Call;
+use crate::fault;
 use crate::model::error::Error;
 
 wasmtime::component::bindgen!({
@@ -48,7 +49,11 @@ impl Guest {
         failure: impl FnOnce(&T) -> Option<Error>,
     ) -> Answer<T> {
         self.call.iter().try_for_each(|call| self.audit.check_room(call))?;
-        let result = capability(self.call()?);
+        let call = self.call()?;
+        let result = match name {
+            Changes(name) => fault::around(&call.mark()?.volume.clone(), name, || capability(call)),
+            Reads(_) => capability(call),
+        };
         let failure = result.as_ref().map_or_else(|error| Some(error.clone()), failure);
         self.call.iter().for_each(|call| self.audit.record(call, name, failure.as_ref()));
         Ok(match result {

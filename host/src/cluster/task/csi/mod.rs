@@ -94,7 +94,7 @@ impl Forward<'_> {
             }
             self.task.check_ours(&intent.mark)?;
             match self.task.controller.cache.pvs.get(name).filter(|pv| self.is_here(pv)) {
-                Some(_) => self.close(&intent.mark).await,
+                Some(_) => self.close(&intent.mark),
                 None if intent.mark.state == State::Kept => return Ok(()),
                 None => return self.settle(intent).await,
             }
@@ -107,10 +107,10 @@ impl Forward<'_> {
     }
 
     /// Ends the intent of a volume that has a PV.
-    async fn close(&self, intent: &Mark) {
+    fn close(&self, intent: &Mark) {
         self.desk.journal.forget(self.task.name);
         if intent.state == State::Offered {
-            self.task.announce(&intent.request.claim).await;
+            self.task.announce(&intent.request.claim);
         }
     }
 

@@ -144,7 +144,7 @@ impl Forward<'_> {
         let pv = new_csi_pv(mark, &self.desk.identity, self.desk.node.as_deref())?;
         self.task.writer()?.create_pv(&pv).await?;
         self.desk.journal.note(self.task.name, |intent| intent.mark.state = State::Published);
-        self.task.announce(&mark.request.claim).await;
+        self.task.announce(&mark.request.claim);
         Ok(())
     }
 
@@ -162,7 +162,7 @@ impl Forward<'_> {
         let is_waiting = claim.as_ref().is_some_and(Claim::is_waiting);
         match live.pv(name).await? {
             Some(pv) if self.is_here(&pv) => {
-                self.close(mark).await;
+                self.close(mark);
                 Ok(())
             }
             None if is_waiting && mark.offer.is_some() => self.create_pv(mark).await,

@@ -1,0 +1,115 @@
+//! `make bench`. docs/performance.md has the method.
+
+mod floor;
+mod run;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use run::{Burst, Contender, FLOOR, Run};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Burst,
+    Scale,
+    Foreign,
+}
+
+#[derive(Parser)]
+pub struct Args {
+    /// A running CSI driver's socket. Its volumes are left behind
+    #[arg(long)]
+    socket: Option<PathBuf>,
+    /// Or a command that starts a driver on $SOCKET, afresh for each run
+    #[arg(long, conflicts_with = "socket")]
+    driver: Option<String>,
+    /// external-provisioner's program, to run against the same driver
+    #[arg(long)]
+    peer: Option<PathBuf>,
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    #[arg(long, value_delimiter = ',', default_value = "burst,scale,foreign")]
+    parts: Vec<Part>,
+    #[arg(long, hide = true)]
+    be_floor: bool,
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn show(name: &str, Burst { per_second, cpu_ms, peak_mib, requests }: &Burst) -> String {
+    format!("{name:16} {per_second:6.1} Bound/s {cpu_ms:6.2} ms CPU {peak_mib:6.1} MiB {requests:5.2} requests")
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.be_floor {
+        return tokio::runtime::Runtime::new()?.block_on(floor::serve(FLOOR));
+    }
+    let small = if args.parts.contains(&Part::Burst) { Some(bursts(&args)?) } else { None };
+    if args.parts.contains(&Part::Scale) {
+        let large = Run::start(&args, Contender::Local, 0)?.burst(5000)?;
+        println!("\n{}", show("Local, 5,000", &large));
+        small.inspect(|small| println!("CPU per volume, against 500: {:.2}", large.cpu_ms / small.cpu_ms));
+    }
+    if args.parts.contains(&Part::Foreign) {
+        let [few, many] = [2, 20_000].map(|foreign| Run::start(&args, Contender::Local, foreign)?.peak_mib());
+        println!("\nPeak memory with 2 claims and PVs of others: {:.1} MiB. With 20,000: {:.1} MiB", few?, many?);
+    }
+    Ok(())
+}
+
+/// Returns the medians of `local`.
+fn bursts(args: &Args) -> Result<Burst> {
+    use Contender::*;
+    let has_driver = args.socket.is_some() || args.driver.is_some();
+    let has_peer = has_driver && args.peer.is_some();
+    let mut results: BTreeMap<Contender, Vec<(Burst, f64)>> = BTreeMap::new();
+    for round in 0..args.rounds {
+        // The peer's rate limit makes it slow, and the same each time.
+        let lineup = [
+            (Floor, true),
+            (Local, true),
+            (CsiForward, has_driver),
+            (PeerUnlimited, has_peer),
+            (Peer, has_peer && round == 0),
+        ];
+        for (contender, _) in lineup.into_iter().filter(|(_, takes_part)| *takes_part) {
+            let run = Run::start(args, contender, 0)?;
+            let one = |index| {
+                std::thread::sleep(std::time::Duration::from_millis(200));
+                anyhow::Ok(run.bind(&format!("one{index}"), 1)?.as_secs_f64() * 1000.0)
+            };
+            let latency = median((0..9).map(one).collect::<Result<Vec<_>>>()?.into_iter());
+            let burst = run.burst(500)?;
+            eprintln!("{} {latency:5.1} ms for one", show(&format!("{contender:?}"), &burst));
+            results.entry(contender).or_default().push((burst, latency));
+        }
+    }
+    println!("\nMedians, for 500 claims at once:");
+    let mut medians = BTreeMap::new();
+    for (contender, runs) in results {
+        let of = |pick: fn(&(Burst, f64)) -> f64| median(runs.iter().map(pick));
+        let burst = Burst {
+            per_second: of(|run| run.0.per_second),
+            cpu_ms: of(|run| run.0.cpu_ms),
+            peak_mib: of(|run| run.0.peak_mib),
+            requests: of(|run| run.0.requests),
+        };
+        println!("{} {:5.1} ms for one", show(&format!("{contender:?}"), &burst), of(|run| run.1));
+        medians.insert(contender, burst);
+    }
+    for (ours, theirs) in [(Local, Floor), (CsiForward, Peer), (CsiForward, PeerUnlimited)] {
+        let (Some(a), Some(b)) = (medians.get(&ours), medians.get(&theirs)) else { continue };
+        let (speed, cpu, memory) = (a.per_second / b.per_second, a.cpu_ms / b.cpu_ms, a.peak_mib / b.peak_mib);
+        println!(
+            "{ours:?} against {theirs:?}: {speed:.2} of the speed, {cpu:.2} of the CPU, {memory:.2} of the memory"
+        );
+    }
+    medians.remove(&Local).ok_or_else(|| anyhow::anyhow!("no round was run"))
+}
