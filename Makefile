@@ -7,6 +7,7 @@ PYTHON := $(abspath $(TARGET))/python
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
+E2E := $(TOOLS) cargo test --locked --test e2e --
 PREFIX ?= /usr/local
 SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) \
 	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
@@ -59,20 +60,26 @@ test-local: test-build
 	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: --skip ceph:: --skip kubelet:: $(ONLY)
 
 test-ceph: test-build
-	$(call where-possible,tests/ceph/install,ceph::,3,CephFS. No Ceph can run here)
+	$(call where-possible,tests/ceph/install,CephFS. No Ceph can run here, \
+		$(E2E) --test-threads=3 $(if $(findstring ceph::,$(ONLY)),$(ONLY),ceph::))
 
+# An emulated server keeps one core busy, so two pairs of guests share the tests.
+HALF := guest::commands guest::sweep
 test-guest: test-build
-	$(call where-possible,tests/guest/build-image,guest::,1,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here)
+	$(call where-possible,tests/guest/build-image,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here, \
+		$(if $(findstring guest::,$(ONLY)),$(E2E) --test-threads=1 $(ONLY), \
+			$(E2E) --test-threads=1 $(HALF) & $(E2E) --test-threads=1 guest:: $(HALF:%=--skip %); \
+			status=$$?; wait $$! && exit $$status))
 
 ## The tarball, the image and the chart, under a real kubelet. It needs a release build, which CI has no time for.
 test-cluster: test-build dist
 	tests/guest/build-image node >/dev/null
 	$(MAKE) image
-	WHARFINGER_TEST_KUBELET=1 $(TOOLS) cargo test --locked --test e2e -- --test-threads=1 --nocapture kubelet::
+	WHARFINGER_TEST_KUBELET=1 $(E2E) --test-threads=1 --nocapture kubelet::
 
 ## The soak for 20 minutes, with SEED=n.
 soak: test-build
-	WHARFINGER_SOAK_SECONDS=1200 WHARFINGER_SOAK_SEED=$(or $(SEED),$$$$) $(TOOLS) cargo test --locked --test e2e -- --nocapture soak::
+	WHARFINGER_SOAK_SECONDS=1200 WHARFINGER_SOAK_SEED=$(or $(SEED),$$$$) $(E2E) --nocapture soak::
 
 ## With DRIVER='command' or SOCKET=path, csi-forward too; with PEER=path, external-provisioner too. FLAGS=--help has more.
 bench: build
@@ -80,14 +87,14 @@ bench: build
 	$(TOOLS) $(TARGET)/release/bench $(if $(SOCKET),--socket '$(SOCKET)') $(if $(value DRIVER),--driver '$(value DRIVER)') \
 		$(if $(PEER),--peer '$(PEER)') $(FLAGS)
 
-# Takes a script that prepares the machine, the tests that need that, how many run at once, and what to say if it cannot.
+# Takes a script that prepares the machine, what to say if it cannot, and the command to run if it can.
 , := ,
 define where-possible
 @$(1) >/dev/null; status=$$?; \
 if [ $$status = 0 ]; then \
-	$(TOOLS) cargo test --locked --test e2e -- --test-threads=$(3) $(if $(findstring $(2),$(ONLY)),$(ONLY),$(2)); \
+	$(3); \
 elif [ $$status = 3 ] && [ "$$CI" != true ]; then \
-	printf '\n%s\n' '########  NOT TESTED: $(4).  ########'; \
+	printf '\n%s\n' '########  NOT TESTED: $(2).  ########'; \
 else \
 	exit $$status; \
 fi

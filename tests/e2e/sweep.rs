@@ -188,6 +188,7 @@ pub fn sweep(stage: &mut impl Stage) -> usize {
             .zip(&cases)
             .map(|(claim, (effect, how, _))| format!("{}={effect}:{how}", claim.volume))
             .collect();
+        // So that a failure, which names a volume, can be traced to its point.
         eprintln!("{}", faults.join("\n"));
         stage.start(&faults.join(","));
         count_down("every fault has struck", || {

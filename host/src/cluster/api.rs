@@ -7,6 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::core::Request;
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -154,8 +155,14 @@ impl Live {
         list("list the PVs", &self.volumes(), labels, |pv| Some(Pv::from(pv)).filter(&wanted)).await
     }
 
-    pub async fn create_pv(&self, pv: &PersistentVolume) -> Result<Pv> {
-        ask("create the PV", self.volumes().create(&Default::default(), pv)).await.map(Pv::from)
+    /// The reply is not parsed, since the watch brings the PV.
+    pub async fn create_pv(&self, pv: &PersistentVolume) -> Result<()> {
+        let create = async {
+            let body = serde_json::to_vec(pv).map_err(kube::Error::SerdeError)?;
+            let request = Request::new(self.volumes().resource_url()).create(&Default::default(), body);
+            self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        ask("create the PV", create).await.map(drop)
     }
 
     /// Deletes exactly the version that was read. `false` if it was gone already.

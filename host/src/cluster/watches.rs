@@ -13,7 +13,7 @@ use super::api::find;
 use super::cache;
 use super::controller::Controller;
 use super::events::Note;
-use super::objects::{ADVERT_LABEL, Advert, Claim, Class, Node, Peer, Pv, advert_label, volume_name};
+use super::objects::{ADVERT_LABEL, Advert, Claim, Class, Lean, Node, Peer, Pv, advert_label, volume_name};
 use super::queue::{Key, Urgency};
 
 impl Controller {
@@ -24,13 +24,17 @@ impl Controller {
             let is_ours = claim.is_waiting() && served.contains(&claim.wish.provisioner);
             (volume_name(&claim.id.uid), is_ours || claim.is_resizing() || claim.is_protected)
         };
-        let claims =
-            self.cache.claims.follow(Api::<PersistentVolumeClaim>::all(client()), all(), keep_claim, |old, new| {
+        let claims = self.cache.claims.follow(
+            Api::<Lean<PersistentVolumeClaim>>::all(client()),
+            all(),
+            keep_claim,
+            |old, new| {
                 // Our own writes to a claim's status must not cut its backoff short.
                 let is_same_wish = old.zip(new).is_some_and(|(old, new)| old.wish == new.wish);
                 let urgency = if is_same_wish { Urgency::InTurn } else { Urgency::Now };
                 old.into_iter().chain(new).for_each(|claim| self.enqueue_claim(claim, urgency));
-            });
+            },
+        );
         let keep_pv = |pv: &Pv| {
             if let Some(claim) = pv.claim.as_ref().filter(|_| served.contains(&pv.provisioner)) {
                 self.cache.note_served(&claim.uid);
@@ -39,7 +43,7 @@ impl Controller {
             let is_served = served.contains(&pv.provisioner) && node.is_none_or(|node| *node == self.node_name);
             (pv.name.clone(), is_served || (node == Some(&self.node_name) && pv.orders_deletion()))
         };
-        let pvs = self.cache.pvs.follow(Api::<PersistentVolume>::all(client()), all(), keep_pv, |old, new| {
+        let pvs = self.cache.pvs.follow(Api::<Lean<PersistentVolume>>::all(client()), all(), keep_pv, |old, new| {
             new.or(old).into_iter().for_each(|pv| self.enqueue(Key::new(&pv.provisioner, &pv.name), Urgency::Now));
         });
         let keep_class = |class: &Class| (class.name.clone(), served.contains(&class.provisioner));

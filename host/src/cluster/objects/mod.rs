@@ -4,6 +4,7 @@ mod advert;
 mod claim;
 mod class;
 mod csi;
+mod lean;
 mod node;
 mod pv;
 pub mod resize;
@@ -12,5 +13,6 @@ pub use advert::{ADVERT_LABEL, Advert, Offered, Peer, Refusal, advert_label, lea
 pub use claim::{CLONE_FINALIZER, Claim, DataSource, SELECTED_NODE, Wish, volume_name};
 pub use class::Class;
 pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv, new_csi_pv};
+pub use lean::Lean;
 pub use node::Node;
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv, new_pv};

@@ -95,7 +95,7 @@ impl Task<'_> {
         let mark = self.mark()?;
         let pv = new_pv(&mark, &self.controller.node(), &self.site.location, self.site.is_node_bound)?;
         match self.writer()?.create_pv(&pv).await {
-            Ok(_) => self.publish().await,
+            Ok(()) => self.publish().await,
             // It may be another host's, or our own from a request that was sent twice.
             Err(error) if error.kind == Kind::Busy => Box::pin(self.settle_offer()).await,
             Err(error) => Err(error),

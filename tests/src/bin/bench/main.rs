@@ -8,11 +8,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
+use run::Contender::{CsiForward, Floor, Local, Peer, PeerUnlimited};
 use run::{Burst, Contender, FLOOR, Run};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
     Burst,
+    One,
     Scale,
     Foreign,
 }
@@ -30,7 +32,7 @@ pub struct Args {
     peer: Option<PathBuf>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    #[arg(long, value_delimiter = ',', default_value = "burst,scale,foreign")]
+    #[arg(long, value_delimiter = ',', default_value = "burst,one,scale,foreign")]
     parts: Vec<Part>,
     #[arg(long, hide = true)]
     be_floor: bool,
@@ -52,6 +54,9 @@ fn main() -> Result<()> {
         return tokio::runtime::Runtime::new()?.block_on(floor::serve(FLOOR));
     }
     let small = if args.parts.contains(&Part::Burst) { Some(bursts(&args)?) } else { None };
+    if args.parts.contains(&Part::One) {
+        one_claim(&args)?;
+    }
     if args.parts.contains(&Part::Scale) {
         let large = Run::start(&args, Contender::Local, 0)?.burst(5000)?;
         println!("\n{}", show("Local, 5,000", &large));
@@ -64,44 +69,56 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Returns the medians of `local`.
-fn bursts(args: &Args) -> Result<Burst> {
-    use Contender::*;
+/// The peer's rate limit makes it slow, and the same each time, so it gets one round.
+fn lineup(args: &Args, round: u8) -> impl Iterator<Item = Contender> {
     let has_driver = args.socket.is_some() || args.driver.is_some();
     let has_peer = has_driver && args.peer.is_some();
-    let mut results: BTreeMap<Contender, Vec<(Burst, f64)>> = BTreeMap::new();
-    for round in 0..args.rounds {
-        // The peer's rate limit makes it slow, and the same each time.
-        let lineup = [
-            (Floor, true),
-            (Local, true),
-            (CsiForward, has_driver),
-            (PeerUnlimited, has_peer),
-            (Peer, has_peer && round == 0),
-        ];
-        for (contender, _) in lineup.into_iter().filter(|(_, takes_part)| *takes_part) {
-            let run = Run::start(args, contender, 0)?;
-            let one = |index| {
-                std::thread::sleep(std::time::Duration::from_millis(200));
-                anyhow::Ok(run.bind(&format!("one{index}"), 1)?.as_secs_f64() * 1000.0)
-            };
-            let latency = median((0..9).map(one).collect::<Result<Vec<_>>>()?.into_iter());
-            let burst = run.burst(500)?;
-            eprintln!("{} {latency:5.1} ms for one", show(&format!("{contender:?}"), &burst));
-            results.entry(contender).or_default().push((burst, latency));
-        }
+    let all = [
+        (Floor, true),
+        (Local, true),
+        (CsiForward, has_driver),
+        (PeerUnlimited, has_peer),
+        (Peer, has_peer && round == 0),
+    ];
+    all.into_iter().filter(|(_, takes_part)| *takes_part).map(|(contender, _)| contender)
+}
+
+fn one_claim(args: &Args) -> Result<()> {
+    println!("\nOne claim on an idle cluster, the median of 15:");
+    for contender in lineup(args, 1) {
+        let run = Run::start(args, contender, 0)?;
+        let one = |index| {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            anyhow::Ok(run.bind(&format!("one{index}"), 1)?.as_secs_f64() * 1000.0)
+        };
+        println!(
+            "{:16} {:6.1} ms",
+            format!("{contender:?}"),
+            median((0..15).map(one).collect::<Result<Vec<_>>>()?.into_iter())
+        );
+    }
+    Ok(())
+}
+
+/// Returns the medians of `local`.
+fn bursts(args: &Args) -> Result<Burst> {
+    let mut results: BTreeMap<Contender, Vec<Burst>> = BTreeMap::new();
+    for contender in (0..args.rounds).flat_map(|round| lineup(args, round)) {
+        let burst = Run::start(args, contender, 0)?.burst(500)?;
+        eprintln!("{}", show(&format!("{contender:?}"), &burst));
+        results.entry(contender).or_default().push(burst);
     }
     println!("\nMedians, for 500 claims at once:");
     let mut medians = BTreeMap::new();
     for (contender, runs) in results {
-        let of = |pick: fn(&(Burst, f64)) -> f64| median(runs.iter().map(pick));
+        let of = |pick: fn(&Burst) -> f64| median(runs.iter().map(pick));
         let burst = Burst {
-            per_second: of(|run| run.0.per_second),
-            cpu_ms: of(|run| run.0.cpu_ms),
-            peak_mib: of(|run| run.0.peak_mib),
-            requests: of(|run| run.0.requests),
+            per_second: of(|run| run.per_second),
+            cpu_ms: of(|run| run.cpu_ms),
+            peak_mib: of(|run| run.peak_mib),
+            requests: of(|run| run.requests),
         };
-        println!("{} {:5.1} ms for one", show(&format!("{contender:?}"), &burst), of(|run| run.1));
+        println!("{}", show(&format!("{contender:?}"), &burst));
         medians.insert(contender, burst);
     }
     for (ours, theirs) in [(Local, Floor), (CsiForward, Peer), (CsiForward, PeerUnlimited)] {

@@ -192,18 +192,22 @@ impl Run {
                         .map(drop)?,
                 )
             };
+            // Before the clock starts, since a new connection takes longer than one claim does.
+            let mut events = claims.watch(&WatchParams::default(), &version).await?.boxed();
+            claims.get_opt("none").await?;
             let watch = async {
                 let mut bound = std::collections::HashSet::new();
                 while bound.len() < count {
-                    let mut events = claims.watch(&WatchParams::default(), &version).await?.boxed();
-                    while bound.len() < count
-                        && let Some(event) = events.try_next().await?
-                    {
-                        let WatchEvent::Modified(claim) = event else { continue };
-                        version = claim.resource_version().unwrap_or_default();
-                        let is_bound =
-                            claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-                        bound.extend(Some(claim.name_any()).filter(|name| is_bound && name.starts_with(prefix)));
+                    match events.try_next().await? {
+                        Some(WatchEvent::Modified(claim)) => {
+                            version = claim.resource_version().unwrap_or_default();
+                            let is_bound =
+                                claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
+                            bound.extend(Some(claim.name_any()).filter(|name| is_bound && name.starts_with(prefix)));
+                        }
+                        Some(WatchEvent::Error(status)) => anyhow::bail!("cannot watch the claims: {}", status.message),
+                        Some(_) => {}
+                        None => events = claims.watch(&WatchParams::default(), &version).await?.boxed(),
                     }
                 }
                 anyhow::Ok(())
@@ -215,12 +219,14 @@ impl Run {
     }
 
     /// CPU and requests are counted until the provisioner has gone quiet, so that late events count too.
+    /// A rate limit can hold those back for minutes, so the wait has an end.
     pub fn burst(&self, count: usize) -> Result<Burst> {
         let (cpu, requests) = (self.cpu_ms()?, self.requests()?);
         let took = self.bind("burst", count)?;
-        let mut last = 0;
+        let (mut last, bound) = (0, Instant::now());
         while let now = self.requests()?
             && now > last + 2
+            && bound.elapsed() < Duration::from_millis(10 * count as u64 + 15_000)
         {
             last = now;
             std::thread::sleep(Duration::from_secs(2));

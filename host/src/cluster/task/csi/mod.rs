@@ -14,7 +14,7 @@ use crate::cluster::controller::Controller;
 use crate::cluster::csi::Desk;
 use crate::cluster::duty::{Duty, Post};
 use crate::cluster::events::Note;
-use crate::cluster::objects::{Pv, volume_name};
+use crate::cluster::objects::Pv;
 use crate::config::grants::CsiGrant;
 use crate::model::csi::Credentials;
 use crate::model::error::{Error, Kind, Result};
@@ -32,7 +32,7 @@ pub async fn look(
     let begun = post
         .desk
         .as_ref()
-        .and_then(|desk| desk.journal.find(|intent| volume_name(&intent.mark.request.claim.uid) == key));
+        .and_then(|desk| desk.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid)));
     let order = match subject {
         Subject::Waiting(claim) if begun.is_none() => order::take(controller, duty, post, claim, false).await?,
         _ => None,
