@@ -39,7 +39,7 @@ def interfaces(wit: Path) -> Iterator[str]:
 
 
 def plugin(built: Path, name: str) -> Iterator[str]:
-    command = [built / "wharfinger", "plugin", "inspect", built / "plugins" / f"{name}.wasm", "--output=json"]
+    command = [f"{built}/wharfinger", "plugin", "inspect", f"{built}/plugins/{name}.wasm", "--output=json"]
     about = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     yield f"\n### `{name}`\n\n{about['summary']}.\n"
     yield f"- Scope: {about['scope']}. Expansion: {'yes' if about['expansion'] else 'no'}."
