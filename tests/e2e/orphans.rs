@@ -50,16 +50,19 @@ fn retained_and_archived_storage_is_listed_and_purged_only_on_a_yes() {
 
 #[test]
 fn storage_that_a_hand_written_pv_names_or_another_cluster_marked_is_no_orphan() {
-    let (mut world, _host) = World::running("local", json!({ "pathPattern": "${pvc.name}" }));
+    let (mut world, _host) = World::running("local", json!({ "pathPattern": "${pvc.namespace}/${pvc.name}" }));
     let claim = world.claim("data");
     claim.bound();
     abandon(&claim);
     assert_eq!(listed(&world).len(), 1);
-    let rescue = format!("{}-rescue", world.name);
-    add_pv(&world, &rescue, json!({ "spec": { "hostPath": { "path": world.root.join("data/sub") } } }));
-    assert_fails(world.on_node(&format!("orphans purge {} --yes", claim.volume), ""), "is no orphan");
-    API.delete(PVS, &rescue).unwrap();
-    eventually("it is listed again", || listed(&world).len() == 1);
+    let (rescue, path) = (format!("{}-rescue", world.name), format!("{}/data", world.name));
+    let by_driver = json!({ "driver": "nfs.example.com", "volumeHandle": "h", "volumeAttributes": { "subDir": path } });
+    for source in [json!({ "hostPath": { "path": format!("/elsewhere/{path}/sub") } }), json!({ "csi": by_driver })] {
+        add_pv(&world, &rescue, json!({ "spec": source }));
+        assert_fails(world.on_node(&format!("orphans purge {} --yes", claim.volume), ""), "is no orphan");
+        API.delete(PVS, &rescue).unwrap();
+        eventually("it is listed again", || listed(&world).len() == 1);
+    }
 
     world.config["clusterID"] = json!("another");
     world.configure(json!({}));
@@ -83,4 +86,17 @@ fn a_kept_csi_volume_is_purged_beside_the_journals_holder() {
 
     world.round_trip();
     rig::wait_until_settled(&world, &driver, 0);
+}
+
+#[test]
+fn a_purge_that_was_cut_short_can_be_run_again() {
+    let (world, host) = World::running("wayward", json!({ "act": "delete-nothing" }));
+    let claim = world.claim_with_data("data");
+    abandon(&claim);
+    drop(host);
+    let purge = || world.on_node(&format!("orphans purge {} --yes", claim.volume), "");
+    assert_fails(purge(), "left the storage in place");
+    world.install("local");
+    purge().unwrap();
+    assert!(is_clean(&world.root));
 }

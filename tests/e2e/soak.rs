@@ -96,7 +96,8 @@ impl Soak {
 
     /// Returns what it did.
     fn step(&mut self, number: usize) -> Option<&'static str> {
-        let (pick, host, backend) = (self.dice.roll(MAX_CLAIMS), self.dice.roll(3), BACKENDS[self.dice.roll(3)]);
+        let (pick, host, backend) =
+            (self.dice.roll(self.live.len().max(1)), self.dice.roll(3), BACKENDS[self.dice.roll(3)]);
         let class = format!("{}-{backend}", self.world.name);
         Some(match self.dice.roll(100) {
             0..35 if self.live.len() < MAX_CLAIMS => {
@@ -105,22 +106,22 @@ impl Soak {
                 self.live.push(Tracked { claim, gibibytes: 1, is_retained: false, proof: None });
                 "create"
             }
-            35..50 => {
+            35..55 => {
                 let tracked = self.live.get_mut(pick).filter(|tracked| tracked.proof.is_some())?;
                 tracked.gibibytes += 1;
                 tracked.claim.resize(&format!("{}Gi", tracked.gibibytes));
                 "grow"
             }
-            50..60 => {
+            55..68 => {
                 let tracked = self.live.get_mut(pick).filter(|tracked| tracked.proof.is_some())?;
                 tracked.is_retained ^= true;
                 let policy = if tracked.is_retained { "Retain" } else { "Delete" };
                 tracked.claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
                 "change policy"
             }
-            60..92 if !self.live.is_empty() => {
+            68..92 if !self.live.is_empty() => {
                 // Often the newest, which is still being made.
-                let index = if host == 0 { self.live.len() - 1 } else { pick % self.live.len() };
+                let index = if host == 0 { self.live.len() - 1 } else { pick };
                 let tracked = self.live.remove(index);
                 if backend == "local" && tracked.proof.is_some() {
                     API.delete(PVS, &tracked.claim.volume).unwrap();

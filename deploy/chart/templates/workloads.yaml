@@ -53,7 +53,12 @@ spec:
           image: {{ quote . }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: [cp, -RL, /plugins/., /out]
-          securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+          securityContext:
+            runAsUser: 65534
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            seccompProfile: { type: RuntimeDefault }
+            capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: plugins-image, mountPath: /out }
             # A stranger's image gets no token.

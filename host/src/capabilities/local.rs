@@ -13,10 +13,14 @@ pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
     }
     match directory {
         Directory::InRoot(place) => Ok(Source::Local { path: place.path()?.below(&dirs::grant(call)?.root) }),
-        Directory::Made(path) => Ok(Source::Local { path: path.clone() }),
+        Directory::Made(path)
+            if call.mark()?.made.as_ref().is_some_and(|made| made.mountpoint.as_ref() != Some(path)) =>
+        {
+            Ok(Source::Local { path: path.clone() })
+        }
         // After a reboot, a pod could start before the mount, and write to the bare directory.
-        Directory::Mounted(_) => {
-            Err(Kind::Unsupported.error("a mounted filesystem cannot be served as a local volume"))
+        Directory::Mounted(_) | Directory::Made(_) => {
+            Err(Kind::Unsupported.error("a mount of its own cannot be served as a local volume: serve it over NFS"))
         }
     }
 }

@@ -35,6 +35,7 @@ pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Ar
             ("PV", |pv| Some(pv.name.clone())),
             ("PHASE", |pv| Some(pv.phase.clone())),
             ("SIZE", |pv| Some(pv.capacity.clone())),
+            ("CSI HANDLE", |pv| pv.csi.as_ref().map(|csi| csi.handle.clone())),
             ("CLAIM", |pv| pv.claim.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name))),
         ];
         let intro = format!(

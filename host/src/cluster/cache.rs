@@ -51,7 +51,9 @@ impl Cache {
     /// only a late event says otherwise.
     pub fn is_fresh(&self, claim: &Claim) -> bool {
         let is_young = Timestamp::now().as_second().abs_diff(claim.created) < YOUNG.as_secs();
-        is_young && claim.id.uid.parse().is_ok_and(|uid| !self.served().contains_key(&uid))
+        // Silent peers may mean that it is our own watches that have stalled.
+        let is_in_touch = self.peers.find(|peer| peer.live().is_none()).is_none();
+        is_young && is_in_touch && claim.id.uid.parse().is_ok_and(|uid| !self.served().contains_key(&uid))
     }
 
     pub fn expire(&self) {

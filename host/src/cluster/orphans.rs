@@ -36,22 +36,26 @@ struct Mention {
 
 impl Mention {
     fn of(pv: PersistentVolume) -> Self {
-        let (spec, pv) = (json!(pv.spec).to_string(), Pv::from(pv));
+        let mut spec = json!(pv.spec);
+        for name in ["claimRef", "storageClassName", "nodeAffinity"] {
+            spec[name].take();
+        }
+        let (spec, pv) = (spec.to_string(), Pv::from(pv));
         Self { spec: if pv.record.is_ok() { String::new() } else { spec }, volume: pv.name }
     }
 
     /// Errs on the side of yes. Someone may have written a PV by hand, to get at the data.
     fn names(&self, mark: &Mark) -> bool {
         let is_archive = mark.state == State::Kept;
-        let address = match (&mark.place, mark.source()) {
-            (Some(Place::Handle(handle)), _) => Some(handle.clone()),
-            (Some(Place::Directory(_)), Some(Source::Local { path } | Source::Nfs { path, .. })) if !is_archive => {
-                Some(path.clone())
-            }
-            (Some(Place::Directory(path)), _) if !is_archive => Some(path.to_string()),
+        let address = match &mark.place {
+            Some(Place::Handle(address) | Place::Made(address)) => Some(address.trim_start_matches('/').to_string()),
+            // Relative, since the root has another path on the node than on the NAS.
+            Some(Place::Directory(path)) if !is_archive => Some(path.to_string()),
             _ => None,
         };
-        let is_at = |address: String| ["\"", "/"].iter().any(|end| self.spec.contains(&format!("{address}{end}")));
+        let edges = [("/", "/"), ("/", "\""), ("\"", "/"), (":\"", "\"")];
+        let is_at =
+            |address: String| edges.iter().any(|(start, end)| self.spec.contains(&format!("{start}{address}{end}")));
         self.volume == mark.volume || self.spec.contains(&mark.volume) || address.is_some_and(is_at)
     }
 }
@@ -82,7 +86,9 @@ impl<'a> Yard<'a> {
             None => self.backend.store()?.marks(self.access.clone(), self.cluster.clone()).await?,
         };
         marks.retain(|mark| {
-            matches!(mark.state, State::Published | State::Kept)
+            // The last is a purge that was cut short.
+            (matches!(mark.state, State::Published | State::Kept)
+                || (mark.state == State::Undoing && mark.offer.is_some()))
                 && mark.cluster == self.cluster
                 && self.access.ids.contains(&mark.store)
         });

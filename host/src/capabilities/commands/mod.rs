@@ -95,6 +95,7 @@ fn open(call: &Call, is_device: bool) -> Result<String> {
     }
     match call.mark()?.made {
         Some(_) if tool.is_at_hand()? => Ok(tool.path),
+        Some(_) if tool.grant.activate.is_some() => tool.bring_up().map(|()| tool.path),
         Some(_) if tool.probe()? => Err(Kind::Pending.error(format!("Waiting for {} to appear", tool.path))),
         _ => Err(Kind::Missing.error(format!("no command has made {}", tool.path))),
     }

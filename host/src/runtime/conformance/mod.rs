@@ -2,12 +2,14 @@
 
 mod specimen;
 
-use specimen::Specimen;
+use specimen::{CLUSTER, Specimen};
 
 use super::Backend;
+use crate::capabilities::Access;
 use crate::config::grants::Grants;
 use crate::model::description::Description;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::fence::Fence;
 use crate::model::mark::Offer;
 use crate::model::parameters::READ_BY_HOST;
 use crate::model::request::Request;
@@ -70,7 +72,7 @@ pub struct Report {
     pub tried: Vec<Rule>,
     /// Each with how it was broken. A rule that others rest on ends its trial.
     pub broken: Vec<(Rule, String)>,
-    /// The volumes that could not be removed.
+    /// The volumes that this test, or an earlier one, did not remove.
     pub left: Vec<String>,
 }
 
@@ -108,6 +110,8 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         ids if ids.is_empty() => vec![store.initialise().await?],
         ids => ids,
     };
+    let access = Access { ids: ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
+    report.left.extend(store.marks(access, CLUSTER.into()).await?.into_iter().map(|mark| mark.volume));
     // Returns whether a call was cut short.
     let try_out = async |report: &mut Report, request: &Request, trial: Trial| {
         let (mut volume, mut progress) =
@@ -127,7 +131,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
             Trial::Whole | Trial::Nothing => String::new(),
         };
         report.broken.push((rule, format!("{when}{error}")));
-        if volume.delete().await.is_err() && volume.is_left().await != Ok(false) {
+        if (volume.delete().await.is_err() && volume.is_left().await != Ok(false)) || volume.is_in_doubt {
             report.left.push(volume.name);
         }
         false

@@ -16,7 +16,7 @@ use crate::model::request::Request;
 use crate::runtime::{Backend, Outcome};
 
 /// No host takes these marks for its own.
-const CLUSTER: &str = "plugin-test";
+pub const CLUSTER: &str = "plugin-test";
 const PATIENCE: Duration = Duration::from_mins(10);
 
 pub struct Specimen<'a> {
@@ -26,6 +26,8 @@ pub struct Specimen<'a> {
     request: Request,
     /// A CSI volume's mark, as the journal would keep it.
     intent: Option<Mark>,
+    /// Whether a driver may have made the volume, and not said under which id.
+    pub is_in_doubt: bool,
 }
 
 impl<'a> Specimen<'a> {
@@ -33,7 +35,7 @@ impl<'a> Specimen<'a> {
         request.claim.uid = uuid::Uuid::new_v4().to_string();
         request.claim.name = format!("test-{:.8}", request.claim.uid);
         let access = Access { ids: ids.into(), backend: backend.config.clone(), fence: Fence::always_open() };
-        Self { backend, access, name: format!("pvc-{}", request.claim.uid), request, intent: None }
+        Self { backend, access, name: format!("pvc-{}", request.claim.uid), request, intent: None, is_in_doubt: false }
     }
 
     /// Each step starts from what is stored, as after a restart.
@@ -62,6 +64,10 @@ impl<'a> Specimen<'a> {
             }
             let result = self.backend.call(&mut hold, operation, surroundings.clone()).await;
             self.intent = hold.mark().cloned();
+            if operation == Operation::Provision && config.grants.csi.is_some() {
+                let is_unnamed = self.intent.as_ref().is_some_and(|mark| mark.place.is_none() && mark.csi.is_some());
+                self.is_in_doubt = is_unnamed && result.as_ref().is_err_and(|error| !error.kind.is_final());
+            }
             match result {
                 Ok(outcome) => return Ok(Some((outcome, hold))),
                 Err(error) if host_calls.is_some() && error.message.contains("host calls that change") => {
