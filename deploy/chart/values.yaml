@@ -16,6 +16,9 @@ backends:
 # Whether each node grows the iSCSI volumes that are attached to it. By default, if a backend serves iSCSI.
 growAttached: auto
 
+# Lets the hosts' pods list all pods, which `wharfinger import` and `migrate` need in order to replace a PV.
+allowImport: false
+
 # Other top-level keys of the config file: clusterID, resync and backoff.
 config: {}
 

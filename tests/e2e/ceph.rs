@@ -10,7 +10,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use wharfinger_tests::{Ceph, eventually};
 
+use crate::clones::{fill, listing};
 use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::import::{follow_recipe, inherited};
 use crate::sweep::{Local, sweep};
 use crate::world::*;
 
@@ -161,4 +163,30 @@ fn a_user_that_may_not_set_quotas_gives_no_pv() {
     claim.refused("allow rwp");
     claim.delete();
     world.wait_until_clean();
+}
+
+#[test]
+fn the_recipe_for_rook_cephfs_provisioner_gives_a_quota_and_the_volume_can_be_cloned() {
+    let mut ceph = Ceph::start().unwrap();
+    let mut world = on_ceph(&mut ceph, json!({}));
+    world.root.pop();
+    let publish = json!({ "csi": { "volumeAttributes": { "rootPath": "/{path}" } } });
+    world.configure(json!({ "grants": { "dirs": { "root": world.root }, "publish": publish } }));
+    let _host = world.host();
+    let source = |volume: &str| {
+        let options = json!({ "clusterNamespace": "rook-ceph", "fsName": "cephfs", "path": format!("/{volume}") });
+        json!({ "metadata": { "annotations": null, "finalizers": null }, "spec": { "flexVolume": { "driver": "ceph.rook.io/rook", "options": options } } })
+    };
+    let claim = inherited(&world, "db", "nect.com/rook-cephfs", &["nect.com/rook-cephfs-provisioner"], source);
+    let path = world.root.join(&claim.volume);
+    fill(&path, &world.folder);
+    let before = listing(&path);
+    follow_recipe(&world, "rook-cephfs-provisioner", "/mnt/cephfs", &claim).unwrap();
+    assert!(!claim.get()["metadata"]["finalizers"].to_string().contains("nect.com"));
+
+    let clone = world.clone_of(&claim, "clone", json!({ "resources": { "requests": { "storage": "2Gi" } } }));
+    for (claim, bytes) in [(&claim, 1 << 30), (&clone, 2 << 30)] {
+        let pod = ceph.mount(&text(&claim.bound()["spec"]["csi"]["volumeAttributes"]["rootPath"])).unwrap();
+        assert_eq!((listing(&pod), quota(&world.root.join(&claim.volume))), (before.clone(), bytes));
+    }
 }

@@ -167,7 +167,10 @@ fn what_the_backend_cannot_honour_gets_a_warning_and_no_pv() {
         (json!({ "volumeMode": "Block" }), "has no volume mode Block"),
         (json!({ "accessModes": ["ReadWriteMany"] }), "has no access mode ReadWriteMany"),
         (json!({ "dataSource": snapshot }), "cannot restore a snapshot"),
-        (json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "old" } }), "cannot clone a claim"),
+        (
+            json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "old" } }),
+            "the source claim old does not exist",
+        ),
         (json!({ "volumeAttributesClassName": "fast" }), "has no volume attributes"),
         (json!({ "resources": { "limits": { "storage": "1Mi" } } }), "more than the claim's limit"),
     ];

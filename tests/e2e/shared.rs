@@ -181,3 +181,17 @@ fn two_hosts_on_one_root_make_one_volume_per_claim_even_with_no_lease() {
     claims.iter().for_each(Claim::reclaim);
     world.wait_until_clean();
 }
+
+#[test]
+fn nested_shares_may_overlap_each_other_but_never_a_private_volume() {
+    let mut world = nas(json!({ "parameters": { "claimParameters": "path,pathPattern" } }));
+    world.configure(json!({ "grants": { "dirs": { "shares": "nested" } } }));
+    let _host = world.host();
+    for (index, path) in ["media/films", "media", "media/music/old"].into_iter().enumerate() {
+        world.claim_setting(&format!("share{index}"), "path", path).bound();
+        assert!(world.root.join(path).is_dir());
+    }
+    world.claim_setting("private", "pathPattern", "team/db").bound();
+    world.claim_setting("inside", "pathPattern", "media/new").refused("overlaps the share media");
+    world.claim_setting("around", "path", "team").refused("overlaps");
+}

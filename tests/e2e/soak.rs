@@ -122,9 +122,14 @@ impl Soak {
             68..92 if !self.live.is_empty() => {
                 // Often the newest, which is still being made.
                 let index = if host == 0 { self.live.len() - 1 } else { pick };
-                let tracked = self.live.remove(index);
+                let mut tracked = self.live.remove(index);
                 if backend == "local" && tracked.proof.is_some() {
-                    API.delete(PVS, &tracked.claim.volume).unwrap();
+                    // Just after a change from Retain it may still lack our finalizer, and then it is no order.
+                    let pv = API.delete(PVS, &tracked.claim.volume).unwrap();
+                    if !tracked.is_retained && !pv["metadata"]["finalizers"].to_string().contains(FINALIZER) {
+                        tracked.is_retained = true;
+                        eprintln!("PV {} was deleted before it had its finalizer back.", tracked.claim.volume);
+                    }
                 }
                 API.delete(&self.world.claims(), &tracked.claim.name).unwrap();
                 self.retained.extend(Some(tracked).filter(|tracked| tracked.is_retained));
@@ -211,7 +216,10 @@ impl Soak {
             .map(|pv| format!("PV {}", pv["metadata"]["name"]))
             .collect();
         found.extend(
-            stored.into_iter().filter(|(name, is_whole)| !(*is_whole && wanted.remove(name))).map(|(name, _)| name),
+            stored
+                .into_iter()
+                .filter(|(name, is_whole)| !(*is_whole && wanted.remove(name)))
+                .map(|found| format!("stored, and whole: {found:?}")),
         );
         found.into_iter().chain(wanted.into_iter().cloned()).collect()
     }

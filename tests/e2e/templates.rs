@@ -153,3 +153,22 @@ fn a_plugin_gets_no_more_of_a_command_than_its_template() {
         !fs::read_to_string(format!("/proc/{child}/status")).is_ok_and(|status| status.contains("sleeping"))
     });
 }
+
+#[test]
+fn a_clone_needs_a_template_for_it_and_a_plugin_that_runs_that() {
+    let (mut world, pool) = pooled("btrfs", json!({}), json!({}));
+    let _host = world.host();
+    let source = world.claim("source");
+    source.bound();
+    fs::write(pool.join(&source.volume).join("data"), "precious").unwrap();
+    let clone = world.clone_of(&source, "clone", json!({}));
+    clone.refused("a command that uses {origin}");
+
+    let copy = json!({ "effect": "create", "argv": ["cp", "-a", pool.join("{origin}"), "{path}"] });
+    let ignored = json!({ "clone": { "effect": "create", "argv": ["mkdir", "{path}"] }, "unused": copy });
+    world.configure(json!({ "grants": { "commands": { "run": ignored } } }));
+    clone.refused("made no copy");
+    world.configure(json!({ "grants": { "commands": { "run": { "clone": copy } } } }));
+    clone.bound();
+    assert_eq!(fs::read_to_string(pool.join(&clone.volume).join("data")).unwrap(), "precious");
+}

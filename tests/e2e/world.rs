@@ -177,9 +177,14 @@ impl World {
 
     /// Runs `wharfinger` as on this world's node, with the host's rights, and with `input` on its stdin.
     pub fn on_node(&self, line: &str, input: &str) -> Result<String, String> {
+        self.on_node_with_faults(line, input, "")
+    }
+
+    pub fn on_node_with_faults(&self, line: &str, input: &str, faults: &str) -> Result<String, String> {
         fs::write(self.folder.join("input"), input).unwrap();
         let mut command = Command::new(built("wharfinger"));
         command.args(line.split(' ')).args(["--node", &self.name, "--config"]).arg(self.config_file());
+        command.env("WHARFINGER_FAULTS", faults);
         command.env("KUBECONFIG", PLANE.host_kubeconfig()).stdin(fs::File::open(self.folder.join("input")).unwrap());
         run(&mut command).map_err(|error| error.to_string())
     }
@@ -226,6 +231,11 @@ impl World {
             volume: format!("pvc-{uid}"),
             uid,
         }
+    }
+
+    pub fn clone_of(&self, source: &Claim, name: &str, spec: Value) -> Claim {
+        let source = json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": source.name } });
+        self.claim_with(name, json!({ "spec": merged(source, spec) }))
     }
 
     /// A claim that sets one parameter, which the class must allow.
@@ -310,6 +320,18 @@ impl Claim {
 
     pub fn patch_pv(&self, patch: Value) {
         API.patch(PVS, &self.volume, &patch).unwrap();
+    }
+
+    /// As it is bound to a PV of another name.
+    pub fn bound_to(self, volume: &str) -> Self {
+        let claim = Self { volume: volume.into(), ..self };
+        claim.bound();
+        assert_eq!(claim.get()["spec"]["volumeName"], volume);
+        claim
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.get()["metadata"]["finalizers"].to_string().contains("cloning-protection")
     }
 
     pub fn has_our_finalizer(&self) -> bool {

@@ -37,9 +37,10 @@ impl ControlPlane {
             &format!("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition {flags}"),
             CONTROLLERS,
         )?;
-        // The rights of a host that has every grant.
+        // The rights of a host that has every grant, and may import.
         let grants = "--set-json=backends.all={\"grants\":{\"iscsi\":{},\"csi\":{}}}";
-        let rights = run(plane.helm("template").args(["--show-only=templates/rbac.yaml", grants]))?;
+        let rights =
+            run(plane.helm("template").args(["--show-only=templates/rbac.yaml", "--set=allowImport=true", grants]))?;
         fs::write(plane.file("rbac.yaml"), rights)?;
         run(&mut plane.kubectl(&["create", "namespace", "wharfinger"]))?;
         run(plane.kubectl(&["apply", "--filename"]).arg(plane.file("rbac.yaml")))?;

@@ -93,6 +93,19 @@ impl Guest {
         .map(drop)
     }
 
+    /// Opens a way to one more control plane, until the next boot, and returns the path of the hosts' kubeconfig for it.
+    pub fn reach(&self, plane: &ControlPlane) -> Result<String> {
+        run(&mut self.ssh(&["-O", "forward", "-R", &format!("{0}:127.0.0.1:{0}", plane.port), "root@127.0.0.1"]))?;
+        let folder = format!("/run/plane-{}/", plane.port);
+        let kubeconfig =
+            fs::read_to_string(plane.host_kubeconfig())?.replace(&*plane.file("").to_string_lossy(), &folder);
+        let certificate = fs::read_to_string(plane.file("apiserver.crt"))?;
+        self.sh(&format!(
+            "mkdir {folder}; cd {folder}\ncat >kubeconfig <<'EOF'\n{kubeconfig}\nEOF\ncat >apiserver.crt <<'EOF'\n{certificate}\nEOF"
+        ))?;
+        Ok(folder + "kubeconfig")
+    }
+
     /// Pulls the plug.
     pub fn kill(&mut self) {
         self.running.clear();

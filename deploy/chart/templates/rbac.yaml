@@ -37,6 +37,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  {{- if $.Values.allowImport }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- end }}
   {{- if $host.csi }}
   # A CSI driver's class may name a Secret in any namespace.
   - apiGroups: [""]

@@ -83,7 +83,7 @@ impl Call {
         deadline: Instant,
     ) -> Result<Self> {
         match (operation, volume.mark()?.state) {
-            (Operation::Provision, State::Making)
+            (Operation::Provision, State::Making | State::Importing)
             | (Operation::Expand { .. }, State::Published)
             | (Operation::Delete, State::Undoing | State::Deleting) => {
                 Ok(Self { backend: volume.backend.clone(), scope, surroundings, volume, operation, deadline })

@@ -1,7 +1,7 @@
 //! The `dirs` import: the volume's directory below the granted root.
 
-use super::{Call, Directory, Volume};
-use crate::config::grants::{DirsGrant, Quota};
+use super::{Call, Directory, Volume, origin};
+use crate::config::grants::{DirsGrant, Quota, Shares};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Place, State};
 use crate::model::path::SubPath;
@@ -15,15 +15,33 @@ pub(super) fn grant(call: &Call) -> Result<&DirsGrant> {
 
 pub fn create(call: &mut Call, path: String, ownership: Ownership) -> Result<Directory> {
     let has_quota = grant(call)?.quota == Quota::Xfs;
+    if call.mark()?.state == State::Importing {
+        return imported(call, false);
+    }
     occupy(call, Place::Directory(SubPath::try_from(path)?), ownership, has_quota)
 }
 
 pub fn open_share(call: &mut Call, path: String, ownership: Ownership) -> Result<Directory> {
     let DirsGrant { root, shares, .. } = grant(call)?;
-    if !shares {
+    if *shares == Shares::None {
         return Err(Error::ungranted(&call.backend.name, "dirs", &format!("{{ root: {root}, shares: true }}")));
     }
+    if call.mark()?.state == State::Importing {
+        return imported(call, true);
+    }
+    if call.mark()?.request.origin.is_some() {
+        return Err(Kind::Unsupported.error("a share cannot be filled from a dataSource: remove one of the two"));
+    }
     occupy(call, Place::Share(SubPath::try_from(path)?), ownership, false)
+}
+
+/// The operator has chosen the path.
+fn imported(call: &Call, is_share: bool) -> Result<Directory> {
+    match call.mark()?.place.clone() {
+        Some(place) if matches!(place, Place::Share(_)) == is_share => Ok(Directory::InRoot(place)),
+        _ if is_share => Err(Kind::Invalid.error("with these parameters the plugin opens a share: add --share")),
+        _ => Err(Kind::Invalid.error("with these parameters the plugin opens no share: drop --share")),
+    }
 }
 
 fn occupy(call: &mut Call, place: Place, ownership: Ownership, has_quota: bool) -> Result<Directory> {
@@ -35,18 +53,22 @@ fn occupy(call: &mut Call, place: Place, ownership: Ownership, has_quota: bool) 
         None => {
             let record = call.volume.dir()?;
             record.check_available(&place)?;
+            if call.mark()?.awaits_copy() {
+                origin::mark(&call.volume)?;
+            }
             let project = has_quota.then(|| quota::unused_project(&record.root.path, &record.lock)).transpose()?;
             call.volume.update(|mark| (mark.place, mark.project) = (Some(place.clone()), project))?;
         }
     }
-    let record = call.volume.dir()?;
+    origin::require_copied(&mut call.volume)?;
+    let (record, is_new) = (call.volume.dir()?, !call.mark()?.brings_data());
     // While it is in the dock, its path holds none of the tenant's text.
-    if let Some(project) = call.mark()?.project
+    if let Some(project) = call.mark()?.project.filter(|_| is_new)
         && let Some(docked) = record.docked()?
     {
         quota::assign(&record.root.path, &docked, project, &record.lock)?;
     }
-    record.occupy(&place, ownership)?;
+    record.occupy(&place, is_new.then_some(ownership))?;
     Ok(Directory::InRoot(place))
 }
 

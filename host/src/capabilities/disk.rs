@@ -2,8 +2,9 @@
 
 use super::iscsi;
 use crate::model::error::{Kind, Result};
+use crate::system::lock::Lock;
 use crate::system::lvm::Lv;
-use crate::system::{exports, lio, mounts};
+use crate::system::{exports, filesystem, lio, mounts};
 
 #[derive(Clone)]
 pub struct Disk {
@@ -30,10 +31,11 @@ impl From<&Lv> for Disk {
 
 impl Disk {
     /// Passes if it may be destroyed.
-    pub fn check_unused(&self) -> Result<()> {
+    pub fn check_unused(&self, lock: &Lock) -> Result<()> {
         if lio::exists(&iscsi::iqn(self)) || exports::exists(&self.identity)? {
             return Err(Kind::Denied.error("a plugin may not remove storage that it still serves: fix the plugin"));
         }
+        filesystem::leave_workbench(&self.path, &self.volume, lock)?;
         match mounts::of_device(&self.path)?.first() {
             Some(mount) => {
                 Err(Kind::Busy

@@ -3,6 +3,7 @@
 use cap_std::fs::Dir;
 
 use super::disk::Disk;
+use super::volume::Chore;
 use super::{Call, Directory, iscsi};
 use crate::config::grants::FilesystemGrant;
 use crate::model::error::{IoResult, Kind, Result};
@@ -37,6 +38,12 @@ pub fn format(call: &mut Call, kind: &str) -> Result<()> {
         return misuse("format a Block volume");
     }
     match call.mark()?.filesystem {
+        Some(_) if call.mark()?.brings_data() => Ok(()),
+        None if call.mark()?.imported.is_some() => misuse("format an imported device"),
+        None if call.mark()?.request.origin.is_some() => {
+            call.volume.chore = Some(Chore::RenewFilesystem);
+            Err(Kind::Pending.error("Checking the copy's filesystem"))
+        }
         Some(earlier) if earlier == kind => Ok(()),
         Some(_) => misuse("format a device twice"),
         None => {
@@ -58,6 +65,9 @@ pub fn mount(call: &mut Call, ownership: Ownership) -> Result<Directory> {
     }
     call.volume.update(|mark| mark.mount = Some(path.clone()))?;
     ensure_mounted(&call.volume.disk()?, kind, &path, call.volume.lock()?)?;
+    if call.mark()?.brings_data() {
+        return Ok(Directory::Mounted(path));
+    }
     let top = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).during(format_args!("open {path}"))?;
     ownership::set(&top, ".", ownership)?;
     files::sync(&top).during(format_args!("sync {path}"))?;

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::Call;
 use super::disk::Disk;
+use super::{Call, Surroundings};
 use crate::config::BackendConfig;
 use crate::config::grants::IscsiGrant;
 use crate::model::chap::Chap;
@@ -25,8 +25,12 @@ pub(super) fn iqn(disk: &Disk) -> String {
     format!("{IQN_PREFIX}{}-{}", disk.volume, suffix(disk))
 }
 
+pub(super) fn portal(grant: &IscsiGrant, surroundings: &Surroundings) -> Result<SocketAddr> {
+    grant.portal.map_or_else(|| Ok(SocketAddr::new(surroundings.address()?, IscsiGrant::PORT)), Ok)
+}
+
 pub fn serve(call: &mut Call) -> Result<Source> {
-    let IscsiGrant { portal, chap, .. } = *grant(call)?;
+    let grant = grant(call)?;
     call.only_in("provision", "serve a device")?;
     let mark = call.mark()?.clone();
     let (is_block, access) = (mark.request.mode == VolumeMode::Block, &mark.request.access_modes);
@@ -42,11 +46,10 @@ pub fn serve(call: &mut Call) -> Result<Source> {
     if let Some(misuse) = misuse {
         return Err(Kind::Denied.error(format!("a plugin may not serve a device {misuse}: fix the plugin")));
     }
-    let own_portal = || call.surroundings.address().map(|address| SocketAddr::new(address, IscsiGrant::PORT));
-    let portal = portal.map_or_else(own_portal, Ok)?;
+    let portal = portal(grant, &call.surroundings)?;
     let disk = &call.volume.disk()?;
     let secret = || SecretRef::for_volume(&call.surroundings.namespace, &disk.volume, &suffix(disk));
-    let source = Iscsi { portal, iqn: iqn(disk), fs_type: mark.filesystem, read_only, secret: chap.then(secret) };
+    let source = Iscsi { portal, iqn: iqn(disk), fs_type: mark.filesystem, read_only, secret: grant.chap.then(secret) };
     ensure_target(disk, &source, &call.backend, None)?;
     Ok(Source::Iscsi(source))
 }

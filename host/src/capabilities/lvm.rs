@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Call, Device, Volume};
+use super::volume::Chore;
+use super::{Call, Device, Volume, origin};
 use crate::config::grants::LvmGrant;
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, Place, Zeroed};
+use crate::model::mark::{Copying, Mark, Place, Progress, State};
 use crate::model::request::VolumeMode;
 use crate::model::size;
 use crate::model::source::{Iscsi, Source};
@@ -16,7 +17,7 @@ use crate::system::lvm::{Group, Lv, NO_EXTENTS, Record, Shape};
 /// A full thin pool fails the writes of all its volumes, so none is added or grown past this.
 const POOL_FULL_PERCENT: f64 = 90.0;
 /// Between slices the mark notes the progress, and the host can see that the claim has gone.
-const ZEROING_SLICE: Duration = Duration::from_secs(15);
+pub(super) const SLICE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
@@ -25,9 +26,6 @@ pub struct Layout {
     pub thin_pool: Option<String>,
 }
 
-/// An LV that the host must zero before the call is repeated.
-pub struct Chore(Lv);
-
 fn grant(call: &Call) -> Result<LvmGrant> {
     call.granted(&call.backend.grants.lvm, "lvm", LvmGrant::EXAMPLE).cloned()
 }
@@ -35,10 +33,23 @@ fn grant(call: &Call) -> Result<LvmGrant> {
 pub fn create(call: &mut Call, bytes: u64, layout: Layout) -> Result<Device> {
     let grant = grant(call)?;
     call.only_in("provision", "make an LV")?;
+    if call.mark()?.state == State::Importing {
+        return Ok(Device { bytes: call.volume.lvm()?.activate()?.bytes });
+    }
     if call.volume.lvm()?.find()?.is_none() {
         make(call, &grant, bytes, layout)?;
     }
-    let lv = call.volume.lvm()?.activate()?.clone();
+    let mut lv = call.volume.lvm()?.activate()?.clone();
+    if call.mark()?.request.origin.is_some() {
+        origin::require_copied(&mut call.volume)?;
+        call.volume.lvm()?.remove_spare()?;
+        // A thin snapshot starts with the size of its origin.
+        if lv.bytes < bytes {
+            let bytes = allowed_size(call, &grant, &lv.group, bytes)?;
+            extend(call, &grant, &lv, bytes)?;
+            lv = call.volume.lvm()?.lv()?.clone();
+        }
+    }
     if needs_zeroing(call, &grant, &lv)? {
         require_zeroed(&mut call.volume, &lv)?;
     }
@@ -51,13 +62,14 @@ fn make(call: &mut Call, grant: &LvmGrant, bytes: u64, layout: Layout) -> Result
         let example = format!("{{ volumeGroups: [{}, {:?}] }}", grant.groups.join(", "), clip(&name, 128));
         return Err(Error::ungranted(&call.backend.name, "lvm", &example));
     }
-    let shape = match (layout.thin_pool, layout.is_mirrored) {
+    let mut shape = match (layout.thin_pool, layout.is_mirrored) {
         (Some(_), true) => return Err(Kind::Invalid.error("a thin volume cannot be mirrored: mirror its pool instead")),
         (Some(pool), false) => Shape::Thin(pool),
         (None, true) => Shape::Mirrored,
         (None, false) => Shape::Linear,
     };
-    let bytes = allowed_size(call, grant, &name, bytes)?;
+    let origin = call.mark()?.awaits_copy().then(|| origin::lv(&mut call.volume)).transpose()?;
+    let bytes = allowed_size(call, grant, &name, bytes.max(origin.as_ref().map_or(0, |(lv, _)| lv.bytes)))?;
     let must_read_as_zeros = grant.zero && call.mark()?.request.mode == VolumeMode::Block;
     let mut mark = call.mark()?.clone();
     let record = call.volume.lvm()?;
@@ -72,6 +84,11 @@ fn make(call: &mut Call, grant: &LvmGrant, bytes: u64, layout: Layout) -> Result
         return Err(Kind::Invalid.error(format!(
             "the pool could show a Block volume other tenants' old data: run `lvchange --zero y {name}/{pool}`"
         )));
+    }
+    let shares_pool =
+        |(lv, _): &(Lv, Mark)| lv.group == name && lv.pool.clone().is_some_and(|pool| shape == Shape::Thin(pool));
+    if let Some((lv, Mark { filesystem, .. })) = origin.filter(shares_pool) {
+        (shape, mark.copy) = (Shape::Snapshot { of: lv.name, is_thin: true }, Some(Copying::Done { filesystem }));
     }
     (mark.store, mark.place) = (record.group(&name)?.uuid.clone(), Some(Place::Group(name.clone())));
     let made = record.create(&name, bytes, &shape, &mark);
@@ -117,7 +134,7 @@ fn extend(call: &mut Call, grant: &LvmGrant, lv: &Lv, bytes: u64) -> Result<()> 
 pub fn remove(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in("delete", "remove an LV")?;
-    call.volume.find_disk()?.map_or(Ok(()), |disk| disk.check_unused())?;
+    call.volume.find_disk()?.map_or(Ok(()), |disk| disk.check_unused(call.volume.lock()?))?;
     call.volume.is_given_up = true;
     Ok(())
 }
@@ -192,7 +209,7 @@ fn require_zeroed(volume: &mut Volume, lv: &Lv) -> Result<()> {
     if zeroed_so_far(volume, lv)? >= lv.bytes {
         return Ok(());
     }
-    volume.chore = Some(Chore(lv.clone()));
+    volume.chore = Some(Chore::Zero(lv.clone().into()));
     Err(still_zeroing(lv))
 }
 
@@ -200,9 +217,9 @@ fn still_zeroing(lv: &Lv) -> Error {
     Kind::Pending.error(format!("Zeroing {}, so that the volume shows no old data", size::format(lv.bytes)))
 }
 
-pub(super) fn zero(volume: &mut Volume, Chore(lv): &Chore) -> Result<()> {
-    let bytes = filesystem::zero(&lv.device, zeroed_so_far(volume, lv)?..lv.bytes, Instant::now() + ZEROING_SLICE)?;
-    let note = |mark: &mut Mark| mark.zeroed = Some(Zeroed { lv: lv.uuid.clone(), bytes });
+pub(super) fn zero(volume: &mut Volume, lv: &Lv) -> Result<()> {
+    let bytes = filesystem::zero(&lv.device, zeroed_so_far(volume, lv)?..lv.bytes, Instant::now() + SLICE)?;
+    let note = |mark: &mut Mark| mark.zeroed = Some(Progress { lv: lv.uuid.clone(), bytes });
     if bytes < lv.bytes {
         return volume.update(note).and(Err(still_zeroing(lv)));
     }

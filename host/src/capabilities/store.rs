@@ -143,15 +143,39 @@ impl Store {
         .await
     }
 
-    /// The marks of this cluster's volumes of this backend. An archive's is `kept`. Changes nothing.
-    pub async fn marks(&self, access: Access, cluster: String) -> Result<Vec<Mark>> {
+    /// The marks of this backend's volumes that `is_wanted` picks, whichever cluster's. An archive's is `kept`.
+    pub async fn marks(&self, access: Access, is_wanted: impl Fn(&Mark) -> bool + Send + 'static) -> Result<Vec<Mark>> {
+        self.read_marks(access, Lvm::report, is_wanted).await
+    }
+
+    /// Like [`Self::marks`], just after a survey, whose run of lvm it does not repeat.
+    pub async fn surveyed_marks(
+        &self,
+        access: Access,
+        is_wanted: impl Fn(&Mark) -> bool + Send + 'static,
+    ) -> Result<Vec<Mark>> {
+        self.read_marks(access, Lvm::last_report, is_wanted).await
+    }
+
+    async fn read_marks(
+        &self,
+        access: Access,
+        report: fn(&Lvm) -> Result<Arc<lvm::Report>>,
+        is_wanted: impl Fn(&Mark) -> bool + Send + 'static,
+    ) -> Result<Vec<Mark>> {
         let store = self.clone();
         self.run(PATIENCE * 10, move || match &store.medium {
-            Medium::Root | Medium::State => sweep::marks_in_root(&store.open_root(&access)?, &access, &cluster),
-            Medium::Groups(lvm) => {
-                Ok(sweep::marked(&*lvm.report()?, &access, &cluster)?.into_iter().map(|(_, mark)| mark).collect())
-            }
             Medium::Driver(_) => Ok(Vec::new()),
+            // A blank root has never held a volume.
+            _ if access.ids.is_empty() => Ok(Vec::new()),
+            Medium::Root | Medium::State => {
+                Ok(sweep::in_root(&store.open_root(&access)?, &access)?.filter(is_wanted).collect())
+            }
+            Medium::Groups(lvm) => Ok(sweep::marked(&*report(lvm)?, &access)?
+                .into_iter()
+                .map(|(_, mark)| mark)
+                .filter(is_wanted)
+                .collect()),
         })
         .await
     }

@@ -31,10 +31,12 @@ pub struct Listed {
 }
 
 /// A mark that cannot be read is logged, and holds up nothing.
-fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access, cluster: &str) -> Option<Mark> {
+fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access) -> Option<Mark> {
     let mark = mark.inspect_err(|error| warn!("{error}")).ok()??;
-    let is_ours = mark.volume == name && mark.cluster == cluster && mark.provisioner == access.backend.provisioner;
-    (is_ours && access.ids.contains(&mark.store)).then_some(mark)
+    let is_ours = mark.provisioner == access.backend.provisioner && access.backend.owns(&mark.backend);
+    // An imported LV is marked before it is renamed.
+    let is_named = mark.volume == name || mark.state == State::Importing;
+    (is_ours && is_named && access.ids.contains(&mark.store)).then_some(mark)
 }
 
 impl Listed {
@@ -49,15 +51,11 @@ impl Listed {
     }
 }
 
-fn in_root<'a>(root: &'a Root, access: &'a Access, cluster: &'a str) -> Result<impl Iterator<Item = Mark> + 'a> {
-    let live = root.volumes()?.into_iter().filter_map(|name| ours(root.mark(&name), &name, access, cluster));
-    let archived =
-        root.archives()?.into_iter().filter_map(|name| ours(root.archived_mark(&name), &name, access, cluster));
+/// Of any cluster.
+pub(super) fn in_root<'a>(root: &'a Root, access: &'a Access) -> Result<impl Iterator<Item = Mark> + 'a> {
+    let live = root.volumes()?.into_iter().filter_map(|name| ours(root.mark(&name), &name, access));
+    let archived = root.archives()?.into_iter().filter_map(|name| ours(root.archived_mark(&name), &name, access));
     Ok(live.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
-}
-
-pub(super) fn marks_in_root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Mark>> {
-    Ok(in_root(root, access, cluster)?.collect())
 }
 
 pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Listed>> {
@@ -75,7 +73,7 @@ pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Li
         let is_sound = is_served && place.is_some();
         Listed::new(mark, is_sound, used)
     };
-    Ok(in_root(root, access, cluster)?.map(list).collect())
+    Ok(in_root(root, access)?.filter(|mark| mark.cluster == cluster).map(list).collect())
 }
 
 /// Runs no command for a volume that is at hand.
@@ -101,27 +99,31 @@ pub(super) fn state(
         let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used);
         Listed::new(mark, is_sound, used)
     };
-    Ok(in_root(&root, access, cluster)?.map(list).collect())
+    Ok(in_root(&root, access)?.filter(|mark| mark.cluster == cluster).map(list).collect())
 }
 
-pub(super) fn marked(report: &lvm::Report, access: &Access, cluster: &str) -> Result<Vec<(Lv, Mark)>> {
+/// Of any cluster.
+pub(super) fn marked(report: &lvm::Report, access: &Access) -> Result<Vec<(Lv, Mark)>> {
     report.require(&access.ids)?;
     let lvs = report.groups.iter().flat_map(|group| &group.lvs);
-    Ok(lvs.filter_map(|lv| Some((lv.clone(), ours(lvm::mark_of(lv), &lv.name, access, cluster)?))).collect())
+    Ok(lvs.filter_map(|lv| Some((lv.clone(), ours(lvm::mark_of(lv), &lv.name, access)?))).collect())
 }
 
 /// Runs lvm at most three times, however many volumes there are.
 pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
     let _sweeping = lvm.lock_sweep();
     let mut report = lvm.begin_sweep()?;
-    let mut volumes = marked(&report, access, cluster)?;
+    let list_ours = |report: &lvm::Report| -> Result<Vec<_>> {
+        Ok(marked(report, access)?.into_iter().filter(|(_, mark)| mark.cluster == cluster).collect())
+    };
+    let mut volumes = list_ours(&report)?;
     let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && mark.state == State::Published;
     if volumes.iter().any(|volume| is_asleep(&volume)) {
         if let Err(error) = lvm.activate(volumes.iter().filter(is_asleep).map(|(lv, _)| lv), None) {
             warn!("{error}");
         }
         report = lvm.begin_sweep()?;
-        volumes = marked(&report, access, cluster)?;
+        volumes = list_ours(&report)?;
     }
     let restore = |lv: &Lv, mark: &Mark| -> Result<bool> {
         let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::commands::Tool;
 use super::disk::Disk;
-use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs};
+use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs, origin};
 use crate::config::BackendConfig;
+use crate::config::grants::Shares;
 use crate::fault;
 use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
@@ -23,6 +24,13 @@ pub(super) enum Record {
     Made(root::Record),
 }
 
+/// Long work that the host must do before the call is repeated.
+pub(super) enum Chore {
+    Zero(Box<system::lvm::Lv>),
+    Copy,
+    RenewFilesystem,
+}
+
 pub struct Volume {
     pub(super) record: Record,
     pub(super) backend: Arc<BackendConfig>,
@@ -31,7 +39,7 @@ pub struct Volume {
     /// refused claim leaves no trace.
     mark: Option<Mark>,
     pub(super) stored: Option<Mark>,
-    pub(super) chore: Option<lvm::Chore>,
+    pub(super) chore: Option<Chore>,
     /// Whether this hold has set a quota.
     pub(super) is_limited: bool,
     /// Whether the plugin has asked for the LV to be removed, or had the driver delete the volume.
@@ -39,7 +47,10 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub(super) fn load(record: Record, Access { backend, fence, .. }: Access) -> Result<Self> {
+    pub(super) fn load(mut record: Record, Access { backend, fence, .. }: Access) -> Result<Self> {
+        if let (Record::Dir(record), Some(grant)) = (&mut record, &backend.grants.dirs) {
+            record.nests_shares = grant.shares == Shares::Nested;
+        }
         let mark = match &record {
             Record::Dir(record) | Record::Made(record) => record.mark()?,
             Record::Lv(record) => record.mark()?,
@@ -188,6 +199,16 @@ impl Volume {
         self.is_limited || matches!(self.record, Record::Lv(_))
     }
 
+    /// Fails unless the plugin's provision left what was asked for.
+    pub fn check_made(&self) -> Result<()> {
+        if self.mark()?.awaits_copy() {
+            return Err(
+                Kind::Unsupported.error("the plugin made no copy of the dataSource: use a plugin that can clone")
+            );
+        }
+        self.check_present()
+    }
+
     /// Fails with `missing` if the storage that the mark names is not there.
     pub fn check_present(&self) -> Result<()> {
         match (&self.record, &self.mark()?.place) {
@@ -234,7 +255,14 @@ impl Volume {
     /// Does a slice of the long work that the last call asked for. `false` if there is none, and
     /// `pending` if there is more.
     pub fn do_chore(&mut self) -> Result<bool> {
-        self.chore.take().map_or(Ok(false), |chore| lvm::zero(self, &chore).map(|()| true))
+        let Some(chore) = self.chore.take() else { return Ok(false) };
+        let name = self.mark()?.volume.clone();
+        match chore {
+            Chore::Zero(lv) => lvm::zero(self, &lv),
+            Chore::Copy => fault::around(&name, "copy the origin", || origin::copy(self)),
+            Chore::RenewFilesystem => fault::around(&name, "renew the filesystem", || origin::renew_filesystem(self)),
+        }
+        .map(|()| true)
     }
 
     /// Frees what an unfinished expansion set aside.
@@ -266,9 +294,9 @@ impl Volume {
             (Record::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
             (Record::Dir(_), _) => true,
             (_, None) => true,
-            (Record::Made(_), _) if self.is_to_be_kept()? => self.disk()?.check_unused().map(|()| true)?,
+            (Record::Made(_), _) if self.is_to_be_kept()? => self.disk()?.check_unused(self.lock()?).map(|()| true)?,
             (Record::Made(_), _) => {
-                self.disk()?.check_unused().and_then(|()| self.tool()?.probe().map(|found| !found))?
+                self.disk()?.check_unused(self.lock()?).and_then(|()| self.tool()?.probe().map(|found| !found))?
             }
             (Record::Lv(_) | Record::Csi(_), _) => self.is_given_up,
         };

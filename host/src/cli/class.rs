@@ -13,6 +13,7 @@ use super::output::Output;
 use super::remote::Remote;
 use crate::cluster::api::{self, Live, ask, find};
 use crate::cluster::objects::Advert;
+use crate::model::dialect;
 use crate::model::error::Kind;
 use crate::model::request::Parameters;
 use crate::model::text::choose;
@@ -159,8 +160,14 @@ pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
 async fn examine(live: &Live, class: &Row, namespace: Option<&str>) -> Result<(BTreeSet<String>, bool)> {
     let mut hosts = live.adverts(namespace).await?;
     hosts.retain(|(_, advert, age)| advert.provisioner == class.provisioner && !Advert::is_silent(*age));
-    let answers: Vec<Vec<String>> =
-        hosts.iter().filter_map(|(_, advert, _)| advert.plugin.as_ref()?.check(&class.parameters)).collect();
+    let whens: Vec<_> = hosts.iter().map(|(_, advert, _)| advert.dialect.when.clone()).collect();
+    let taker = dialect::pick(&whens, |when| when, &class.parameters);
+    if taker.is_none() && !hosts.is_empty() {
+        return Ok(([dialect::explain(whens.iter())].into(), true));
+    }
+    hosts.retain(|(_, advert, _)| Some(&advert.dialect.when) == taker);
+    let check = |advert: &Advert| advert.plugin.as_ref()?.check(&class.parameters, &advert.dialect);
+    let answers: Vec<Vec<String>> = hosts.iter().filter_map(|(_, advert, _)| check(advert)).collect();
     let mut problems: BTreeSet<String> = answers.iter().flatten().cloned().collect();
     if hosts.is_empty() && class.provisioner.ends_with(".wharfinger.dev") {
         problems.insert(format!("no host serves {}: see `wharfinger status`", class.provisioner));

@@ -5,13 +5,17 @@ mod claims;
 mod class;
 mod config;
 mod doctor;
+mod errand;
 mod health;
 mod here;
+mod import;
 mod logs;
+mod migrate;
 mod node;
 mod orphans;
 mod output;
 mod plugin;
+mod recover;
 mod remote;
 mod run;
 mod status;
@@ -48,6 +52,13 @@ enum Command {
     Node(node::Args),
     /// On a node: list our storage that no PV names, or purge it
     Orphans(orphans::Args),
+    /// On a node: bind an LV or a directory that exists to a claim
+    Import(import::Args),
+    /// On a node: give the volumes of a cluster that is gone their PVs in this one
+    Recover(recover::Args),
+    /// Move over from another provisioner
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// On a node: check that it has what its backends need. Changes nothing, and needs no cluster
     Doctor(NodeArgs),
     /// Work with a config file
@@ -71,6 +82,9 @@ pub fn main() -> ExitCode {
         Command::Class(args) => remote::block_on(class::run(args)),
         Command::Node(args) => remote::block_on(node::run(args)),
         Command::Orphans(args) => orphans::run(&args),
+        Command::Import(args) => import::run(&args),
+        Command::Recover(args) => recover::run(&args),
+        Command::Migrate(command) => migrate::run(&command),
         Command::Doctor(args) => args.work(|| doctor::run(&args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,21 +1,15 @@
 //! `wharfinger orphans`
 
-use std::sync::Arc;
-
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::NodeArgs;
+use super::errand::Errand;
 use super::output::{Column, Consent, Output, print, table};
-use super::remote::{self, Remote};
-use crate::capabilities::Store;
-use crate::cluster::api::Live;
-use crate::cluster::orphans::Yard;
-use crate::config::{BackendConfig, Settings};
-use crate::model::error::Kind;
+use super::remote::Remote;
+use crate::config::BackendConfig;
 use crate::model::mark::{Mark, Place, State};
 use crate::model::size;
-use crate::runtime::{Backend, Catalog, Engine, Plugin};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -81,7 +75,7 @@ impl Row {
         Self {
             backend: backend.name.clone(),
             reason,
-            last_claim: format!("{}/{}", mark.request.claim.namespace, mark.request.claim.name),
+            last_claim: mark.request.claim.full_name(),
             bytes: mark.offer.map_or(mark.request.bytes, |offer| offer.bytes),
             place,
             name: mark.volume,
@@ -92,15 +86,11 @@ impl Row {
 pub fn run(args: &Args) -> Result<()> {
     let here = args.command.as_ref().map(|Command::Purge { here, .. }| here).or(args.here.as_ref());
     let Some(here) = here else { bail!("name this node with --node") };
-    let config = Catalog::read_config(&here.config()).map_err(Error::msg)?;
-    let cluster = here.carry(remote::block_on(args.remote.config())?);
-    let entries = || config.backends.iter().filter(|entry| entry.runs_on(&here.node));
-    let work = async {
-        let live = remote::connect(cluster)?;
+    Errand::run(here, &args.remote, None, async |errand| {
         let (mut rows, mut failures) = (Vec::new(), 0);
-        for entry in entries() {
-            match list(&live, &without_plugin(entry, &config.settings), &here.node).await {
-                Ok(found) => rows.extend(found),
+        for entry in errand.entries() {
+            match async { anyhow::Ok(errand.yard(entry).await?.orphans().await?) }.await {
+                Ok(found) => rows.extend(found.into_iter().map(|mark| Row::new(mark, entry))),
                 Err(error) => {
                     eprintln!("Backend {} cannot be listed: {error}", entry.name);
                     failures += 1;
@@ -113,7 +103,8 @@ pub fn run(args: &Args) -> Result<()> {
             return Ok(());
         };
         let row = rows.into_iter().find(|row| row.name == *name);
-        let Some((entry, row)) = row.and_then(|row| Some((entries().find(|entry| entry.name == row.backend)?, row)))
+        let Some((entry, row)) =
+            row.and_then(|row| Some((errand.entries().find(|entry| entry.name == row.backend)?, row)))
         else {
             bail!("{name} is no orphan on this node, and is left alone: see `wharfinger orphans`");
         };
@@ -123,30 +114,7 @@ pub fn run(args: &Args) -> Result<()> {
             "This data will be destroyed for good:"
         };
         consent.ask(&[vec![effect.into()], table(&[row], &COLUMNS)].concat())?;
-        let backend = Backend { plugin: Ok(load(entry).await?), ..without_plugin(entry, &config.settings) };
-        Yard::open(&live, &backend, &here.node).await?.purge(name).await?;
+        errand.yard_with_plugin(entry).await?.purge(name).await?;
         print(&format!("Purged {name}.\n"))
-    };
-    here.work(|| remote::block_on(work))
-}
-
-async fn list(live: &Live, backend: &Backend, node: &str) -> Result<Vec<Row>> {
-    let marks = Yard::open(live, backend, node).await?.orphans().await?;
-    Ok(marks.into_iter().map(|mark| Row::new(mark, &backend.config)).collect())
-}
-
-fn without_plugin(entry: &BackendConfig, settings: &Settings) -> Backend {
-    let plugin = Err(Kind::Invalid.error("it has no grant for storage"));
-    Backend {
-        config: Arc::new(entry.clone()),
-        settings: settings.clone(),
-        plugin,
-        store: Store::granted(&entry.grants),
-    }
-}
-
-async fn load(entry: &BackendConfig) -> Result<Arc<Plugin>> {
-    let (engine, entry) = (Engine::new()?, entry.clone());
-    let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
-    Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?))
+    })
 }

@@ -79,10 +79,38 @@ impl Consent {
         if self.yes {
             return Ok(());
         }
-        eprint!("Type yes to go on: ");
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing was changed: answer yes, or give --yes");
+        ensure!(
+            answer("Type yes to go on")?.eq_ignore_ascii_case("yes"),
+            "nothing was changed: answer yes, or give --yes"
+        );
         Ok(())
     }
+
+    /// The index of the choice that is picked. `None` if there is nobody to ask, or they pass.
+    pub fn choose(&self, question: &str, choices: &[String]) -> Result<Option<usize>> {
+        if self.yes {
+            return Ok(None);
+        }
+        eprintln!("{}", clip(question, 4096));
+        choices.iter().zip(1..).for_each(|(choice, number)| eprintln!("  {number}: {}", clip(choice, 4096)));
+        let number = answer("Type its number, or nothing to decide later")?;
+        let index = number
+            .parse::<usize>()
+            .ok()
+            .and_then(|number| number.checked_sub(1))
+            .filter(|index| *index < choices.len());
+        ensure!(
+            index.is_some() || number.is_empty(),
+            "nothing was changed: answer with a number from 1 to {}",
+            choices.len()
+        );
+        Ok(index)
+    }
+}
+
+fn answer(prompt: &str) -> Result<String> {
+    eprint!("{prompt}: ");
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    Ok(line.trim().into())
 }

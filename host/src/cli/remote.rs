@@ -32,9 +32,14 @@ pub struct Selection {
 
 impl Remote {
     pub async fn config(&self) -> Result<kube::Config> {
-        let mut config = find_cluster(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        let mut config = self.own_config().await?;
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         Ok(config)
+    }
+
+    /// With the kubeconfig's namespace, whatever `-n` says.
+    pub async fn own_config(&self) -> Result<kube::Config> {
+        find_cluster(self.kubeconfig.as_deref(), self.context.clone()).await
     }
 
     pub async fn connect(&self) -> Result<Live> {

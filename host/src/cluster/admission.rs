@@ -13,6 +13,12 @@ use crate::model::{parameters, size};
 pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &BackendConfig) -> Result<Request> {
     let (wish, is_csi) = (&claim.wish, backend.grants.csi.is_some());
     let refuse = |what: &str| Err(Kind::Unsupported.error(format!("plugin {} {what}", plugin.name)));
+    if wish.awaits_import {
+        return Err(Kind::Invalid.error(format!(
+            "the claim waits for its data: on the node that has it, run `wharfinger import STORAGE --claim {}`",
+            claim.id.full_name()
+        )));
+    }
     if wish.has_selector {
         return refuse("makes new volumes, which no selector can pick: remove the claim's selector");
     }
@@ -24,14 +30,17 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
         Some(DataSource::Copy(OriginKind::Snapshot, _)) if !is_csi => {
             return refuse("cannot restore a snapshot: remove dataSource, or use another class");
         }
-        Some(_) if !is_csi => return refuse("cannot clone a claim: remove dataSource, or use another class"),
+        Some(_) if backend.grants.commands.as_ref().is_some_and(|grant| !grant.can_copy()) => {
+            return refuse("cannot clone a claim: remove dataSource, or grant it a command that uses {origin}");
+        }
         _ => {}
     }
     let mode = offered(plugin, "volume mode", wish.mode.as_deref().unwrap_or("Filesystem"), &plugin.volume_modes)?;
     let access_modes = wish.access_modes.iter().map(|mode| offered(plugin, "access mode", mode, &plugin.access_modes));
     // A driver may have parameters of the same names as the host's.
     let is_drivers = |(name, _): &(String, String)| is_csi && parameters::READ_BY_HOST.contains(&name.as_str());
-    let (verbatim, given): (Parameters, Parameters) = class.parameters.clone().into_iter().partition(is_drivers);
+    let (verbatim, mut given): (Parameters, Parameters) = class.parameters.clone().into_iter().partition(is_drivers);
+    given.retain(|name, _| !backend.dialect.only_picks(name, plugin));
     let mut resolved = parameters::resolve(plugin, &backend.defaults(), &given, &wish.parameters)
         .map_err(|problem| Kind::Invalid.error(problem))?;
     resolved.for_plugin.extend(verbatim);
@@ -47,6 +56,7 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
         mount_options: class.mount_options.clone(),
         topology: class.topology.clone(),
         parameters: resolved.for_plugin,
+        origin: None,
     })
 }
 

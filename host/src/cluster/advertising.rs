@@ -13,6 +13,7 @@ use super::api::{ask, find};
 use super::controller::Controller;
 use super::duty::Duty;
 use super::objects::Advert;
+use crate::model::error::Result;
 
 /// Changes that come closer together than this go out as one.
 const TICK: Duration = Duration::from_millis(250);
@@ -29,9 +30,8 @@ pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: Cancel
                 published.as_ref().is_none_or(|(old, time)| old != advert || time.elapsed() > Advert::RENEW_AFTER)
             };
             if let Some(advert) = post.map(|post| duty.advert(&post, &controller)).filter(is_due) {
-                let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(advert.lease()));
-                match ask("publish this host's Lease", api.patch(&advert.lease_name(), &params, &patch)).await {
-                    Ok(_) => published = Some((advert, Instant::now())),
+                match publish(&api, &advert).await {
+                    Ok(()) => published = Some((advert, Instant::now())),
                     Err(error) => {
                         warn!("{error}");
                         tokio::time::sleep(RETRY_AFTER).await;
@@ -42,10 +42,20 @@ pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: Cancel
         }
     };
     end.run_until_cancelled(renew).await;
-    if let Some((advert, _)) = published
-        && let Err(error) =
-            find("withdraw this host's Lease", api.delete(&advert.lease_name(), &Default::default())).await
-    {
+    let withdrawn = match published {
+        None => Ok(()),
+        Some((advert, _)) if advert.awaited.is_empty() => {
+            find("withdraw this host's Lease", api.delete(&advert.lease_name(), &Default::default())).await.map(drop)
+        }
+        // The others must go on holding those claims back.
+        Some((advert, _)) => publish(&api, &Advert { problem: Some("its host has stopped".into()), ..advert }).await,
+    };
+    if let Err(error) = withdrawn {
         warn!("{error}");
     }
+}
+
+async fn publish(api: &Api<Lease>, advert: &Advert) -> Result<()> {
+    let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(advert.lease()));
+    ask("publish this host's Lease", api.patch(&advert.lease_name(), &params, &patch)).await.map(drop)
 }

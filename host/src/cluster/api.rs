@@ -12,7 +12,9 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::objects::{ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Pv, SELECTED_NODE};
+use super::objects::{
+    ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Peer, Pv, SELECTED_NODE, advert_label,
+};
 use crate::fault;
 use crate::model::error::{Kind, Result};
 use crate::model::request::ClaimRef;
@@ -116,6 +118,13 @@ impl Live {
         patched.map(Claim::from)
     }
 
+    /// Whatever else has changed since the claim was read.
+    pub async fn edit_claim(&self, claim: &ClaimRef, mut metadata: Value) -> Result<()> {
+        metadata["uid"] = json!(claim.uid);
+        let patch = Patch::Strategic(json!({ "metadata": metadata }));
+        ask("update the claim", self.claims(claim).patch(&claim.name, &Default::default(), &patch)).await.map(drop)
+    }
+
     /// Hands a claim back to the scheduler.
     pub async fn reschedule(&self, claim: &Claim) -> Result<()> {
         self.patch_claim(claim, None, json!({ "metadata": { "annotations": { SELECTED_NODE: null } } })).await.map(drop)
@@ -133,6 +142,13 @@ impl Live {
             Advert::read(lease).map(|(advert, age)| (namespace, advert, age))
         };
         list("list the hosts' Leases", &leases, ADVERT_LABEL, read).await
+    }
+
+    /// Those in the host's own namespace, but for any that are long dead.
+    pub async fn adverts_of(&self, provisioner: &str) -> Result<Vec<Advert>> {
+        let (leases, label) = (Api::<Lease>::default_namespaced(self.client.clone()), advert_label(provisioner));
+        list("list the hosts' Leases", &leases, &format!("{ADVERT_LABEL}={label}"), |lease| Peer::from(lease).advert)
+            .await
     }
 
     pub async fn cluster_uid(&self) -> Result<String> {
@@ -170,6 +186,12 @@ impl Live {
         let exactly = Preconditions { uid: Some(pv.uid.clone()), resource_version: Some(pv.version.clone()) };
         let params = DeleteParams::default().preconditions(exactly);
         Ok(find("delete the PV", self.volumes().delete(&pv.name, &params)).await?.is_some())
+    }
+
+    pub async fn delete_pv_by_uid(&self, pv: &Pv) -> Result<()> {
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: Some(pv.uid.clone()), resource_version: None });
+        find("delete the PV", self.volumes().delete(&pv.name, &params)).await.map(drop)
     }
 
     /// Puts our finalizer on or takes it off, unless the PV has changed since it was read.

@@ -17,6 +17,8 @@ use super::objects::{Claim, Class, Node, Peer, Pv};
 
 /// Up to this age a claim is taken to be as the cache shows it, unless it has been seen to have a PV.
 const YOUNG: Duration = Duration::from_mins(5);
+/// Kubernetes binds the PV first and the claim next, and retries a failure of that within 15 s.
+const BINDING: Duration = Duration::from_secs(20);
 
 /// A watch that stays silent past its time-out is given up and begun again. The pages are small because each
 /// is held whole, with other provisioners' objects in it.
@@ -36,9 +38,34 @@ pub struct Cache {
     pub peers: Table<Peer>,
     /// The UIDs of the claims that have lately been seen to have a PV.
     served: Mutex<HashMap<uuid::Uuid, Instant>>,
+    /// By claim, the PV of ours that is reserved for it, and since when it no longer is.
+    reserved: Mutex<HashMap<String, (String, Option<Instant>)>>,
+}
+
+pub enum Reservation {
+    Open(String),
+    /// The claim may be about to show that it has been bound.
+    JustEnded,
 }
 
 impl Cache {
+    fn reserved(&self) -> MutexGuard<'_, HashMap<String, (String, Option<Instant>)>> {
+        self.reserved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_reservation(&self, old: Option<&Pv>, new: Option<&Pv>) {
+        for (pv, ended) in [(old, Some(Instant::now())), (new, None)] {
+            self.reserved().extend(pv.and_then(|pv| Some((pv.reserved_for.clone()?, (pv.name.clone(), ended)))));
+        }
+    }
+
+    pub fn reservation(&self, claim: &str) -> Option<Reservation> {
+        match self.reserved().get(claim)? {
+            (pv, None) => Some(Reservation::Open(pv.clone())),
+            (_, Some(ended)) => (ended.elapsed() < BINDING).then_some(Reservation::JustEnded),
+        }
+    }
+
     fn served(&self) -> MutexGuard<'_, HashMap<uuid::Uuid, Instant>> {
         self.served.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -58,6 +85,7 @@ impl Cache {
 
     pub fn expire(&self) {
         self.served().retain(|_, seen| seen.elapsed() < YOUNG * 2);
+        self.reserved().retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < BINDING));
     }
 
     fn flags(&self) -> [&watch::Sender<bool>; 5] {

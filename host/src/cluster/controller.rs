@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use kube::Client;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -35,9 +35,8 @@ pub struct Controller {
     pub(super) live: Live,
     pub(super) cache: Cache,
     pub(super) events: Recorder,
-    pub(super) cluster_uid: OnceCell<String>,
     pub(super) leases: TaskTracker,
-    /// By provisioner name.
+    /// By `BackendConfig::duty`.
     pub(super) duties: watch::Sender<BTreeMap<String, Arc<Duty>>>,
     pub(super) queue: Queue,
     workers: TaskTracker,
@@ -51,7 +50,6 @@ impl Controller {
             events: Recorder::new(client.clone(), node),
             live: Live { client },
             cache: Cache::default(),
-            cluster_uid: OnceCell::new(),
             leases: TaskTracker::new(),
             duties: Default::default(),
             queue: Queue::default(),
@@ -89,7 +87,7 @@ impl Controller {
         self.workers.spawn(async move { controller.events.send_deferred(&controller.stop).await });
         while !self.stop.is_cancelled() {
             let Plan { backends: current, grow_attached, resync } = plans.borrow_and_update().clone();
-            let served: BTreeSet<String> = current.keys().cloned().collect();
+            let served: BTreeSet<String> = current.values().map(|backend| backend.config.provisioner.clone()).collect();
             if watches.as_ref().is_none_or(|(watched, _)| *watched != served) {
                 // The cache keeps only what is served, so it has to be filled again.
                 if let Some((_, old)) = watches.take() {
@@ -123,19 +121,19 @@ impl Controller {
     }
 
     fn assign(self: &Arc<Self>, backends: Backends, running: &mut BTreeMap<String, AbortOnDropHandle<()>>) {
-        running.retain(|provisioner, _| backends.contains_key(provisioner));
+        running.retain(|name, _| backends.contains_key(name));
         self.duties.send_modify(|duties| {
-            duties.retain(|provisioner, _| backends.contains_key(provisioner));
-            for (provisioner, backend) in backends {
-                if let Some(duty) = duties.get(&provisioner) {
+            duties.retain(|name, _| backends.contains_key(name));
+            for (name, backend) in backends {
+                if let Some(duty) = duties.get(&name) {
                     duty.backend.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, backend), old));
                     continue;
                 }
-                let span = info_span!("backend", provisioner);
+                let span = info_span!("backend", provisioner = name);
                 let (duty, controller) = (Arc::new(Duty::new(backend)), self.clone());
-                duties.insert(provisioner.clone(), duty.clone());
+                duties.insert(name.clone(), duty.clone());
                 let task = tokio::spawn(supervisor::supervise(controller, duty).instrument(span));
-                running.insert(provisioner, AbortOnDropHandle::new(task));
+                running.insert(name, AbortOnDropHandle::new(task));
             }
         });
     }
@@ -148,9 +146,16 @@ impl Controller {
         self.cache.nodes.get(&self.node_name).unwrap_or_else(|| Arc::new(Node::unregistered(&self.node_name)))
     }
 
+    /// This host's backends of one provisioner.
+    pub(super) fn duties_of(&self, provisioner: &str) -> Vec<(String, Arc<Duty>)> {
+        let duties = self.duties.borrow();
+        let theirs = duties.iter().filter(|(_, duty)| duty.backend.borrow().config.provisioner == provisioner);
+        theirs.map(|(name, duty)| (name.clone(), duty.clone())).collect()
+    }
+
     pub(super) fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {
         if self.queue.add(&key, urgency) {
-            let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.provisioner);
+            let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.duty);
             self.workers.spawn(self.clone().work(key).instrument(span));
         }
     }
@@ -161,7 +166,7 @@ impl Controller {
         loop {
             let turn = async {
                 self.cache.synced().await;
-                let duty = self.duties.borrow().get(&key.provisioner).cloned()?;
+                let duty = self.duties.borrow().get(&key.duty).cloned()?;
                 let slot = duty.post()?.slots.clone().acquire_owned().await;
                 Some((duty, slot))
             };

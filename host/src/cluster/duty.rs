@@ -8,7 +8,7 @@ use super::controller::Controller;
 use super::csi::Desk;
 use super::lease::Standing;
 use super::ledger::Ledger;
-use super::objects::{Advert, Offered};
+use super::objects::{Advert, Awaited, Offered};
 use super::stores::Site;
 use crate::capabilities::{Access, Listed, Pool};
 use crate::model::description::Scope;
@@ -25,6 +25,7 @@ pub struct Post {
     pub health: Result<()>,
     /// For a CSI backend that this host leads.
     pub desk: Option<Arc<Desk>>,
+    pub awaited: Awaited,
     pub room: u64,
     pub pools: Vec<Pool>,
     pub standing: Standing,
@@ -94,6 +95,8 @@ impl Duty {
             standing: (post.backend.scope() == Scope::Cluster).then_some(post.standing),
             release: env!("CARGO_PKG_VERSION").into(),
             plugin: post.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, &post.backend.config)),
+            dialect: post.backend.config.dialect.clone(),
+            awaited: post.awaited.clone(),
             outside,
             making: self.ledger.slow_volumes(),
             refusals: self.ledger.refusals(),

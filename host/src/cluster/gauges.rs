@@ -22,7 +22,7 @@ impl Controller {
             let (config, post) = (duty.backend.borrow().config.clone(), duty.post());
             let backend = ("backend", config.name.as_str());
             ready.set(&[backend], post.as_ref().is_some_and(|post| post.check_able().is_ok()).into());
-            queue.set(&[backend], self.queue.depth(&config.provisioner) as u64);
+            queue.set(&[backend], self.queue.depth(&config.duty()) as u64);
             for pool in post.iter().flat_map(|post| &post.pools) {
                 free.set(&[backend, ("pool", &pool.name)], pool.free);
                 size.set(&[backend, ("pool", &pool.name)], pool.bytes);

@@ -1,31 +1,21 @@
-//! Storage of ours that no PV names, for an operator to list and to purge. Works beside a running host.
+//! Storage of ours that no PV names, for an operator to list and to purge.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
-use super::api::{Live, list};
+use super::Yard;
+use super::api::list;
 use super::csi::{journal, secrets};
 use super::objects::Pv;
 use crate::capabilities::csi::Papers;
-use crate::capabilities::{Access, Hold, Operation, Surroundings};
+use crate::capabilities::{Hold, Operation};
 use crate::model::csi::Purpose;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
 use crate::model::mark::{Mark, Place, State};
 use crate::model::source::Source;
-use crate::runtime::Backend;
-
-/// One backend's storage, as seen from this node.
-pub struct Yard<'a> {
-    live: &'a Live,
-    backend: &'a Backend,
-    access: Access,
-    cluster: String,
-    journal: String,
-}
 
 /// What a PV could name storage by.
 struct Mention {
@@ -60,30 +50,19 @@ impl Mention {
     }
 }
 
-impl<'a> Yard<'a> {
-    pub async fn open(live: &'a Live, backend: &'a Backend, node: &str) -> Result<Self> {
-        let ids = backend.store()?.survey(&backend.config).await.ids?;
-        let cluster = match &backend.settings.cluster_id {
-            Some(id) => id.clone(),
-            None => live.cluster_uid().await?,
-        };
-        let journal = journal::name(&backend.config.provisioner, (backend.scope() == Scope::Node).then_some(node));
-        Ok(Self {
-            live,
-            backend,
-            access: Access { ids, backend: backend.config.clone(), fence: Fence::always_open() },
-            cluster,
-            journal,
-        })
+impl Yard<'_> {
+    fn journal(&self) -> String {
+        journal::name(
+            &self.backend.config.provisioner,
+            (self.backend.scope() == Scope::Node).then_some(&self.node.name),
+        )
     }
 
     /// The marks are read before the PVs, so a volume that is made meanwhile is not listed.
     pub async fn orphans(&self) -> Result<Vec<Mark>> {
         let mut marks = match &self.backend.config.grants.csi {
-            Some(_) => journal::read_kept(&self.live.client, &self.journal).await?,
-            // A blank root has never held a volume.
-            None if self.access.ids.is_empty() => Vec::new(),
-            None => self.backend.store()?.marks(self.access.clone(), self.cluster.clone()).await?,
+            Some(_) => journal::read_kept(&self.live.client, &self.journal()).await?,
+            None => self.marks().await?,
         };
         marks.retain(|mark| {
             // The last is a purge that was cut short.
@@ -96,8 +75,9 @@ impl<'a> Yard<'a> {
         let mut orphans = Vec::new();
         for mark in marks.into_iter().filter(|mark| !mentions.iter().any(|mention| mention.names(mark))) {
             // A claim that still waits gets its PV back, and one that is Lost may be given it.
-            let claim = self.live.claim(&mark.request.claim).await?;
-            if claim.is_none_or(|claim| claim.volume.is_some_and(|volume| volume != mark.volume)) {
+            let id = &mark.request.claim;
+            let claim = self.live.claim_named(&id.namespace, &id.name).await?;
+            if claim.is_none_or(|claim| claim.volume.map_or(claim.id != *id, |volume| volume != mark.volume)) {
                 orphans.push(mark);
             }
         }
@@ -107,7 +87,7 @@ impl<'a> Yard<'a> {
     /// Checks once more, under the volume's lock, that it is an orphan.
     pub async fn purge(&self, volume: &str) -> Result<()> {
         self.backend.equipped()?;
-        let mut hold = self.backend.store()?.hold(self.access.clone(), volume).await?;
+        let mut hold = self.hold(&self.access.ids, volume).await?;
         let orphan = self.orphans().await?.into_iter().find(|mark| mark.volume == volume);
         let orphan =
             orphan.ok_or_else(|| Kind::Invalid.error(format!("{volume} is no longer an orphan, and is left alone")))?;
@@ -117,7 +97,7 @@ impl<'a> Yard<'a> {
                 let mark = Mark { state: State::Undoing, ..orphan.clone() };
                 hold.touch(|held| held.assume(mark, Papers { credentials, enter: None }))?;
                 self.destroy(&mut hold, &orphan).await?;
-                journal::remove_kept(&self.live.client, &self.journal, volume).await
+                journal::remove_kept(&self.live.client, &self.journal(), volume).await
             }
             (None, None) => hold.lend(Duration::from_hours(24), |mut held| held.remove_archive()).await,
             (None, Some(mark)) if mark.state == orphan.state => {
@@ -129,8 +109,7 @@ impl<'a> Yard<'a> {
     }
 
     async fn destroy(&self, hold: &mut Hold, orphan: &Mark) -> Result<()> {
-        let surroundings = Surroundings { address: None, namespace: self.live.client.default_namespace().into() };
-        self.backend.call(hold, Operation::Delete, surroundings).await?;
+        self.backend.call(hold, Operation::Delete, self.surroundings()).await?;
         hold.step(|held| held.check_given_up()).await?;
         if let Some(secret) = orphan.source().and_then(Source::secret) {
             self.live.delete_chap(secret).await?;

@@ -7,13 +7,14 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub provisioner: String,
+    /// From `BackendConfig::duty`.
+    pub duty: String,
     pub volume: String,
 }
 
 impl Key {
-    pub fn new(provisioner: &str, volume: &str) -> Self {
-        Self { provisioner: provisioner.into(), volume: volume.into() }
+    pub fn new(duty: &str, volume: &str) -> Self {
+        Self { duty: duty.into(), volume: volume.into() }
     }
 }
 
@@ -39,8 +40,8 @@ impl Queue {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn depth(&self, provisioner: &str) -> usize {
-        self.entries().keys().filter(|key| key.provisioner == provisioner).count()
+    pub fn depth(&self, duty: &str) -> usize {
+        self.entries().keys().filter(|key| key.duty == duty).count()
     }
 
     /// Returns whether the caller must start a worker.

@@ -5,9 +5,10 @@ use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 
 use super::api::{Live, ask, find};
-use crate::capabilities::Chaps;
+use crate::capabilities::{Chaps, Hold};
 use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
+use crate::model::fence::Fence;
 use crate::model::source::SecretRef;
 use crate::model::text::sha256;
 
@@ -35,7 +36,24 @@ impl Live {
         Api::namespaced(self.client.clone(), &secret.namespace)
     }
 
-    pub async fn chap(&self, secret: &SecretRef) -> Result<Option<Chap>> {
+    /// Sees to it that a volume is served, and that its Secret is there.
+    pub async fn restore(&self, hold: &mut Hold, fence: &Fence, node: &str) -> Result<()> {
+        let secret = hold.mark().and_then(|mark| mark.source()?.secret().cloned());
+        let known = match &secret {
+            Some(secret) => self.chap(secret).await?,
+            None => None,
+        };
+        let is_lost = known.is_none();
+        match (secret, hold.step(|volume| volume.restore(known)).await?) {
+            (Some(secret), Some(chap)) if is_lost => {
+                fence.check()?;
+                self.create_chap(&secret, &chap, node).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn chap(&self, secret: &SecretRef) -> Result<Option<Chap>> {
         let SecretRef { namespace, name } = secret;
         let incomplete = || {
             Kind::Retry.error(format!(
@@ -58,7 +76,7 @@ impl Live {
         Ok(list.items.into_iter().filter_map(entry).collect())
     }
 
-    pub async fn create_chap(&self, secret: &SecretRef, chap: &Chap, node: &str) -> Result<()> {
+    async fn create_chap(&self, secret: &SecretRef, chap: &Chap, node: &str) -> Result<()> {
         let labels = Some([(NODE_LABEL.into(), node_label(node))].into());
         let object = Secret {
             metadata: ObjectMeta { name: Some(secret.name.clone()), labels, ..Default::default() },

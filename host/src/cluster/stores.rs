@@ -1,6 +1,8 @@
 //! Makes sure that a backend's store is the one that its volumes lie in, and not a bare mount point.
 
-use super::controller::Controller;
+use tokio::sync::OnceCell;
+
+use super::api::Live;
 use super::objects::LOCATION_LABEL;
 use crate::capabilities::Store;
 use crate::model::description::Scope;
@@ -24,20 +26,22 @@ pub struct Site {
 pub struct Surveyor {
     accepted: Option<Site>,
     is_confirmed: bool,
+    cluster_uid: OnceCell<String>,
 }
 
 impl Surveyor {
     /// `found` is what a survey of the store gave.
     pub async fn site(
         &mut self,
-        controller: &Controller,
+        live: &Live,
+        node: &str,
         backend: &Backend,
         store: &Store,
         found: Result<Vec<String>>,
     ) -> Result<Site> {
         let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
         let is_node_bound = nas.is_none() && backend.scope() == Scope::Node;
-        let reach = if is_node_bound { &controller.node_name } else { &backend.config.provisioner };
+        let reach = if is_node_bound { node } else { &backend.config.provisioner };
         let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", store.name)));
         location.truncate(32);
 
@@ -51,24 +55,18 @@ impl Surveyor {
             Some(site) if is_settled || found.is_empty() => {
                 return Err(wrong_store(store, &site.ids.concat(), "and restart the host"));
             }
-            _ => vec![self.accept(controller, store, &location, found.into_iter().next()).await?],
+            _ => vec![self.accept(live, store, &location, found.into_iter().next()).await?],
         };
         let cluster = match &backend.settings.cluster_id {
             Some(id) => id.clone(),
-            None => controller.cluster_uid.get_or_try_init(|| controller.live.cluster_uid()).await?.clone(),
+            None => self.cluster_uid.get_or_try_init(|| live.cluster_uid()).await?.clone(),
         };
         Ok(self.accepted.insert(Site { store: store.clone(), ids, cluster, location, is_node_bound }).clone())
     }
 
     /// Gives a blank root an id, but never where a PV expects one.
-    async fn accept(
-        &mut self,
-        controller: &Controller,
-        store: &Store,
-        location: &str,
-        found: Option<String>,
-    ) -> Result<String> {
-        let pvs = controller.live.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
+    async fn accept(&mut self, live: &Live, store: &Store, location: &str, found: Option<String>) -> Result<String> {
+        let pvs = live.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
         let expected: Vec<String> = pvs.into_iter().filter_map(|pv| Some(pv.record.ok()?.store)).collect();
         self.is_confirmed = found.as_ref().is_some_and(|id| expected.contains(id));
         match (found, expected.first()) {

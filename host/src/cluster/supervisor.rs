@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, info, warn};
 
 use super::advertising::advertise;
@@ -14,16 +15,17 @@ use super::controller::Controller;
 use super::csi::{Desk, Office};
 use super::duty::{Duty, Post};
 use super::lease::{Lease, Standing};
-use super::objects::volume_name;
+use super::objects::{Awaited, volume_name};
+use super::origins;
 use super::queue::{Key, Urgency};
 use super::stores::{Site, Surveyor};
-use crate::capabilities::Chaps;
+use crate::capabilities::{Access, Chaps};
 use crate::metrics;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::State;
-use crate::runtime::Backend;
+use crate::runtime::{Backend, conformance};
 
 /// The least time that a full host is passed over, unless its room grows. Long enough for every host to have its turn.
 const REFUSAL_LIFE: Duration = Duration::from_secs(20);
@@ -35,6 +37,9 @@ pub async fn supervise(controller: Arc<Controller>, duty: Arc<Duty>) {
     let end = CancellationToken::new();
     controller.leases.spawn(advertise(controller.clone(), duty.clone(), end.clone()).in_current_span());
     let _end_when_dropped = end.drop_guard();
+    let _origins = AbortOnDropHandle::new(tokio::spawn(
+        origins::release_for_ever(controller.clone(), duty.clone()).in_current_span(),
+    ));
     let mut backends = duty.backend.subscribe();
     let mut supervisor = Supervisor { controller, duty, lease: None, office: None, surveyor: Surveyor::default() };
     loop {
@@ -44,6 +49,16 @@ pub async fn supervise(controller: Arc<Controller>, duty: Arc<Duty>) {
             _ = backends.changed() => {}
         }
     }
+}
+
+async fn awaited_in(site: &Site, backend: &Backend) -> Result<Awaited> {
+    let access = Access { ids: site.ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
+    let known = [site.cluster.clone(), conformance::CLUSTER.into()];
+    let marks = site
+        .store
+        .surveyed_marks(access, move |mark| mark.state == State::Published && !known.contains(&mark.cluster))
+        .await?;
+    Ok(Awaited::new(marks.iter().map(|mark| &mark.request.claim)))
 }
 
 /// What outlives a reload of the backend.
@@ -59,7 +74,7 @@ impl Supervisor {
     async fn keep(&mut self, backend: Arc<Backend>) {
         let Controller { live, node_name, leases, .. } = &*self.controller;
         let (provisioner, settings) = (&backend.config.provisioner, &backend.settings);
-        let campaign = || Lease::campaign(live.client.clone(), node_name, provisioner, leases);
+        let campaign = || Lease::campaign(live.client.clone(), node_name, &backend.config.duty(), leases);
         self.lease = (backend.scope() == Scope::Cluster).then(|| self.lease.take().unwrap_or_else(campaign));
         metrics::introduce(&backend.config);
         let (mut failures, mut resync_at) = (0u32, Instant::now());
@@ -103,7 +118,9 @@ impl Supervisor {
                     health = health.and(self.controller.surroundings().address().map(drop));
                 }
                 (
-                    self.surveyor.site(&self.controller, backend, store, survey.ids).await,
+                    self.surveyor
+                        .site(&self.controller.live, &self.controller.node_name, backend, store, survey.ids)
+                        .await,
                     health,
                     survey.room,
                     survey.pools,
@@ -111,6 +128,18 @@ impl Supervisor {
             }
             Err(error) => (Err(error), Ok(()), 0, Vec::new()),
         };
+        let mut awaited = self.duty.post().map(|old| old.awaited.clone()).unwrap_or_default();
+        if let Ok(found) = &site
+            && self
+                .duty
+                .post()
+                .is_none_or(|old| !awaited.is_empty() || old.site != site || !Arc::ptr_eq(&old.backend, backend))
+        {
+            match awaited_in(found, backend).await {
+                Ok(found) => awaited = found,
+                Err(error) => site = Err(error),
+            }
+        }
         let standing = self.lease.as_mut().map_or(Standing::Leading, |lease| *lease.standing.borrow_and_update());
         let mut desk = None;
         if let (Ok(found), Standing::Leading, Some(_)) = (&site, standing, &backend.config.grants.csi) {
@@ -125,6 +154,7 @@ impl Supervisor {
             backend: backend.clone(),
             site,
             health,
+            awaited,
             room,
             pools,
             desk,
@@ -163,6 +193,7 @@ impl Supervisor {
         let same = old.filter(|old| {
             Arc::ptr_eq(&old.backend, &post.backend)
                 && (&old.site, &old.health, old.standing) == (&post.site, &post.health, post.standing)
+                && old.awaited == post.awaited
         });
         let has_more_room = same.as_ref().is_none_or(|old| post.room > old.room);
         self.duty.ledger.forgive(if has_more_room { Duration::ZERO } else { REFUSAL_LIFE });
@@ -186,12 +217,12 @@ impl Supervisor {
             None => Chaps::new(),
         };
         let swept = site.store.sweep(post.access(site), site.cluster.clone(), chaps).await?;
-        let served = || swept.iter().filter(|mark| mark.state != State::Kept);
+        let served = || swept.iter().filter(|mark| !matches!(mark.state, State::Kept | State::Importing));
         self.duty
             .ledger
             .absorb(served().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.bytes))).collect());
         for mark in served().filter(|mark| mark.state != State::Published) {
-            self.controller.enqueue(Key::new(&config.provisioner, &mark.volume), Urgency::InTurn);
+            self.controller.enqueue(Key::new(&config.duty(), &mark.volume), Urgency::InTurn);
         }
         self.duty.stock.send_replace(swept);
         debug!("resynced");

@@ -9,11 +9,10 @@ use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
 
-use super::api::find;
 use super::cache;
 use super::controller::Controller;
 use super::events::Note;
-use super::objects::{ADVERT_LABEL, Advert, Claim, Class, Lean, Node, Peer, Pv, advert_label, volume_name};
+use super::objects::{ADVERT_LABEL, Claim, Class, Lean, Node, Peer, Pv, advert_label, volume_name};
 use super::queue::{Key, Urgency};
 
 impl Controller {
@@ -40,11 +39,13 @@ impl Controller {
                 self.cache.note_served(&claim.uid);
             }
             let node = pv.node();
-            let is_served = served.contains(&pv.provisioner) && node.is_none_or(|node| *node == self.node_name);
+            let is_served = served.contains(&pv.provisioner)
+                && (node.is_none_or(|node| *node == self.node_name) || pv.reserved_for.is_some());
             (pv.name.clone(), is_served || (node == Some(&self.node_name) && pv.orders_deletion()))
         };
         let pvs = self.cache.pvs.follow(Api::<Lean<PersistentVolume>>::all(client()), all(), keep_pv, |old, new| {
-            new.or(old).into_iter().for_each(|pv| self.enqueue(Key::new(&pv.provisioner, &pv.name), Urgency::Now));
+            self.cache.note_reservation(old, new);
+            new.or(old).into_iter().for_each(|pv| self.enqueue_for(&pv.provisioner, &pv.name, Urgency::Now));
         });
         let keep_class = |class: &Class| (class.name.clone(), served.contains(&class.provisioner));
         let classes = self.cache.classes.follow(Api::<StorageClass>::all(client()), all(), keep_class, |_, new| {
@@ -59,10 +60,12 @@ impl Controller {
         });
         let labels: Vec<String> = served.iter().map(|provisioner| advert_label(provisioner)).collect();
         let theirs = all().labels(&format!("{ADVERT_LABEL} in ({})", labels.join(",")));
-        let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some());
+        let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some() || peer.awaited.is_some());
         let peers =
             self.cache.peers.follow(Api::<Lease>::default_namespaced(client()), theirs, keep_peer, |old, new| {
-                if old.and_then(Peer::live) != new.and_then(Peer::live) {
+                let awaits_otherwise =
+                    old.and_then(|peer| peer.awaited.as_ref()) != new.and_then(|peer| peer.awaited.as_ref());
+                if awaits_otherwise || old.and_then(Peer::live) != new.and_then(Peer::live) {
                     self.enqueue_waiting(|_| true, Urgency::InTurn);
                 }
             });
@@ -71,19 +74,15 @@ impl Controller {
 
     /// A Released PV of this node's waits for ever if its backend has left the config.
     async fn warn_of_unserved(&self, served: &BTreeSet<String>) {
-        let leases = Api::<Lease>::default_namespaced(self.live.client.clone());
         loop {
             tokio::time::sleep(Duration::from_secs(15)).await;
             for pv in self.cache.pvs.all().iter().filter(|pv| !served.contains(&pv.provisioner)) {
                 // Another host on this node may serve it.
-                let host =
-                    Advert { node: self.node_name.clone(), provisioner: pv.provisioner.clone(), ..Default::default() };
-                let found = find("read a host's Lease", leases.get(&host.lease_name())).await;
-                if found.is_ok_and(|lease| lease.and_then(|lease| Peer::from(lease).advert).is_none()) {
-                    let message = &format!(
-                        "no backend on node {} serves {}: put it back into the config",
-                        host.node, host.provisioner
-                    );
+                let adverts = self.live.adverts_of(&pv.provisioner).await;
+                if adverts.is_ok_and(|adverts| adverts.iter().all(|advert| advert.node != self.node_name)) {
+                    let (node, provisioner) = (&self.node_name, &pv.provisioner);
+                    let message =
+                        &format!("no backend on node {node} serves {provisioner}: put it back into the config");
                     self.events
                         .warning(Note {
                             about: pv.reference(),
@@ -117,11 +116,19 @@ impl Controller {
     }
 
     fn enqueue_claim(self: &Arc<Self>, claim: &Claim, urgency: Urgency) {
-        let key = match &claim.volume {
-            Some(volume) => self.cache.pvs.get(volume).map(|pv| Key::new(&pv.provisioner, volume)),
-            None => Some(Key::new(&claim.wish.provisioner, &volume_name(&claim.id.uid))),
-        };
-        key.into_iter().for_each(|key| self.enqueue(key, urgency));
+        match &claim.volume {
+            Some(volume) => {
+                self.cache.pvs.get(volume).iter().for_each(|pv| self.enqueue_for(&pv.provisioner, volume, urgency))
+            }
+            None => self.enqueue_for(&claim.wish.provisioner, &volume_name(&claim.id.uid), urgency),
+        }
+    }
+
+    /// Each backend of the provisioner sees for itself whether the volume is its own.
+    fn enqueue_for(self: &Arc<Self>, provisioner: &str, volume: &str, urgency: Urgency) {
+        for (duty, _) in self.duties_of(provisioner) {
+            self.enqueue(Key::new(&duty, volume), urgency);
+        }
     }
 
     fn enqueue_waiting(self: &Arc<Self>, is_affected: impl Fn(&Claim) -> bool, urgency: Urgency) {
@@ -135,7 +142,7 @@ impl Controller {
             self.enqueue_claim(claim, urgency);
         }
         for pv in self.cache.pvs.all().iter().filter(|pv| pv.provisioner == provisioner) {
-            self.enqueue(Key::new(provisioner, &pv.name), urgency);
+            self.enqueue_for(provisioner, &pv.name, urgency);
         }
     }
 }

@@ -7,8 +7,10 @@ use super::Problem;
 use super::field::Field;
 use super::grants::Grants;
 use crate::model::description::{Description, Scope};
+use crate::model::dialect::{self, Dialect};
+use crate::model::mark::Mark;
 use crate::model::parameters;
-use crate::model::request::Parameters;
+use crate::model::request::{Parameters, Request};
 use crate::model::text::is_dns_name;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,16 +21,19 @@ pub struct BackendConfig {
     folders: Vec<PathBuf>,
     pub sha256: Option<String>,
     pub provisioner: String,
+    pub dialect: Dialect,
+    /// The name and the `when` of every backend with this provisioner, this one too.
+    pub(super) siblings: Vec<(String, Parameters)>,
     pub scope: Option<Scope>,
     pub nodes: Option<Vec<String>>,
     pub keep_data: bool,
     pub limits: Limits,
     pub grants: Grants,
-    defaults: Vec<DefaultValue>,
+    defaults: Vec<Pair>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct DefaultValue {
+struct Pair {
     name: String,
     value: String,
     line: usize,
@@ -72,7 +77,19 @@ impl BackendConfig {
         if !is_dns_name(name) || name.len() > 48 {
             return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
         }
-        let keys = ["plugin", "sha256", "provisioner", "scope", "nodes", "keepData", "defaults", "limits", "grants"];
+        let keys = [
+            "plugin",
+            "sha256",
+            "provisioner",
+            "when",
+            "aliases",
+            "scope",
+            "nodes",
+            "keepData",
+            "defaults",
+            "limits",
+            "grants",
+        ];
         let section = field.section(&keys)?;
         let is_file_name = |text: &str| !text.is_empty() && !text.contains(['/', '\0']) && !text.starts_with('.');
         let file =
@@ -87,15 +104,23 @@ impl BackendConfig {
             folders: plugins.into(),
             sha256: section.optional("sha256", read_digest)?,
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
+            dialect: Dialect {
+                when: section.optional("when", read_when)?.unwrap_or_default(),
+                aliases: section.optional("aliases", read_aliases)?.unwrap_or_default(),
+            },
+            siblings: Vec::new(),
             scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
             nodes: section.optional("nodes", |nodes| nodes.list(is_dns_name, "a node name"))?,
             keep_data: section.optional("keepData", Field::flag)?.unwrap_or(false),
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
             grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
-            defaults: section.optional("defaults", read_defaults)?.unwrap_or_default(),
+            defaults: section.optional("defaults", read_pairs)?.unwrap_or_default(),
         };
         if let Some(keep) = section.get("keepData").filter(|_| backend.keep_data && backend.grants.csi.is_some()) {
             return Err(keep.problem("a CSI volume cannot be kept this way: use reclaimPolicy Retain"));
+        }
+        if let Some(when) = section.get("when").filter(|_| backend.grants.csi.is_some()) {
+            return Err(when.problem("a CSI volume's PV names no backend: give it a `provisioner` of its own instead"));
         }
         match section.get("scope") {
             Some(scope) if backend.scope == Some(Scope::Cluster) && backend.grants.is_tied_to_node() => {
@@ -113,6 +138,30 @@ impl BackendConfig {
         found.or_else(|| files.next()).unwrap_or_default()
     }
 
+    /// The same on all hosts that serve the same classes.
+    pub fn duty(&self) -> String {
+        dialect::duty(&self.provisioner, &self.dialect.when)
+    }
+
+    /// The backend of this provisioner that takes a class.
+    pub fn taker(&self, class: &Parameters) -> Result<&str, String> {
+        let found = dialect::pick(&self.siblings, |(_, when)| when, class);
+        found.map(|(name, _)| name.as_str()).ok_or_else(|| dialect::explain(self.siblings.iter().map(|(_, when)| when)))
+    }
+
+    /// Whether it serves the volumes that were made under this backend name. With no `when` it can be renamed.
+    pub fn owns(&self, backend: &str) -> bool {
+        backend == self.name || (self.dialect.when.is_empty() && !self.leaves_to_sibling(backend))
+    }
+
+    pub fn leaves_to_sibling(&self, backend: &str) -> bool {
+        backend != self.name && self.siblings.iter().any(|(name, _)| name == backend)
+    }
+
+    pub fn new_mark(&self, volume: &str, cluster: &str, host: &str, request: Request) -> Mark {
+        Mark::new(volume, cluster, host, &self.provisioner, &self.name, request)
+    }
+
     pub fn runs_on(&self, node: &str) -> bool {
         self.nodes.as_ref().is_none_or(|nodes| nodes.iter().any(|name| name == node))
     }
@@ -122,7 +171,7 @@ impl BackendConfig {
     }
 
     pub fn check_defaults(&self, plugin: &Description) -> Result<(), Problem> {
-        self.defaults.iter().try_for_each(|DefaultValue { name, value, line }| {
+        self.defaults.iter().try_for_each(|Pair { name, value, line }| {
             let key = format!("backends.{}.defaults.{name}", self.name);
             parameters::check(plugin, name, value).map(drop).map_err(|message| Problem { line: *line, key, message })
         })
@@ -144,7 +193,25 @@ fn read_digest(field: &Field) -> Result<String, Problem> {
     Ok(hex(&field.matching(is_digest, "64 hex digits, as sha256sum prints them")?))
 }
 
-fn read_defaults(field: &Field) -> Result<Vec<DefaultValue>, Problem> {
+fn read_when(field: &Field) -> Result<Parameters, Problem> {
+    Ok(read_pairs(field)?.into_iter().map(|pair| (pair.name, pair.value.trim().into())).collect())
+}
+
+fn read_aliases(field: &Field) -> Result<Parameters, Problem> {
+    for (alias, target) in field.entries()? {
+        let name = target.text()?.split('=').next().unwrap_or_default();
+        let bare = name.strip_prefix(parameters::PREFIX).unwrap_or(name);
+        if alias.starts_with(parameters::PREFIX) {
+            return Err(target.problem("this name is ours already: put the other name on the left"));
+        }
+        if (bare.is_empty() && !target.text()?.is_empty()) || bare.contains(char::is_whitespace) {
+            return Err(target.problem("expected a parameter, or an annotation such as wharfinger.dev/node"));
+        }
+    }
+    Ok(read_pairs(field)?.into_iter().map(|pair| (pair.name, pair.value)).collect())
+}
+
+fn read_pairs(field: &Field) -> Result<Vec<Pair>, Problem> {
     const MAX_COUNT: usize = 64;
     const MAX_BYTES: usize = 1024;
     let entries = field.entries()?;
@@ -155,7 +222,7 @@ fn read_defaults(field: &Field) -> Result<Vec<DefaultValue>, Problem> {
         value if name.len() + value.len() > MAX_BYTES => {
             Err(field.problem(format!("is longer than {MAX_BYTES} bytes")))
         }
-        value => Ok(DefaultValue { name: name.into(), value: value.into(), line: field.line() }),
+        value => Ok(Pair { name: name.into(), value: value.into(), line: field.line() }),
     };
     entries.into_iter().map(read).collect()
 }

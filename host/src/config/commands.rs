@@ -92,6 +92,10 @@ impl CommandsGrant {
         self.path.replace("{volume}", volume)
     }
 
+    pub fn can_copy(&self) -> bool {
+        self.templates.values().any(|(_, template)| template.uses("origin"))
+    }
+
     pub fn programs(&self) -> impl Iterator<Item = &str> {
         let own = [&self.store, &self.probe].into_iter().chain(&self.activate);
         own.chain(self.templates.values().map(|(_, template)| template))
@@ -105,7 +109,10 @@ fn read_template(field: &Field) -> Result<(Effect, Template), Problem> {
         [("read", Effect::Read), ("create", Effect::Create), ("grow", Effect::Grow), ("destroy", Effect::Destroy)];
     let (effect, argv) =
         (section.require("effect", "create")?.choice(&effects)?, section.require("argv", "[mkdir, '{path}']")?);
-    let template = Template::read(argv, section.get("values"), &["volume", "path", "bytes"])?;
+    let template = Template::read(argv, section.get("values"), &["volume", "path", "bytes", "origin"])?;
+    if template.uses("origin") && effect != Effect::Create {
+        return Err(argv.problem("only a `create` may use {origin}, which is another volume"));
+    }
     Ok((effect, if effect == Effect::Read { template } else { template.naming_volume(argv)? }))
 }
 
@@ -158,10 +165,12 @@ impl Template {
         Ok(Self { argv, rules })
     }
 
+    pub fn uses(&self, placeholder: &str) -> bool {
+        self.argv.iter().flat_map(|argument| placeholders(argument)).any(|name| name == placeholder)
+    }
+
     fn naming_volume(self, field: &Field) -> Result<Self, Problem> {
-        let names_it =
-            self.argv.iter().flat_map(|argument| placeholders(argument)).any(|name| name == "volume" || name == "path");
-        match names_it {
+        match self.uses("volume") || self.uses("path") {
             true => Ok(self),
             false => Err(field.problem("it would act on more than one volume: use {volume} or {path} in it")),
         }

@@ -26,7 +26,15 @@ pub struct Grants {
 pub struct DirsGrant {
     pub root: String,
     pub quota: Quota,
-    pub shares: bool,
+    pub shares: Shares,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shares {
+    None,
+    Apart,
+    /// One may lie inside another.
+    Nested,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,11 +198,15 @@ impl DirsGrant {
 
     fn read(field: &Field) -> Result<Self, Problem> {
         let section = field.section(&["root", "quota", "shares"])?;
+        let shares = |field: &Field| match field.flag() {
+            Ok(is_granted) => Ok(if is_granted { Shares::Apart } else { Shares::None }),
+            Err(_) => field.choice(&[("true", Shares::Apart), ("false", Shares::None), ("nested", Shares::Nested)]),
+        };
         let quotas = [Quota::None, Quota::Xfs, Quota::Ceph].map(|quota| (quota.name(), quota));
         Ok(Self {
             root: section.require("root", "/var/lib/wharfinger/volumes")?.absolute_path()?,
             quota: section.optional("quota", |quota| quota.choice(&quotas))?.unwrap_or(Quota::None),
-            shares: section.optional("shares", Field::flag)?.unwrap_or(false),
+            shares: section.optional("shares", shares)?.unwrap_or(Shares::None),
         })
     }
 }

@@ -16,6 +16,7 @@ use std::time::Duration;
 pub use backend::{BackendConfig, Limits};
 use field::Field;
 
+use crate::model::dialect::is_ambiguous;
 use crate::model::text::clip;
 
 pub const MAX_BYTES: u64 = 256 << 10;
@@ -94,6 +95,11 @@ impl Config {
             check_against_others(&backend, &backends, &plugins).map_err(|message| backend.problem(message))?;
             backends.push(backend);
         }
+        let all = backends.clone();
+        for backend in &mut backends {
+            let siblings = all.iter().filter(|other| other.provisioner == backend.provisioner);
+            backend.siblings = siblings.map(|other| (other.name.clone(), other.dialect.when.clone())).collect();
+        }
 
         let is_id = |id: &str| {
             (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -117,9 +123,14 @@ fn default_folders() -> Vec<PathBuf> {
 }
 
 fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugins: &[PathBuf]) -> Result<(), String> {
-    if let Some(other) = others.iter().find(|other| other.provisioner == backend.provisioner) {
+    let competes = |other: &&BackendConfig| {
+        let has_driver = other.grants.csi.is_some() || backend.grants.csi.is_some();
+        other.provisioner == backend.provisioner
+            && (has_driver || is_ambiguous(&other.dialect.when, &backend.dialect.when))
+    };
+    if let Some(other) = others.iter().find(competes) {
         return Err(format!(
-            "backend {} serves {} too: give each its own `provisioner`",
+            "backend {} serves {} too: give each its own `provisioner`, or a `when` that tells their classes apart",
             other.name, other.provisioner
         ));
     }

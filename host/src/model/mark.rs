@@ -17,7 +17,11 @@ pub struct Mark {
     pub volume: String,
     pub cluster: String,
     pub host: String,
+    /// In RFC 3339. It tells an operator which of two volumes is the later.
+    pub created: String,
     pub provisioner: String,
+    /// Tells apart the backends that share a provisioner's name.
+    pub backend: String,
     pub store: String,
     pub request: Request,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -29,7 +33,12 @@ pub struct Mark {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub zeroed: Option<Zeroed>,
+    pub zeroed: Option<Progress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Copying>,
+    /// The LV or the directory that an operator imported, as it was named then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filesystem: Option<FsType>,
     /// Where the host keeps that filesystem mounted.
@@ -48,20 +57,24 @@ impl Mark {
     pub const VERSION: u32 = 1;
 
     /// For a volume that is yet to be made, in whichever of the host's stores it ends up.
-    pub fn new(volume: &str, cluster: &str, host: &str, provisioner: &str, request: Request) -> Self {
+    pub fn new(volume: &str, cluster: &str, host: &str, provisioner: &str, backend: &str, request: Request) -> Self {
         Self {
             version: Self::VERSION,
             state: State::Making,
             volume: volume.into(),
             cluster: cluster.into(),
             host: host.into(),
+            created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             provisioner: provisioner.into(),
+            backend: backend.into(),
             store: String::new(),
             request,
             notes: String::new(),
             place: None,
             project: None,
             zeroed: None,
+            copy: None,
+            imported: None,
             filesystem: None,
             mount: None,
             csi: None,
@@ -72,6 +85,15 @@ impl Mark {
 
     pub fn source(&self) -> Option<&Source> {
         self.offer.as_ref().map(|offer| &offer.source)
+    }
+
+    /// Whether the storage comes with data, whose filesystem and owners are to stay as they are.
+    pub fn brings_data(&self) -> bool {
+        self.imported.is_some() || self.request.origin.is_some()
+    }
+
+    pub fn awaits_copy(&self) -> bool {
+        self.request.origin.is_some() && !matches!(self.copy, Some(Copying::Done { .. }))
     }
 }
 
@@ -88,9 +110,21 @@ pub struct Made {
     pub mountpoint: Option<String>,
 }
 
-/// How far the zeroing of an LV has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Zeroed {
+#[serde(rename_all = "camelCase")]
+pub enum Copying {
+    /// From this snapshot of the origin.
+    From(Progress),
+    Done {
+        /// What came with a device.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        filesystem: Option<FsType>,
+    },
+}
+
+/// How far a pass over an LV has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
     /// Its UUID.
     pub lv: String,
     pub bytes: u64,
@@ -101,6 +135,8 @@ pub struct Zeroed {
 pub enum State {
     /// No PV has been asked for.
     Making,
+    /// An operator's import is under way, or was cut short. No host touches it.
+    Importing,
     /// A PV may exist.
     Offered,
     /// A PV exists, or did.
@@ -119,7 +155,11 @@ impl State {
         self == next
             || matches!(
                 (self, next),
-                (Making, Offered | Undoing) | (Offered, Published | Undoing) | (Published, Deleting) | (Deleting, Kept)
+                (Making, Offered | Undoing)
+                    | (Offered, Published | Undoing)
+                    | (Importing, Published)
+                    | (Published, Deleting)
+                    | (Deleting, Kept)
             )
     }
 }
@@ -177,14 +217,19 @@ mod tests {
     const SAMPLE: &str = include_str!("../../../tests/fixtures/mark-v1.json");
 
     #[test]
-    fn a_version_1_mark_is_read_whole() {
-        for sample in [
-            SAMPLE,
-            include_str!("../../../tests/fixtures/mark-v1-iscsi.json"),
-            include_str!("../../../tests/fixtures/intent-v1.json"),
-        ] {
+    fn every_sample_of_version_1_is_read_whole() {
+        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures")).unwrap();
+        let files = folder
+            .map(|entry| entry.unwrap())
+            .filter(|entry| entry.file_name().to_str().unwrap().starts_with("mark-v1"));
+        let mut samples: Vec<String> = files.map(|entry| std::fs::read_to_string(entry.path()).unwrap()).collect();
+        let journal: serde_json::Value =
+            serde_json::from_str(include_str!("../../../tests/fixtures/journal-v1.json")).unwrap();
+        samples.extend(journal["data"].as_object().unwrap().values().map(|intent| intent.as_str().unwrap().into()));
+        assert!(samples.len() >= 8);
+        for sample in samples {
             let mark: Mark = decode(sample.as_bytes(), Mark::VERSION, "the mark").unwrap();
-            assert_eq!(serde_json::json!(mark), serde_json::from_str::<serde_json::Value>(sample).unwrap());
+            assert_eq!(serde_json::json!(mark), serde_json::from_str::<serde_json::Value>(&sample).unwrap());
         }
     }
 
@@ -200,6 +245,7 @@ mod tests {
     fn a_published_volume_is_never_undone_and_a_removal_never_reversed() {
         use State::*;
         assert!(!Published.may_become(Undoing) && !Published.may_become(Making) && !Making.may_become(Deleting));
+        assert!(!Importing.may_become(Undoing) && !Importing.may_become(Offered));
         for state in [Making, Offered, Published] {
             assert!(!Undoing.may_become(state) && !Deleting.may_become(state));
         }

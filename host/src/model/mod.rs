@@ -3,6 +3,7 @@
 pub mod chap;
 pub mod csi;
 pub mod description;
+pub mod dialect;
 pub mod error;
 pub mod fence;
 pub mod mark;

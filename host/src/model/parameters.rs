@@ -67,7 +67,7 @@ pub fn resolve(
         } else if plugin.parameter(name).is_some() {
             Err(format!("the class does not allow it: remove it, or add {name} to the class's {CLAIM_PARAMETERS}"))
         } else {
-            Err(unknown("annotation", name, comma_list(&allowed).chain(["node"])))
+            Err(unknown("annotation", name, comma_list(&allowed).chain(["node", "import", "fresh"])))
         };
         let blame = |problem| format!("annotation {PREFIX}{}: {problem}", clip(name, 63));
         all.insert(name.clone(), checked.map_err(blame)?);

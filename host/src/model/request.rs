@@ -26,13 +26,30 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub topology: Vec<TopologyTerm>,
     pub parameters: Parameters,
+    /// What it is to be a copy of, unless a CSI driver does the copying.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// In the namespace of the copy's own.
+    pub claim: String,
+    pub volume: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClaimRef {
     pub namespace: String,
     pub name: String,
+    /// Empty for whichever claim comes to have the name.
     pub uid: String,
+}
+
+impl ClaimRef {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 // The variants below are spelled as Kubernetes spells them, and serialised into PVs as they are.

@@ -12,7 +12,7 @@ use crate::model::description::Scope;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::size;
 
-/// By provisioner name.
+/// By [`BackendConfig::duty`].
 pub type Backends = BTreeMap<String, Arc<Backend>>;
 
 /// Never changes: a reload makes a new one, and work under way finishes with the old.
@@ -58,12 +58,15 @@ impl Backend {
     /// Calls the plugin for a held volume. Long work that it asks for is done outside its deadline,
     /// and then it is called again.
     pub async fn call(&self, hold: &mut Hold, operation: Operation, surroundings: Surroundings) -> Result<Outcome> {
-        let result = self.call_once(hold, operation, surroundings.clone()).await;
-        let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
-        if is_pending && hold.lend(Duration::from_mins(10), |mut volume| volume.do_chore()).await? {
-            return self.call_once(hold, operation, surroundings).await;
+        // A copy may need zeroing or a filesystem check after it.
+        for _ in 0..3 {
+            let result = self.call_once(hold, operation, surroundings.clone()).await;
+            let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
+            if !is_pending || !hold.lend(Duration::from_hours(24), |mut volume| volume.do_chore()).await? {
+                return result;
+            }
         }
-        result
+        self.call_once(hold, operation, surroundings).await
     }
 
     /// Also checks the size that the plugin reports.

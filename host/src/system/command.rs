@@ -21,7 +21,8 @@ pub struct Finished {
     pub stderr: String,
     /// What to say if it failed.
     pub failure: Option<String>,
-    pub was_killed: bool,
+    /// `None` if it was killed.
+    pub code: Option<i32>,
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
@@ -99,6 +100,6 @@ impl Finished {
         let stderr = String::from_utf8_lossy(stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         let failure = (!status.success())
             .then(|| format!("`{}` ended with {status}: {}", clip(&argv.join(" "), 100), clip(&stderr, 500)));
-        Self { stdout: String::from_utf8_lossy(stdout).into(), stderr, failure, was_killed: status.code().is_none() }
+        Self { stdout: String::from_utf8_lossy(stdout).into(), stderr, failure, code: status.code() }
     }
 }

@@ -85,6 +85,21 @@ pub fn remove_at(path: &str, lock: &Lock) -> Result<()> {
     Ok(())
 }
 
+fn foreign(path: &str) -> Result<Vec<Entry>> {
+    let path = std::fs::canonicalize(path).map_or(path.into(), |real| real.display().to_string());
+    let has_no_fsid = |entry: &Entry| !entry.options.iter().any(|option| option.starts_with("fsid="));
+    Ok(table()?.into_iter().filter(|entry| entry.path == path && has_no_fsid(entry)).collect())
+}
+
+/// Whether the path has an export with no fsid, which none of ours lacks.
+pub fn has_foreign(path: &str) -> Result<bool> {
+    Ok(!foreign(path)?.is_empty())
+}
+
+pub fn remove_foreign(path: &str, lock: &Lock) -> Result<()> {
+    unexport(foreign(path)?.iter(), lock)
+}
+
 pub fn exists(fsid: &str) -> Result<bool> {
     let has_file = std::fs::exists(format!("{FOLDER}/{}", file_name(fsid))).during(format_args!("read {FOLDER}"))?;
     Ok(has_file || table()?.iter().any(|entry| entry.has_fsid(fsid)))

@@ -1,15 +1,16 @@
-//! Making, growing and zeroing what lies on a device.
+//! Making, growing, copying and zeroing what lies on a device.
 
 use std::io::{Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::time::Instant;
 
 use rustix::fs::FallocateFlags;
 
-use super::command;
 use super::lock::Lock;
-use crate::model::error::{IoResult, Result};
+use super::lvm::Lv;
+use super::{command, mounts};
+use crate::model::error::{IoResult, Kind, Result};
 use crate::model::source::FsType;
 
 pub fn minimum_size(kind: FsType) -> u64 {
@@ -37,6 +38,85 @@ pub fn grow(device: &str, kind: FsType, mounted_at: &str, lock: Option<&Lock>) -
         FsType::Ext4 => &["resize2fs", device],
     };
     command::run(argv, lock).map(drop)
+}
+
+/// What blkid finds on a device for a tag, such as `xfs` for `TYPE`. Empty if nothing.
+pub fn probe(device: &str, tag: &str) -> Result<String> {
+    let finished = command::attempt(&["blkid", "--probe", "--match-tag", tag, "--output=value", device], None)?;
+    match finished.failure {
+        Some(failure) if finished.code != Some(2) || !finished.stderr.is_empty() => Err(Kind::Retry.error(failure)),
+        _ => Ok(finished.stdout.trim().into()),
+    }
+}
+
+/// The ways in which /etc/fstab may name an LV.
+pub fn spellings(lv: &Lv) -> Result<Vec<String>> {
+    let mut all = vec![format!("/dev/{}", lv.full_name()), lv.device.clone(), lv.device_by_id.clone()];
+    for tag in ["UUID", "LABEL"] {
+        all.extend(
+            Some(probe(&lv.device, tag)?).filter(|value| !value.is_empty()).map(|value| format!("{tag}={value}")),
+        );
+    }
+    Ok(all)
+}
+
+/// Where [`renew`] mounts a copy for a moment.
+fn workbench(volume: &str) -> String {
+    format!("/run/wharfinger/copy-{volume}")
+}
+
+/// Has the copy of a filesystem that was in use replay its log, fill its device, and take a UUID of its own, without
+/// which no node would mount it beside its origin.
+pub fn renew(device: &str, kind: FsType, volume: &str, lock: &Lock) -> Result<()> {
+    let run = |argv: &[&str]| command::run(argv, Some(lock)).map(drop);
+    if kind == FsType::Ext4 {
+        // 1 says that it mended something.
+        let checked = command::attempt(&["e2fsck", "-f", "-p", device], Some(lock))?;
+        if let Some(failure) = checked.failure.filter(|_| checked.code != Some(1)) {
+            return Err(
+                Kind::Failed.error(format!("the copy's filesystem is damaged, so check its origin's: {failure}"))
+            );
+        }
+        return run(&["tune2fs", "-U", "random", device]).and_then(|()| run(&["resize2fs", "-f", device]));
+    }
+    let path = workbench(volume);
+    if !mounts::is_mounted_at(device, &path)? {
+        std::fs::create_dir_all(&path).during(format_args!("make {path}"))?;
+        run(&["mount", "--types=xfs", &format!("--options=nouuid,noexec,{}", mounts::OPTIONS), device, &path])?;
+    }
+    let grown = grow(device, kind, &path, Some(lock));
+    leave_workbench(device, volume, lock).and(grown)?;
+    // It refuses some things with a status of 0.
+    let said = command::run(&["xfs_admin", "-U", "generate", device], Some(lock))?;
+    said.contains("new UUID")
+        .then_some(())
+        .ok_or_else(|| Kind::Retry.error(format!("xfs_admin gave no new UUID: {said:.300}")))
+}
+
+/// Also for a [`renew`] that was cut short.
+pub fn leave_workbench(device: &str, volume: &str, lock: &Lock) -> Result<()> {
+    mounts::ensure_unmounted(device, &workbench(volume), lock)
+}
+
+/// Copies `bytes` between devices, durably, or the start of them if time runs out. Returns where it got to.
+pub fn copy(from: &str, to: &str, bytes: Range<u64>, has_time: impl Fn() -> bool) -> Result<u64> {
+    const STEP: u64 = 4 << 20;
+    /// Left to itself, the kernel would take gigabytes, and stall the node's other writers for them.
+    const UNSYNCED: u64 = 64 << 20;
+    let write = || {
+        let (from, to) = (std::fs::File::open(from)?, std::fs::OpenOptions::new().write(true).open(to)?);
+        let (mut at, mut buffer) = (bytes.start, vec![0; STEP as usize]);
+        while at < bytes.end && (at == bytes.start || has_time()) {
+            let piece = &mut buffer[..STEP.min(bytes.end - at) as usize];
+            from.read_exact_at(piece, at).and_then(|()| to.write_all_at(piece, at))?;
+            at += piece.len() as u64;
+            if at.is_multiple_of(UNSYNCED) {
+                to.sync_data()?;
+            }
+        }
+        to.sync_all().map(|()| at)
+    };
+    write().during(format_args!("copy {from}"))
 }
 
 /// `None` if there is no such file.

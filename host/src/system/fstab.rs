@@ -20,12 +20,36 @@ pub fn remove(path: &str) -> Result<()> {
     set(path, None)
 }
 
+/// Whether a line that is not ours names one of these, as its device.
+pub fn names(devices: &[String]) -> Result<bool> {
+    let table = std::fs::read(FILE).if_found().during(format_args!("read {FILE}"))?.unwrap_or_default();
+    Ok(without_devices(&table, devices).is_some())
+}
+
+pub fn remove_foreign(devices: &[String]) -> Result<()> {
+    rewrite(|table| without_devices(table, devices))
+}
+
+fn without_devices(table: &[u8], devices: &[String]) -> Option<Vec<u8>> {
+    let stays = |line: &&[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.contains("x-wharfinger") || !devices.iter().any(|device| line.split_whitespace().next() == Some(device))
+    };
+    Some(table.split_inclusive(|byte| *byte == b'\n').filter(stays).collect::<Vec<_>>().concat())
+        .filter(|new| new != table)
+}
+
 fn set(path: &str, line: Option<&str>) -> Result<()> {
+    rewrite(|table| with_line(table, path, line))
+}
+
+/// `change` gives `None` if nothing is to change.
+fn rewrite(change: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Result<()> {
     let edit = || {
         let _lock = Lock::take_soon(&lock::node_folder()?, FILE)?;
         let file = std::fs::canonicalize(FILE).unwrap_or(FILE.into());
         let old = std::fs::read(&file).if_found()?.unwrap_or_default();
-        let Some(new) = with_line(&old, path, line) else { return Ok(()) };
+        let Some(new) = change(&old) else { return Ok(()) };
         let draft = file.with_extension("wharfinger");
         let mut written = std::fs::File::create(&draft)?;
         if let Some(metadata) = std::fs::metadata(&file).if_found()? {

@@ -18,6 +18,7 @@ const FABRIC: &str = "/sys/kernel/config/target/iscsi";
 const CORE: &str = "/sys/kernel/config/target/core";
 /// targetcli counts its own up from 0.
 const OUR_HBA: &str = "iblock_9808";
+const DISCOVERY_GUARD: &str = "discovery_auth/enforce_discovery_auth";
 const CHAP_FILES: [&str; 4] = ["auth/userid", "auth/password", "auth/userid_mutual", "auth/password_mutual"];
 
 pub struct Target<'a> {
@@ -95,6 +96,44 @@ pub fn remove(iqn: &str) -> Result<()> {
     remove().during(format_args!("remove the target {iqn}"))
 }
 
+/// Takes the backstore of this name, and its LUNs, out of a target that another program made.
+pub fn remove_foreign_disk(iqn: &str, name: &str) -> Result<()> {
+    let remove = || {
+        let (group, backstore) = (group(iqn), backstore(name));
+        let leads_there = |lun: &PathBuf| {
+            let real = |link: &PathBuf| fs::canonicalize(link).ok().filter(|_| link.is_symlink());
+            children(lun).is_ok_and(|all| all.iter().filter_map(real).any(|to| to == backstore))
+        };
+        for lun in children(&group.join("lun"))?.into_iter().filter(leads_there) {
+            for acl in children(&group.join("acls"))? {
+                let maps_it = |mapped: &PathBuf| {
+                    children(mapped)
+                        .is_ok_and(|all| all.iter().any(|link| link.canonicalize().is_ok_and(|to| to == lun)))
+                };
+                luns(&acl)?.filter(maps_it).try_for_each(|mapped| remove_lun(&mapped))?;
+            }
+            remove_lun(&lun)?;
+        }
+        fs::remove_dir(backstore).if_found().map(drop)
+    };
+    remove().during(format_args!("take {name} out of the target {iqn}"))
+}
+
+/// Whether a target of any maker is there, and has a disk.
+pub fn has_disks(iqn: &str) -> Result<bool> {
+    let has_link = |lun: &PathBuf| children(lun).is_ok_and(|all| all.iter().any(|child| child.is_symlink()));
+    Ok(children(&group(iqn).join("lun")).during(format_args!("read the target {iqn}"))?.iter().any(has_link))
+}
+
+/// Whether discovery needs CHAP. That holds for all the node's targets, and kubelet has no such secret for ours.
+pub fn is_discovery_guarded() -> bool {
+    get(&Path::new(FABRIC).join(DISCOVERY_GUARD)).is_ok_and(|flag| flag == "1")
+}
+
+pub fn open_discovery() -> Result<()> {
+    set(&Path::new(FABRIC).join(DISCOVERY_GUARD), "0").if_found().map(drop).during("turn off CHAP for discovery")
+}
+
 fn ensure_backstore(target: &Target, backstore: &Path) -> io::Result<()> {
     fs::create_dir_all(backstore)?;
     if get(&backstore.join("enable"))? != "1" {
@@ -164,13 +203,19 @@ fn remove_group(group: &Path) -> io::Result<()> {
     set(&group.join("enable"), "0")?;
     children(&group.join("np"))?.iter().try_for_each(fs::remove_dir)?;
     children(&group.join("acls"))?.iter().try_for_each(|acl| remove_acl(acl))?;
-    remove_lun(&group.join("lun/lun_0"))?;
+    luns(&group.join("lun"))?.try_for_each(|lun| remove_lun(&lun))?;
     fs::remove_dir(group)
 }
 
 fn remove_acl(acl: &Path) -> io::Result<()> {
-    remove_lun(&acl.join("lun_0"))?;
+    luns(acl)?.try_for_each(|lun| remove_lun(&lun))?;
     fs::remove_dir(acl)
+}
+
+fn luns(folder: &Path) -> io::Result<impl Iterator<Item = PathBuf>> {
+    Ok(children(folder)?
+        .into_iter()
+        .filter(|child| child.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lun_"))))
 }
 
 fn ensure_link(lun: &Path, to: &Path) -> io::Result<()> {

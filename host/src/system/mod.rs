@@ -3,6 +3,7 @@
 
 pub mod ceph;
 pub mod command;
+mod copy;
 pub mod csi;
 pub mod exports;
 pub mod files;
@@ -17,4 +18,6 @@ pub mod node;
 pub mod ownership;
 pub mod quota;
 pub mod root;
-mod tree;
+pub mod targetcli;
+pub mod tree;
+pub mod users;

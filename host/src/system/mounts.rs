@@ -15,6 +15,8 @@ pub const OPTIONS: &str = "nosuid,nodev";
 pub struct Mount {
     /// `major:minor`
     pub device: String,
+    /// The directory of its filesystem that it shows.
+    pub top: String,
     pub path: String,
     pub fs_type: String,
     /// Of the mount, then of its filesystem.
@@ -38,6 +40,7 @@ fn parse(line: &str) -> Option<Mount> {
     let (mount, filesystem): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
     Some(Mount {
         device: (*mount.get(2)?).into(),
+        top: mount.get(3)?.replace("\\040", " "),
         path: mount.get(4)?.replace("\\040", " "),
         fs_type: (*filesystem.first()?).into(),
         options: mount.get(5)?.split(',').chain(filesystem.get(2)?.split(',')).map(String::from).collect(),

@@ -19,8 +19,10 @@ fn xfs_quota(root: &str, order: &str, lock: &Lock) -> Result<String> {
     // Its exit status says little, so whatever it prints on stderr counts too.
     let argv = ["xfs_quota", "-x", "-D", "/dev/null", "-P", "/dev/null", "-c", order, &check_enforced(root)?];
     let finished = command::attempt(&argv, Some(lock))?;
-    let complaint =
-        (!finished.stderr.is_empty()).then(|| format!("xfs_quota could not `{order}`: {}", finished.stderr));
+    // An imported tree may hold symlinks, which take up no blocks to speak of.
+    let is_harmless = |remark: &str| remark.is_empty() || remark.starts_with("skipping special file");
+    let complaint = finished.stderr.split("xfs_quota: ").find(|remark| !is_harmless(remark));
+    let complaint = complaint.map(|remark| format!("xfs_quota could not `{order}`: {remark:.500}"));
     finished.failure.or(complaint).map_or(Ok(finished.stdout), |failure| Err(Kind::Retry.error(failure)))
 }
 
@@ -35,7 +37,7 @@ pub fn unused_project(root: &str, lock: &Lock) -> Result<u32> {
     Err(Kind::Retry.error("found no unused XFS project"))
 }
 
-/// `directory` must be a path of our own, with nothing in it that xfs_quota would split.
+/// `directory` must have nothing in it that xfs_quota would split.
 pub fn assign(root: &str, directory: &str, project: u32, lock: &Lock) -> Result<()> {
     xfs_quota(root, &format!("project -s -p {directory} {project}"), lock).map(drop)
 }

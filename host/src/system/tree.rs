@@ -1,8 +1,9 @@
-//! Removes a tree that a tenant built.
+//! Removes or measures a tree that a tenant built.
 //!
 //! The standard library's `remove_dir_all` overflows the stack on a deep tree, stops at a
 //! read-only directory, and empties whatever is mounted inside.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 
@@ -18,8 +19,39 @@ const MAX_DEPTH: usize = 16;
 /// Removes the directory `name`, which must be one of ours, and all in it. Follows no symlink.
 pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
     let Some(top) = parent.open_dir_nofollow(name).if_found()? else { return Ok(()) };
-    while remove_entries(&top, &top, 0)? {}
+    empty(&top)?;
     parent.remove_dir(name)
+}
+
+pub fn empty(top: &Dir) -> io::Result<()> {
+    while remove_entries(top, top, 0)? {}
+    Ok(())
+}
+
+/// The bytes that a tree takes up. A file with several names counts once.
+pub fn size(top: &Dir) -> io::Result<u64> {
+    fn visit(dir: &Dir, seen: &mut HashSet<u64>, depth: usize) -> io::Result<u64> {
+        check_depth(depth)?;
+        let mut bytes = 0;
+        for entry in dir.entries()? {
+            let name = entry?.file_name();
+            let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
+            bytes +=
+                if found.nlink() == 1 || found.is_dir() || seen.insert(found.ino()) { found.blocks() * 512 } else { 0 };
+            bytes += if found.is_dir() { visit(&dir.open_dir_nofollow(&name)?, seen, depth + 1)? } else { 0 };
+        }
+        Ok(bytes)
+    }
+    visit(top, &mut HashSet::new(), 0)
+}
+
+/// Bounds the stack and the open files of a walk that cannot move directories up.
+pub(super) fn check_depth(depth: usize) -> io::Result<()> {
+    const MOST: usize = 200;
+    if depth > MOST {
+        return Err(io::Error::other(format!("it is more than {MOST} directories deep; flatten it")));
+    }
+    Ok(())
 }
 
 /// Returns whether there were any.
@@ -50,7 +82,7 @@ fn remove_entry(top: &Dir, dir: &Dir, name: &OsStr, depth: usize) -> io::Result<
     dir.remove_dir(name)
 }
 
-fn is_mount_point(dir: &Dir, name: &OsStr) -> io::Result<bool> {
+pub(super) fn is_mount_point(dir: &Dir, name: &OsStr) -> io::Result<bool> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
     match rustix::fs::statx(dir, name, flags, StatxFlags::empty()) {
         Ok(stat) if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) => {

@@ -1,30 +1,11 @@
 //! The examples on real tools, and `plugin test` on real disks.
 
 use serde_json::json;
-use wharfinger_tests::{Daemon, eventually, repository};
+use wharfinger_tests::{eventually, repository};
 
 use super::restore::remove_target;
 use super::rig::*;
 use crate::conformance::assert_keeps_every_rule;
-
-/// A second host of the server's node, so that the client can reach what it serves.
-struct Beside<'a>(&'a Rig, Daemon);
-
-impl<'a> Beside<'a> {
-    fn start(rig: &'a Rig, backends: &str) -> Self {
-        rig.on_server(&format!("cat >/etc/beside.yaml <<'EOF'\nplugins: /opt/plugins\nresync: 5s\n{backends}\nEOF"));
-        let command = "echo $$ >/run/beside.pid; KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run \
-                       --config /etc/beside.yaml --node server --listen 127.0.0.1:0";
-        Self(rig, rig.server.start(command, "beside.log").unwrap())
-    }
-}
-
-impl Drop for Beside<'_> {
-    fn drop(&mut self) {
-        self.1.show_log_on_panic();
-        let _ = (self.0.server.sh("kill $(cat /run/beside.pid)"), self.1.exit_status());
-    }
-}
 
 #[test]
 fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
@@ -50,7 +31,14 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
     rig.on_server(&format!("exportfs -u 192.0.2.0/24:{subvolume}"));
     eventually("the export is back", || rig.on_server("cat /var/lib/nfs/etab").contains(&subvolume));
     rig.unmount(&claim);
-    rig.reclaim(&[&claim]);
+
+    let clone = world.clone_of(&claim, "clone", json!({ "resources": { "requests": { "storage": "64Mi" } } }));
+    clone.bound();
+    rig.on_server(&format!(
+        "cmp {subvolume}/other /srv/pool/{0}/other; rm /srv/pool/{0}/other; ls {subvolume}/other",
+        clone.volume
+    ));
+    rig.reclaim(&[&claim, &clone]);
     assert_eq!(rig.on_server("ls /srv/pool"), "");
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Daemon, Guest, eventually, run};
+use wharfinger_tests::{Api, Daemon, Guest, eventually, run};
 
 use crate::world::*;
 
@@ -150,13 +150,29 @@ pub fn start_initiator(guest: &Guest, name: &str) {
     guest.sh(&format!("modprobe -a iscsi_tcp sd_mod; echo InitiatorName=iqn.2026-01.test.example:{name} >/etc/iscsi/initiatorname.iscsi; iscsid")).unwrap();
 }
 
+pub fn add_server(api: &Api) {
+    let addresses =
+        json!([{ "type": "Hostname", "address": "server" }, { "type": "InternalIP", "address": "192.0.2.1" }]);
+    api.create("/api/v1/nodes", &json!({ "metadata": { "name": "server" }, "status": { "addresses": addresses } }))
+        .unwrap();
+}
+
+/// A script that puts files with this owner and mode into a folder.
+pub fn fill(path: &str) -> String {
+    format!(
+        "head -c 2M /dev/urandom >{path}/data; ln -s /etc {path}/link; chown 12:34 {path} {path}/data; chmod 2750 {path}"
+    )
+}
+
+/// A script that prints what [`fill`] made.
+pub fn digest(path: &str) -> String {
+    format!("cd {path}; sha256sum data; readlink link; stat -c '%u %g %a' . data; cd /")
+}
+
 impl Rig {
     fn start() -> Self {
         let [mut server, mut client] = Guest::pair(&PLANE, &[2048, 2048, 132, 512]).unwrap();
-        let addresses =
-            json!([{ "type": "Hostname", "address": "server" }, { "type": "InternalIP", "address": "192.0.2.1" }]);
-        API.create("/api/v1/nodes", &json!({ "metadata": { "name": "server" }, "status": { "addresses": addresses } }))
-            .unwrap();
+        add_server(&API);
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 client.boot().unwrap();
@@ -224,6 +240,14 @@ impl Rig {
         self.client.sh(script).unwrap()
     }
 
+    /// Runs one of the operator's commands on the server, for the host with this config. The error holds its output.
+    pub fn operate(&self, config: &str, line: &str, faults: &str) -> Result<String, String> {
+        let command = format!("WHARFINGER_FAULTS='{faults}' KUBECONFIG=/opt/kubeconfig /opt/wharfinger {line}");
+        self.server
+            .sh(&format!("{command} --config /etc/{config}.yaml --node server"))
+            .map_err(|error| format!("{error:#}"))
+    }
+
     pub fn login(&self, claim: &Claim) -> String {
         login_with(&self.client, claim, &chap(claim)).unwrap()
     }
@@ -284,5 +308,30 @@ impl Rig {
         let foreign =
             format!("head -c 6 /dev/vg-a/foreign; cat {TARGETS}/iqn.2026-01.test.example:foreign/tpgt_1/enable");
         assert_eq!(self.on_server(&foreign), "theirs1");
+    }
+}
+
+/// A second host of the server's node, so that the client can reach what it serves.
+pub struct Beside<'a>(&'a Rig, Daemon);
+
+impl<'a> Beside<'a> {
+    pub fn start(rig: &'a Rig, backends: &str) -> Self {
+        Self::start_in(rig, backends, "/opt/kubeconfig")
+    }
+
+    pub fn start_in(rig: &'a Rig, backends: &str, kubeconfig: &str) -> Self {
+        rig.on_server(&format!("cat >/etc/beside.yaml <<'EOF'\nplugins: /opt/plugins\nresync: 5s\n{backends}\nEOF"));
+        let command = &format!(
+            "echo $$ >/run/beside.pid; KUBECONFIG={kubeconfig} exec /opt/wharfinger run \
+                       --config /etc/beside.yaml --node server --listen 127.0.0.1:0"
+        );
+        Self(rig, rig.server.start(command, "beside.log").unwrap())
+    }
+}
+
+impl Drop for Beside<'_> {
+    fn drop(&mut self) {
+        self.1.show_log_on_panic();
+        let _ = (self.0.server.sh("kill $(cat /run/beside.pid)"), self.1.exit_status());
     }
 }

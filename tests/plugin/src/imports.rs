@@ -13,7 +13,7 @@ pub fn reach_all() {
     reach! {
         Error::new Error::kind Error::message Volume::name Volume::claim_name Volume::claim_namespace Volume::size
         Volume::size_limit Volume::mode Volume::access_modes Volume::mount_options Volume::parameter
-        Volume::parameters Volume::notes Volume::set_notes Device::size Ownership::new Ownership::set_uid
+        Volume::parameters Volume::has_origin Volume::notes Volume::set_notes Device::size Ownership::new Ownership::set_uid
         Ownership::set_gid Ownership::set_mode Outcome::new Outcome::set_source Outcome::need_node_step
         Parameter::new Parameter::set_default Parameter::set_choices Description::new Description::set_scope
         Description::add_access_mode Description::add_volume_mode Description::need_grant Description::want_grant

@@ -5,10 +5,10 @@ mod tool;
 use cap_std::fs::Dir;
 pub(super) use tool::{Tool, pool};
 
-use super::{Call, Device, Directory, Operation};
+use super::{Call, Device, Directory, Operation, origin};
 use crate::config::commands::{CommandsGrant, Effect};
 use crate::model::error::{IoResult, Kind, Result};
-use crate::model::mark::{Made, Place};
+use crate::model::mark::{Copying, Made, Place};
 use crate::model::text::unknown;
 use crate::system::ownership::{self, Ownership};
 use crate::system::{filesystem, mounts};
@@ -23,7 +23,12 @@ fn tool(call: &Call) -> Result<Tool<'_>> {
 /// Storage of the volume's name that no `create` of ours began is not the volume's.
 pub fn probe(call: &Call) -> Result<bool> {
     let tool = tool(call)?;
-    Ok(call.mark()?.made.is_some() && tool.probe()?)
+    let is_there = call.mark()?.made.is_some() && tool.probe()?;
+    if is_there && call.operation == Operation::Provision && call.mark()?.awaits_copy() {
+        // The undo clears the way for another try.
+        return Err(Kind::Failed.error("the copy was cut short, and will be made again"));
+    }
+    Ok(is_there)
 }
 
 pub fn run(call: &mut Call, name: &str, values: &[(String, String)]) -> Result<String> {
@@ -49,7 +54,11 @@ pub fn run(call: &mut Call, name: &str, values: &[(String, String)]) -> Result<S
     let has =
         if tool.grant.makes_device && effect == Effect::Grow { filesystem::device_size(&tool.path)? } else { None };
     let bytes = call.size_range()?.0.max(has.unwrap_or(1)).next_multiple_of(tool.grant.round_to).to_string();
-    let argv = template.fill(&[("volume", &tool.record.volume), ("path", &tool.path), ("bytes", &bytes)], values);
+    let origin = template.uses("origin").then(|| origin::mark(&call.volume)).transpose()?;
+    let by_host = [("volume", &*tool.record.volume), ("path", &tool.path), ("bytes", &bytes)];
+    let by_host: Vec<_> =
+        by_host.into_iter().chain(origin.as_ref().map(|origin| ("origin", &*origin.volume))).collect();
+    let argv = template.fill(&by_host, values);
     let argv = argv.map_err(|problem| Kind::Denied.error(format!("command {name}: {problem}")))?;
     match (effect, call.mark()?.made.is_some()) {
         (Effect::Read, _) => {}
@@ -57,7 +66,7 @@ pub fn run(call: &mut Call, name: &str, values: &[(String, String)]) -> Result<S
         (Effect::Grow, false) => return Err(Kind::Missing.error("the volume has no storage to grow")),
         (Effect::Destroy, false) => return Ok(String::new()),
         (Effect::Destroy, true) => {
-            call.volume.disk()?.check_unused()?;
+            call.volume.disk()?.check_unused(call.volume.lock()?)?;
             tool.check_pool()?;
             if call.volume.is_to_be_kept()? {
                 return Ok(String::new());
@@ -67,7 +76,11 @@ pub fn run(call: &mut Call, name: &str, values: &[(String, String)]) -> Result<S
     }
     let finished = tool::execute(&argv, Some(call.volume.lock()?), call.deadline)?;
     if let Some(failure) = finished.failure {
-        return Err(if finished.was_killed { Kind::Retry } else { Kind::Failed }.error(failure));
+        return Err(if finished.code.is_none() { Kind::Retry } else { Kind::Failed }.error(failure));
+    }
+    if let Some(origin) = origin {
+        origin::mark(&call.volume)?;
+        call.volume.update(|mark| mark.copy = Some(Copying::Done { filesystem: origin.filesystem }))?;
     }
     call.volume.is_limited |= effect == Effect::Grow;
     Ok(finished.stdout)
@@ -106,7 +119,9 @@ pub fn open_directory(call: &mut Call, ownership: Ownership) -> Result<Directory
     if call.operation == Operation::Provision {
         ownership.check()?;
         let top = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).during(format_args!("open {path}"))?;
-        ownership::set(&top, ".", ownership)?;
+        if !call.mark()?.brings_data() {
+            ownership::set(&top, ".", ownership)?;
+        }
         let mountpoint = mounts::holding(&path)?.path;
         call.volume.update(|mark| mark.made.iter_mut().for_each(|made| made.mountpoint = Some(mountpoint.clone())))?;
     }

@@ -64,7 +64,7 @@ impl<'a> Tool<'a> {
     pub fn probe(&self) -> Result<bool> {
         let finished = self.run_own(&self.grant.probe)?;
         let Some(failure) = finished.failure else { return Ok(true) };
-        if finished.was_killed || !finished.stderr.contains(&self.grant.absent) {
+        if finished.code.is_none() || !finished.stderr.contains(&self.grant.absent) {
             return Err(Kind::Retry.error(format!("cannot tell whether the volume is there: {failure}")));
         }
         // Absence counts only in the volume's own pool.

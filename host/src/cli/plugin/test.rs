@@ -106,6 +106,7 @@ fn requests(plugin: &Description, entry: &BackendConfig, args: &Args) -> Result<
             mount_options: Vec::new(),
             topology: Vec::new(),
             parameters: parameters.clone(),
+            origin: None,
         })
     };
     Ok(plugin.volume_modes.iter().copied().filter_map(request).collect())

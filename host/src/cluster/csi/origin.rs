@@ -12,12 +12,12 @@ use super::{Desk, Intent};
 use crate::cluster::api::{Live, ask, find};
 use crate::cluster::controller::Controller;
 use crate::cluster::duty::Post;
-use crate::cluster::objects::{Claim, DataSource, Pv};
+use crate::cluster::objects::{Claim, DataSource};
+use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
 use crate::model::csi::{Origin, OriginKind};
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::Result;
 use crate::model::mark::State;
 use crate::model::request::Request;
-use crate::model::size;
 
 const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
@@ -32,31 +32,6 @@ struct Protected {
     has_listed: bool,
     /// The UIDs of the protected claims that are for another driver or node to free.
     others: BTreeSet<String>,
-}
-
-fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
-    Kind::Failed.error(format!("the source {kind} {name} {problem}"))
-}
-
-fn check_fits(kind: &str, name: &str, size: &str, request: &Request) -> Result<()> {
-    match size::parse(size) {
-        Ok(bytes) if bytes > request.bytes => Err(unfit(kind, name, format!("has {size}: ask for at least that"))),
-        _ => Ok(()),
-    }
-}
-
-/// A claim, and the PV that it is bound to.
-pub async fn bound_claim(live: &Live, namespace: &str, name: &str) -> Result<(Claim, Pv)> {
-    let claim =
-        live.claim_named(namespace, name).await?.ok_or_else(|| unfit("claim", name, "does not exist: create it"))?;
-    let pv = match &claim.volume {
-        Some(volume) if claim.resize.is_some() => live.pv(volume).await?,
-        _ => None,
-    };
-    match pv.filter(|pv| pv.phase == "Bound" && pv.claim.as_ref() == Some(&claim.id)) {
-        Some(pv) => Ok((claim, pv)),
-        None => Err(unfit("claim", name, "is not Bound: wait for it")),
-    }
 }
 
 fn snapshot_api(live: &Live, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -126,19 +101,9 @@ impl Guard {
 
     async fn protect_claim(live: &Live, driver: &str, name: &str, request: &Request) -> Result<String> {
         let (claim, pv) = bound_claim(live, &request.claim.namespace, name).await?;
-        let unfit = |problem: &str| unfit("claim", name, problem);
-        let csi =
-            pv.csi.filter(|csi| csi.driver == driver).ok_or_else(|| unfit("is another driver's: use its class"))?;
-        if claim.is_deleting && !claim.is_protected {
-            return Err(unfit("is being deleted: choose another"));
-        }
-        if csi.mode != request.mode {
-            return Err(unfit(&format!("has volumeMode {:?}: ask for the same", csi.mode)));
-        }
-        check_fits("claim", name, &claim.wish.size, request)?;
-        if !claim.is_protected {
-            live.protect_claim(&claim, true).await?;
-        }
+        let csi = pv.csi.filter(|csi| csi.driver == driver);
+        let csi = csi.ok_or_else(|| unfit("claim", name, "is another driver's: use its class"))?;
+        origins::protect(live, &claim, request).await?;
         Ok(csi.handle)
     }
 

@@ -1,6 +1,6 @@
 //! What each host tells the others and the operator about one backend, in a Lease of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use crate::cluster::lease::Standing;
 use crate::config::BackendConfig;
 use crate::model::description::{Description, Parameter};
+use crate::model::dialect::{self, Dialect};
 use crate::model::parameters;
-use crate::model::request::Parameters;
+use crate::model::request::{ClaimRef, Parameters};
 use crate::model::text::sha256;
 use crate::runtime::Plugin;
 
@@ -46,6 +47,42 @@ pub struct Advert {
     /// The host's version.
     pub release: String,
     pub plugin: Option<Offered>,
+    #[serde(skip_serializing_if = "Dialect::is_plain")]
+    pub dialect: Dialect,
+    #[serde(skip_serializing_if = "Awaited::is_empty")]
+    pub awaited: Awaited,
+}
+
+/// The claims for which a store holds another cluster's data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Awaited {
+    digests: BTreeSet<String>,
+    /// There are too many to tell, so any claim may be one.
+    has_more: bool,
+}
+
+pub fn claim_digest(claim: &ClaimRef) -> String {
+    sha256(claim.full_name())[..10].into()
+}
+
+impl Awaited {
+    const MOST: usize = 5000;
+
+    pub fn new<'a>(claims: impl Iterator<Item = &'a ClaimRef>) -> Self {
+        match claims.map(claim_digest).collect::<BTreeSet<_>>() {
+            digests if digests.len() > Self::MOST => Self { has_more: true, ..Default::default() },
+            digests => Self { digests, has_more: false },
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty() && !self.has_more
+    }
+
+    pub fn includes(&self, digest: &str) -> bool {
+        self.has_more || self.digests.contains(digest)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,13 +114,15 @@ impl Offered {
     }
 
     /// What is wrong with a class's parameters. `None` if that cannot be told.
-    pub fn check(&self, class: &Parameters) -> Option<Vec<String>> {
+    pub fn check(&self, class: &Parameters, dialect: &Dialect) -> Option<Vec<String>> {
         let known = |(name, choices)| Parameter { name, choices, ..Default::default() };
         let plugin = Description {
             parameters: self.parameters.clone()?.into_iter().map(known).collect(),
             accepts_unknown_parameters: self.accepts_unknown,
             ..Default::default()
         };
+        let mut class = dialect.parameters(class);
+        class.retain(|name, _| !dialect.only_picks(name, &plugin));
         let ours = class.iter().filter(|(name, _)| !self.is_csi || !parameters::READ_BY_HOST.contains(&name.as_str()));
         Some(ours.filter_map(|(name, value)| parameters::check(&plugin, name, value).err()).collect())
     }
@@ -125,7 +164,7 @@ impl Advert {
     }
 
     pub fn lease_name(&self) -> String {
-        lease_name(&format!("host {} {}", self.node, self.provisioner))
+        lease_name(&format!("host {} {}", self.node, dialect::duty(&self.provisioner, &self.dialect.when)))
     }
 
     pub fn lease(&self) -> Value {
@@ -150,15 +189,22 @@ impl Advert {
 pub struct Peer {
     pub lease: String,
     pub advert: Option<Advert>,
+    /// With its provisioner and node. That data is there however long the host is silent.
+    pub awaited: Option<(String, String, Awaited)>,
     seen: Instant,
 }
 
 impl From<Lease> for Peer {
     fn from(lease: Lease) -> Self {
         let name = lease.metadata.name.clone().unwrap_or_default();
-        let advert = Advert::read(lease).filter(|(_, age)| *age < CLOCK_SKEW_SECONDS);
+        let mut advert = Advert::read(lease);
+        let awaited = advert.as_mut().filter(|(advert, _)| !advert.awaited.is_empty());
+        let awaited =
+            awaited.map(|(host, _)| (host.provisioner.clone(), host.node.clone(), std::mem::take(&mut host.awaited)));
         // Placement needs nothing of the plugin.
-        Self { lease: name, advert: advert.map(|(advert, _)| Advert { plugin: None, ..advert }), seen: Instant::now() }
+        let advert =
+            advert.filter(|(_, age)| *age < CLOCK_SKEW_SECONDS).map(|(advert, _)| Advert { plugin: None, ..advert });
+        Self { lease: name, advert, awaited, seen: Instant::now() }
     }
 }
 

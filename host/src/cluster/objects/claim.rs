@@ -5,11 +5,13 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::resize::Resize;
 use crate::model::csi::OriginKind;
+use crate::model::dialect::Dialect;
 use crate::model::parameters::PREFIX;
 use crate::model::request::{ClaimRef, Parameters};
 use crate::model::size;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const IMPORT: &str = "wharfinger.dev/import";
 pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +47,10 @@ pub struct Wish {
     pub selected_node: Option<String>,
     /// From the annotation `wharfinger.dev/node`.
     pub node: Option<String>,
+    /// From [`IMPORT`], whatever its value.
+    pub awaits_import: bool,
+    /// From `wharfinger.dev/fresh`: an empty volume will do, even if old data has the claim's name.
+    pub is_fresh: bool,
     /// From our other annotations.
     pub parameters: Parameters,
 }
@@ -75,7 +81,7 @@ impl From<PersistentVolumeClaim> for Claim {
         let annotation = |key: &str| given(annotations.get(key).cloned());
         let ours =
             annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.into(), value.clone())));
-        let mut parameters: Parameters = ours.collect();
+        let ours: Parameters = ours.collect();
         let is_abroad = (spec.data_source_ref.iter().filter_map(|source| source.namespace.as_ref()))
             .any(|namespace| !namespace.is_empty() && Some(namespace) != metadata.namespace.as_ref());
         let source = spec.data_source_ref.map(|source| (source.api_group, source.kind, source.name));
@@ -89,7 +95,7 @@ impl From<PersistentVolumeClaim> for Claim {
             if is_abroad { DataSource::Abroad } else { DataSource::Copy(kind, name) }
         });
         let resources = spec.resources.unwrap_or_default();
-        let wish = Wish {
+        let mut wish = Wish {
             provisioner: annotation("volume.kubernetes.io/storage-provisioner")
                 .or_else(|| annotation("volume.beta.kubernetes.io/storage-provisioner"))
                 .unwrap_or_default(),
@@ -104,9 +110,9 @@ impl From<PersistentVolumeClaim> for Claim {
             attributes_class: given(spec.volume_attributes_class_name),
             data_source,
             selected_node: annotation(SELECTED_NODE),
-            node: given(parameters.remove("node").map(|node| node.trim().into())),
-            parameters,
+            ..Default::default()
         };
+        wish.annotate(ours);
         let volume = given(spec.volume_name);
         Self {
             is_protected: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == CLONE_FINALIZER),
@@ -127,6 +133,16 @@ impl From<PersistentVolumeClaim> for Claim {
 }
 
 impl Wish {
+    /// Takes in annotations of ours, without their prefix. What it has already, it keeps.
+    fn annotate(&mut self, mut ours: Parameters) {
+        let node = ours.remove("node").map(|node| node.trim().to_string()).filter(|node| !node.is_empty());
+        self.node = self.node.take().or(node);
+        self.awaits_import |= ours.remove("import").is_some();
+        self.is_fresh |= ours.remove("fresh").is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+        ours.append(&mut self.parameters);
+        self.parameters = ours;
+    }
+
     /// For comparing only. A size that cannot be read is refused elsewhere.
     pub fn bytes(&self) -> u64 {
         size::parse(&self.size).unwrap_or(u64::MAX)
@@ -134,6 +150,11 @@ impl Wish {
 }
 
 impl Claim {
+    pub fn in_dialect(mut self, dialect: &Dialect) -> Self {
+        self.wish.annotate(dialect.annotations(&self.annotations));
+        self
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.volume.is_none() && !self.is_deleting
     }

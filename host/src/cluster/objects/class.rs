@@ -1,5 +1,7 @@
 use k8s_openapi::api::storage::v1::StorageClass;
 
+use crate::config::BackendConfig;
+use crate::model::dialect::Dialect;
 use crate::model::request::{Parameters, Policy, TopologyTerm};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +13,21 @@ pub struct Class {
     pub mount_options: Vec<String>,
     pub waits_for_consumer: bool,
     pub topology: Vec<TopologyTerm>,
+}
+
+impl Class {
+    /// With no wishes of its own.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..StorageClass::default().into() }
+    }
+
+    pub fn is_for(&self, backend: &BackendConfig) -> bool {
+        self.provisioner == backend.provisioner && backend.taker(&self.parameters) == Ok(&backend.name)
+    }
+
+    pub fn in_dialect(self, dialect: &Dialect) -> Self {
+        Self { parameters: dialect.parameters(&self.parameters), ..self }
+    }
 }
 
 impl From<StorageClass> for Class {

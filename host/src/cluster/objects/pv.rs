@@ -26,6 +26,7 @@ pub struct PvRecord {
     version: u32,
     pub volume: String,
     pub cluster: String,
+    pub backend: String,
     pub store: String,
     /// Set if only this node reaches the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,6 +55,8 @@ pub struct Pv {
     pub policy: Policy,
     pub phase: String,
     pub claim: Option<ClaimRef>,
+    /// `namespace/name`, if it waits for whichever claim comes to have that.
+    pub reserved_for: Option<String>,
     pub is_terminating: bool,
     pub has_finalizer: bool,
 }
@@ -85,6 +88,8 @@ impl From<PersistentVolume> for Pv {
             capacity: storage(spec.capacity).unwrap_or_default(),
             policy: Policy::from_name(spec.persistent_volume_reclaim_policy.as_deref()),
             phase: pv.status.and_then(|status| status.phase).unwrap_or_default(),
+            reserved_for: (spec.claim_ref.as_ref().filter(|claim| claim.uid.as_ref().is_none_or(String::is_empty)))
+                .and_then(|claim| Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?))),
             claim: spec.claim_ref.and_then(|claim| {
                 let uid = claim.uid.filter(|uid| !uid.is_empty())?;
                 Some(ClaimRef { namespace: claim.namespace?, name: claim.name?, uid })
@@ -167,6 +172,7 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
         version: PvRecord::VERSION,
         volume: mark.volume.clone(),
         cluster: mark.cluster.clone(),
+        backend: mark.backend.clone(),
         store: mark.store.clone(),
         node: is_node_bound.then(|| node.name.clone()),
         place: place.clone(),

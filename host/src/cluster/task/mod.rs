@@ -21,11 +21,11 @@ use super::ledger::Condition;
 use super::objects::{Claim, DataSource, Pv, volume_name};
 use super::stores::Site;
 use crate::capabilities::{Hold, Operation};
+use crate::config::BackendConfig;
 use crate::metrics;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::request::{Policy, Request};
-use crate::model::source::Source;
 use crate::runtime::{Backend, Outcome};
 use order::Order;
 
@@ -43,9 +43,13 @@ enum Subject {
 }
 
 impl Subject {
-    fn of(controller: &Controller, provisioner: &str, volume: &str) -> Self {
-        let cache = &controller.cache;
-        if let Some(pv) = cache.pvs.get(volume).filter(|pv| pv.provisioner == provisioner) {
+    fn of(controller: &Controller, backend: &BackendConfig, volume: &str) -> Self {
+        let (cache, provisioner) = (&controller.cache, backend.provisioner.as_str());
+        let is_here = |pv: &Pv| pv.node().is_none_or(|node| *node == controller.node_name);
+        if let Some(pv) = cache.pvs.get(volume).filter(|pv| pv.provisioner == provisioner && is_here(pv)) {
+            if pv.record.as_ref().is_ok_and(|record| backend.leaves_to_sibling(&record.backend)) {
+                return Self::Nothing;
+            }
             let claim = pv.claim.as_ref().and_then(|claim| cache.claims.get(&volume_name(&claim.uid)));
             return Self::Pv(pv, claim.filter(|claim| claim.volume.as_deref() == Some(volume) && claim.is_resizing()));
         }
@@ -89,7 +93,7 @@ pub enum Next {
 pub async fn attempt(controller: &Controller, duty: &Duty, volume: &str, failures: u32) -> Next {
     let Some(post) = duty.post() else { return Next::Rest };
     let provisioner = &post.backend.config.provisioner;
-    let subject = Subject::of(controller, provisioner, volume);
+    let subject = Subject::of(controller, &post.backend.config, volume);
     let started = Instant::now();
     let Err(error) = look(controller, duty, &post, volume, &subject).await else { return Next::Rest };
     if error.kind == Kind::Pending || (error.kind == Kind::Busy && failures < QUIET_TRIES) {
@@ -163,7 +167,7 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
         (Some(State::Published), Ok(())) => {
             duty.ledger.set(volume, Some(Condition::Sound(task.mark()?.offer.map_or(0, |offer| offer.bytes))))
         }
-        (None | Some(State::Kept), Ok(())) => duty.ledger.set(volume, None),
+        (None | Some(State::Kept | State::Importing), Ok(())) => duty.ledger.set(volume, None),
         (None, Err(error)) if !matches!(subject, Subject::Pv(..)) && error.kind != Kind::Retry => {
             duty.ledger.set(volume, None)
         }
@@ -199,6 +203,8 @@ impl Task<'_> {
         // First finish what was begun. Only then does the cache get a say.
         match self.state() {
             Some(State::Undoing) => self.undo().await?,
+            // It is the operator's, to run again or to cancel.
+            Some(State::Importing) => return order.map_or(Ok(()), |order| order.map(drop)),
             Some(State::Deleting) => return self.finish_deletion().await,
             Some(State::Offered) => {
                 self.settle_offer().await?;
@@ -223,8 +229,17 @@ impl Task<'_> {
             ("store", &mark.store, self.site.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
             ("cluster", &mark.cluster, &self.site.cluster),
             ("provisioner", &mark.provisioner, &self.backend.config.provisioner),
+            (
+                "backend",
+                &mark.backend,
+                if self.backend.config.owns(&mark.backend) { &mark.backend } else { &self.backend.config.name },
+            ),
         ];
         match expected.iter().find(|(_, found, ours)| found != ours) {
+            Some(("cluster", found, _)) => Err(Kind::Invalid.error(format!(
+                "the storage is left alone, because its mark names cluster {found}: if this cluster takes that one's \
+                 place, run `wharfinger recover` on its node"
+            ))),
             Some((what, found, ours)) => Err(Kind::Invalid.error(format!(
                 "the storage is left alone, because its mark names {what} {found}, and this is {ours}: serve it with \
                  the config that made it"
@@ -238,7 +253,7 @@ impl Task<'_> {
     }
 
     fn new_mark(&self, request: Request) -> Mark {
-        Mark::new(self.name, &self.site.cluster, &self.controller.node_name, &self.backend.config.provisioner, request)
+        self.backend.config.new_mark(self.name, &self.site.cluster, &self.controller.node_name, request)
     }
 
     fn state(&self) -> Option<State> {
@@ -260,19 +275,7 @@ impl Task<'_> {
 
     /// Sees to it that the volume is served, and that its Secret is there.
     async fn restore(&mut self) -> Result<()> {
-        let mark = self.mark()?;
-        let secret = mark.source().and_then(Source::secret);
-        let known = match secret {
-            Some(secret) => self.controller.live.chap(secret).await?,
-            None => None,
-        };
-        let is_lost = known.is_none();
-        match (secret, self.hold.step(|volume| volume.restore(known)).await?) {
-            (Some(secret), Some(chap)) if is_lost => {
-                self.writer()?.create_chap(secret, &chap, &self.controller.node_name).await
-            }
-            _ => Ok(()),
-        }
+        self.controller.live.restore(&mut self.hold, &self.post.fence, &self.controller.node_name).await
     }
 
     /// The API server, for a write: a host that has lost its Lease sends none.

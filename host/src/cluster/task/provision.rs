@@ -4,9 +4,9 @@ use tracing::info;
 
 use super::{Order, Task};
 use crate::capabilities::Operation;
-use crate::cluster::admission;
 use crate::cluster::objects::{Claim, Pv, Refusal, new_pv};
 use crate::cluster::placement::{self, Chooser};
+use crate::cluster::{admission, origins};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Offer, State};
 use crate::model::request::{ClaimRef, Policy, Request};
@@ -30,6 +30,11 @@ impl Task<'_> {
             self.undo().await?;
         }
         let Some((order, request)) = wanted? else { return Ok(()) };
+        if let Some(source) = &order.source {
+            origins::protect(self.writer()?, &source.claim, &request).await?;
+            let message = format!("Copying claim {}", source.claim.id.name);
+            self.controller.events.progress(self.note(&order.claim.id, "Provisioning", &message)).await;
+        }
         self.duty.ledger.set_making(self.name, true);
         let Err(error) = self.make(request).await else { return self.create_pv().await };
         if error.kind == Kind::Pending {
@@ -42,7 +47,7 @@ impl Task<'_> {
     }
 
     /// Lets another node try a claim that this one has no room or no grant for.
-    pub(super) async fn pass_on(&self, Order { claim, class, chooser }: &Order, error: Error) -> Result<()> {
+    pub(super) async fn pass_on(&self, Order { claim, class, chooser, .. }: &Order, error: Error) -> Result<()> {
         let refusal = Refusal { bytes: claim.wish.bytes(), reason: clip(&error.message, 400) };
         let refuse = || self.duty.ledger.refuse(placement::kind_of(&claim.wish, &class.parameters), refusal);
         match chooser {
@@ -64,13 +69,15 @@ impl Task<'_> {
     pub(super) async fn admit(&self, order: Order) -> Result<Option<(Order, Request)>> {
         self.post.check_able()?;
         let plugin = &self.backend.equipped()?.description;
-        let request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config)?;
+        let mut request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config)?;
+        request.origin = order.source.as_ref().map(|source| source.origin());
         // A driver would hand over, by its name, a volume that another host has made and whose PV is gone.
         let is_new_to_all = self.post.desk.as_ref().is_none_or(|desk| desk.journal.was_ours_at(order.claim.created));
         if self.hold.mark().is_none() && is_new_to_all && self.controller.cache.is_fresh(&order.claim) {
             return Ok(Some((order, request)));
         }
         let live = self.controller.live.claim(&order.claim.id).await?;
+        let live = live.map(|live| live.in_dialect(&self.backend.config.dialect));
         let live = live.filter(|live| live.is_waiting() && live.wish == order.claim.wish);
         Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
     }
@@ -83,7 +90,7 @@ impl Task<'_> {
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         self.hold
             .step(move |volume| {
-                volume.check_present()?;
+                volume.check_made()?;
                 let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
                 volume.update(|mark| (mark.state, mark.offer, mark.zeroed) = (State::Offered, Some(offer), None))
             })

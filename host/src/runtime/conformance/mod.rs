@@ -2,7 +2,8 @@
 
 mod specimen;
 
-use specimen::{CLUSTER, Specimen};
+pub use specimen::CLUSTER;
+use specimen::Specimen;
 
 use super::Backend;
 use crate::capabilities::Access;
@@ -111,7 +112,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         ids => ids,
     };
     let access = Access { ids: ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
-    report.left.extend(store.marks(access, CLUSTER.into()).await?.into_iter().map(|mark| mark.volume));
+    report.left.extend(store.marks(access, |mark| mark.cluster == CLUSTER).await?.into_iter().map(|mark| mark.volume));
     // Returns whether a call was cut short.
     let try_out = async |report: &mut Report, request: &Request, trial: Trial| {
         let (mut volume, mut progress) =

@@ -42,7 +42,7 @@ impl<'a> Specimen<'a> {
     async fn hold(&self, backend: Arc<BackendConfig>) -> Result<Hold> {
         let mut hold = self.backend.store()?.hold(Access { backend, ..self.access.clone() }, &self.name).await?;
         let config = &self.backend.config;
-        let fresh = Mark::new(&self.name, CLUSTER, CLUSTER, &config.provisioner, self.request.clone());
+        let fresh = config.new_mark(&self.name, CLUSTER, CLUSTER, self.request.clone());
         let papers = Papers { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
         hold.touch(|volume| match config.grants.csi {
             Some(_) => volume.assume(self.intent.clone().unwrap_or(fresh), papers),
@@ -84,7 +84,7 @@ impl<'a> Specimen<'a> {
     pub async fn provision(&mut self, host_calls: Option<usize>) -> Result<Option<Offer>> {
         let Some((outcome, mut hold)) = self.call(Operation::Provision, host_calls).await? else { return Ok(None) };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source"))?;
-        hold.step(|volume| volume.check_present()).await?;
+        hold.step(|volume| volume.check_made()).await?;
         Ok(Some(Offer { bytes: outcome.bytes, size_enforced: false, source }))
     }
 
@@ -132,7 +132,7 @@ impl<'a> Specimen<'a> {
     }
 
     pub async fn is_left(&self) -> Result<bool> {
-        let marks = self.backend.store()?.marks(self.access.clone(), CLUSTER.into()).await?;
+        let marks = self.backend.store()?.marks(self.access.clone(), |mark| mark.cluster == CLUSTER).await?;
         Ok(marks.iter().any(|mark| mark.volume == self.name)
             || (self.backend.config.grants.csi.is_some() && self.intent.is_some()))
     }

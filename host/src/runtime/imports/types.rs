@@ -64,6 +64,10 @@ impl types::HostVolume for Guest {
         Ok(self.mark()?.request.parameters.clone().into_iter().collect())
     }
 
+    fn has_origin(&mut self, _: Volume) -> Result<bool> {
+        Ok(self.mark()?.request.origin.is_some())
+    }
+
     fn notes(&mut self, _: Volume) -> Result<String> {
         Ok(self.mark()?.notes.clone())
     }

@@ -87,6 +87,12 @@ impl Lvm {
         Ok(latest.insert(Arc::new(Report { groups, failure, started })).clone())
     }
 
+    /// The latest report, however old.
+    pub fn last_report(&self) -> Result<Arc<Report>> {
+        let latest = locked(&self.latest).clone();
+        latest.map_or_else(|| self.report(), Ok)
+    }
+
     /// A sweep that a reload gave up on runs on, and must end before the next begins.
     pub fn lock_sweep(&self) -> MutexGuard<'_, ()> {
         locked(&self.sweeping)

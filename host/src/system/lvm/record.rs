@@ -7,7 +7,7 @@ use crate::model::error::{IoResult, Kind, Result};
 use crate::model::mark::Mark;
 use crate::system::lock::{self, Lock};
 
-/// On the LV that holds a volume's next extents while they are zeroed.
+/// On a volume's helper LV: its next extents while they are zeroed, or the snapshot that it is copied from.
 const SPARE_TAG: &str = "wharfinger.dev/spare";
 
 static ALLOCATION: Mutex<()> = Mutex::new(());
@@ -17,6 +17,11 @@ pub enum Shape {
     Linear,
     Mirrored,
     Thin(String),
+    /// Of the LV with this name. A thin one has no size of its own.
+    Snapshot {
+        of: String,
+        is_thin: bool,
+    },
 }
 
 pub struct Record {
@@ -52,13 +57,18 @@ impl Record {
     fn take_in(&mut self, report: Arc<Report>) -> Result<()> {
         report.require(&self.stores)?;
         self.report = report;
-        let own = self.groups().filter_map(|group| group.lv(&self.name)).find(|lv| !tags::of(lv).is_empty()).cloned();
+        let own = self.named(&self.name).find(|lv| !tags::of(lv).is_empty()).cloned();
         self.own = Ok(own);
         Ok(())
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.report.groups.iter().filter(|group| self.stores.contains(&group.uuid))
+    }
+
+    /// The LVs of this name, in any of the groups.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Lv> + use<'_> {
+        self.groups().filter_map(|group| group.lv(name)).collect::<Vec<_>>().into_iter()
     }
 
     pub fn group(&self, name: &str) -> Result<&Group> {
@@ -77,7 +87,7 @@ impl Record {
 
     /// Whether any LV has the volume's name, marked or not.
     pub fn is_name_taken(&self) -> bool {
-        self.groups().any(|group| group.lv(&self.name).is_some())
+        self.named(&self.name).next().is_some()
     }
 
     pub fn mark(&self) -> Result<Option<Mark>> {
@@ -86,12 +96,39 @@ impl Record {
 
     pub fn save(&mut self, mark: &Mark) -> Result<()> {
         let lv = self.lv()?.clone();
-        let (old, new) = (tags::of(&lv), tags::encode(mark));
+        self.own = Ok(Some(self.retag(lv, tags::encode(mark))?));
+        Ok(())
+    }
+
+    /// Makes an LV the volume's. The mark comes first, so that it says where an LV that has been renamed went.
+    pub fn adopt(&mut self, lv: &Lv, mark: &Mark) -> Result<()> {
+        self.retag(lv.clone(), tags::encode(mark))?;
+        self.rename(lv, &self.name.clone())
+    }
+
+    /// Takes [`Self::adopt`] back.
+    pub fn disown(&mut self, lv: &Lv, old_name: &str) -> Result<()> {
+        self.rename(lv, old_name)?;
+        self.retag(Lv { name: old_name.into(), ..lv.clone() }, Vec::new())?;
+        self.refresh()
+    }
+
+    fn rename(&mut self, lv: &Lv, name: &str) -> Result<()> {
+        if lv.name != name {
+            self.change(&["lvrename", &lv.group, &lv.name, name], [])?;
+        }
+        self.refresh()
+    }
+
+    fn retag(&mut self, lv: Lv, new: Vec<String>) -> Result<Lv> {
+        let old = tags::of(&lv);
+        if old == new {
+            return Ok(lv);
+        }
         let removed = old.iter().filter(|tag| !new.contains(tag)).map(|tag| format!("--deltag={tag}"));
         let added = new.iter().filter(|tag| !old.contains(tag)).map(|tag| format!("--addtag={tag}"));
         self.change(&["lvchange", &lv.full_name()], removed.chain(added))?;
-        self.own = Ok(Some(Lv { tags: new, ..lv }));
-        Ok(())
+        Ok(Lv { tags: new, ..lv })
     }
 
     /// The LV and its mark come into being in one commit.
@@ -102,12 +139,15 @@ impl Record {
 
     fn create_named(&mut self, name: &str, group: &str, bytes: u64, shape: &Shape, extra: Vec<String>) -> Result<()> {
         let (name, size) = (format!("--name={name}"), format!("{bytes}b"));
+        let within = if let Shape::Snapshot { of, .. } = shape { &format!("{group}/{of}") } else { group };
         let shape: &[&str] = match shape {
             Shape::Linear => &["--type=linear", "--wipesignatures=y", "--size", &size],
             Shape::Mirrored => &["--type=raid1", "--mirrors=1", "--wipesignatures=y", "--size", &size],
             Shape::Thin(pool) => &["--thinpool", pool, "--virtualsize", &size],
+            Shape::Snapshot { is_thin: true, .. } => &["--snapshot", "--setactivationskip=n", "--permission=rw"],
+            Shape::Snapshot { is_thin: false, .. } => &["--snapshot", "--chunksize=64k", "--size", &size],
         };
-        self.change(&[&["lvcreate", group, "--yes", &name], shape].concat(), extra)?;
+        self.change(&[&["lvcreate", within, "--yes", &name], shape].concat(), extra)?;
         self.refresh()
     }
 
@@ -147,6 +187,29 @@ impl Record {
         self.spare()?.cloned().ok_or_else(|| Kind::Retry.error("the spare LV has vanished"))
     }
 
+    /// The spare as a snapshot of `origin`. A thick one gets room for all of it to change, or all the room there is.
+    pub fn ensure_snapshot(&mut self, origin: &Lv) -> Result<Lv> {
+        if self.spare()?.is_none() {
+            let _allocating = Self::allocating();
+            self.refresh()?;
+            let group = self.group(&origin.group)?;
+            let bytes = (origin.bytes + origin.bytes / 512 + group.extent).min(group.free).max(group.extent);
+            let shape = Shape::Snapshot { of: origin.name.clone(), is_thin: origin.pool.is_some() };
+            self.create_named(
+                &format!("{}-spare", self.name),
+                &origin.group,
+                bytes,
+                &shape,
+                vec![format!("--addtag={SPARE_TAG}")],
+            )?;
+        }
+        let snapshot = self.spare()?.cloned().ok_or_else(|| Kind::Retry.error("the origin's snapshot has vanished"))?;
+        if !snapshot.is_active && !snapshot.is_invalid {
+            self.activate_other(if snapshot.pool.is_some() { &snapshot } else { origin })?;
+        }
+        Ok(snapshot)
+    }
+
     /// Frees the spare's extents, and grows the volume onto exactly those.
     pub fn extend_onto_spare(&mut self, spare: &Lv) -> Result<()> {
         let holds_its_data = |lv: &&Lv| match spare.is_mirrored {
@@ -164,13 +227,13 @@ impl Record {
     }
 
     pub fn spare(&self) -> Result<Option<&Lv>> {
-        let spare = self.group(&self.lv()?.group)?.lv(&format!("{}-spare", self.name));
-        Ok(spare.filter(|spare| spare.tags.iter().any(|tag| tag == SPARE_TAG)))
+        self.lv()?;
+        Ok(self.named(&format!("{}-spare", self.name)).find(|spare| spare.tags.iter().any(|tag| tag == SPARE_TAG)))
     }
 
     pub fn remove_spare(&mut self) -> Result<()> {
         match self.spare()?.map(Lv::full_name) {
-            Some(spare) => self.change(&["lvremove", &spare, "--yes"], []),
+            Some(spare) => self.change(&["lvremove", &spare, "--yes"], []).and_then(|()| self.refresh()),
             None => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use crate::model::text::sha256;
 pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --nosuffix --binary \
     --configreport vg -o vg_name,vg_uuid,vg_size,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
     --configreport pv -o pv_major,pv_minor \
-    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_layout,pool_lv,data_percent,metadata_percent \
+    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_snapshot_invalid,lv_layout,pool_lv,data_percent,metadata_percent \
     --configreport pvseg -o pvseg_start \
     --configreport seg -o lv_uuid,zero,seg_le_ranges";
 
@@ -40,6 +40,9 @@ pub struct Lv {
     /// A path to the device that no other volume group can claim.
     pub device_by_id: String,
     pub is_active: bool,
+    pub is_open: bool,
+    /// A snapshot that has run out of room.
+    pub is_invalid: bool,
     pub is_mirrored: bool,
     /// The thin pool that it lies in.
     pub pool: Option<String>,
@@ -149,6 +152,8 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
         device: lv.text("lv_dm_path").into(),
         device_by_id: format!("/dev/disk/by-id/dm-uuid-LVM-{ids}"),
         is_active: lv.text("lv_active_locally") == "1",
+        is_open: lv.text("lv_device_open") == "1",
+        is_invalid: lv.text("lv_snapshot_invalid") == "1",
         is_mirrored: has_layout("raid1"),
         pool: has_layout("sparse").then(|| lv.text("pool_lv").into()),
         as_pool: (has_layout("thin") && has_layout("pool")).then(|| Pool {

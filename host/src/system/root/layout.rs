@@ -18,7 +18,21 @@ use crate::system::lock::Lock;
 
 const PATHS: &str = "paths";
 /// The holder of a share's path. Any other holder is a volume's name, which has no `@`.
-pub const SHARE: &str = "@share";
+const SHARE: &str = "@share";
+/// Holds a directory of `paths` for a share that was opened after others inside it. No path has such a part.
+const AROUND: &str = ".share";
+
+#[derive(Clone, Copy)]
+pub(super) enum Holder<'a> {
+    Volume(&'a str),
+    Share { nests: bool },
+}
+
+impl Holder<'_> {
+    fn name(&self) -> &str {
+        if let Self::Volume(name) = self { name } else { SHARE }
+    }
+}
 
 #[derive(Debug, PartialEq)]
 enum Reservation {
@@ -28,18 +42,24 @@ enum Reservation {
         at: String,
         holder: String,
     },
-    HeldBelow,
+    HeldBelow {
+        by_shares_alone: bool,
+    },
 }
 
 impl Root {
     /// Refuses a path that overlaps what anyone but `holder` holds.
-    pub(super) fn check_unreserved(&self, path: &SubPath, holder: &str) -> Result<()> {
+    pub(super) fn check_unreserved(&self, path: &SubPath, holder: Holder) -> Result<()> {
+        let nests = matches!(holder, Holder::Share { nests: true });
         let conflict = match self.reservation(path).during(format_args!("read {}/{RESERVED}/{PATHS}", self.path))? {
             Reservation::Free => return Ok(()),
-            Reservation::Held { at, holder: found } if at == path.to_string() && found == holder => return Ok(()),
+            Reservation::Held { at, holder: found } if (at == path.to_string() || nests) && found == holder.name() => {
+                return Ok(());
+            }
+            Reservation::HeldBelow { by_shares_alone: true } if nests => return Ok(()),
             Reservation::Held { at, holder } if holder == SHARE => format!("the share {at}"),
             Reservation::Held { at, holder } => format!("{at}, the directory of volume {holder}"),
-            Reservation::HeldBelow => "a volume or share that lies inside it".into(),
+            Reservation::HeldBelow { .. } => "a volume or share that lies inside it".into(),
         };
         Err(Kind::Failed.error(format!("the path {path} overlaps {conflict}: choose a path that differs for each")))
     }
@@ -66,17 +86,17 @@ impl Root {
         Lock::take_soon(&self.reserved, &format!("{PATHS}/{top}")).during(format_args!("lock the path {path}"))
     }
 
-    pub(super) fn reserve(&self, path: &SubPath, holder: &str, _layout: &Lock) -> Result<()> {
+    pub(super) fn reserve(&self, path: &SubPath, holder: Holder, _layout: &Lock) -> Result<()> {
         self.check_unreserved(path, holder)?;
-        let (parents, leaf) = path.split();
         let link = || {
+            let (parents, leaf) = match self.reservation(path)? {
+                Reservation::Free => path.split(),
+                Reservation::Held { .. } => return Ok(()),
+                Reservation::HeldBelow { .. } => (path.names().collect(), AROUND),
+            };
             let parent = ensure_dirs(self.folder(PATHS)?, &parents, PRIVATE)?;
-            match parent.symlink_metadata(leaf).if_found()? {
-                Some(found) if found.is_symlink() => return Ok(()),
-                Some(_) => parent.remove_dir(leaf)?,
-                None => {}
-            }
-            parent.symlink(holder, leaf)?;
+            parent.remove_dir(leaf).if_found()?;
+            parent.symlink(holder.name(), leaf)?;
             files::sync(&parent)
         };
         link().during(format_args!("reserve the path {path}"))
@@ -140,14 +160,33 @@ impl Root {
         let Some(mut dir) = self.reserved.open_dir_nofollow(PATHS).if_found()? else { return Ok(Reservation::Free) };
         for (depth, name) in path.names().enumerate() {
             let Some(found) = dir.symlink_metadata(name).if_found()? else { return Ok(Reservation::Free) };
+            let at = path.names().take(depth + 1).collect::<Vec<_>>().join("/");
             if found.is_symlink() {
-                let at = path.names().take(depth + 1).collect::<Vec<_>>().join("/");
                 return Ok(Reservation::Held { at, holder: dir.read_link(name)?.display().to_string() });
             }
             dir = dir.open_dir_nofollow(name)?;
+            if files::exists(&dir, AROUND)? {
+                return Ok(Reservation::Held { at, holder: SHARE.into() });
+            }
         }
-        Ok(if dir.entries()?.next().is_some() { Reservation::HeldBelow } else { Reservation::Free })
+        Ok(match dir.entries()?.next() {
+            Some(_) => Reservation::HeldBelow { by_shares_alone: holds_only_shares(&dir)? },
+            None => Reservation::Free,
+        })
     }
+}
+
+fn holds_only_shares(index: &Dir) -> io::Result<bool> {
+    for name in files::names(index)? {
+        let is_shares = match index.symlink_metadata(&name)?.is_symlink() {
+            true => index.read_link(&name)?.as_os_str() == SHARE,
+            false => holds_only_shares(&index.open_dir_nofollow(&name)?)?,
+        };
+        if !is_shares {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub fn taken(path: &SubPath) -> Error {

@@ -9,14 +9,14 @@ use std::io;
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
-use super::layout::{SHARE, explain, taken};
+use super::layout::{Holder, explain, taken};
 use super::{ARCHIVE, BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, Place, State};
 use crate::model::path::SubPath;
 use crate::system::lock::Lock;
 use crate::system::ownership::{self, Ownership};
-use crate::system::{ceph, files, tree};
+use crate::system::{ceph, copy, files, tree};
 
 const DOCK: &str = "dock";
 const DATA: &str = "data";
@@ -26,11 +26,13 @@ pub struct Record {
     pub root: Root,
     pub volume: String,
     pub lock: Lock,
+    /// Whether one share may lie inside another.
+    pub nests_shares: bool,
 }
 
 impl Record {
     pub(super) fn new(root: Root, volume: &str, lock: Lock) -> Self {
-        Self { root, volume: volume.into(), lock }
+        Self { root, volume: volume.into(), lock, nests_shares: false }
     }
 
     pub fn mark(&self) -> Result<Option<Mark>> {
@@ -78,7 +80,7 @@ impl Record {
     }
 
     /// Puts a directory at the place that the stored mark names, unless that has been done.
-    pub fn occupy(&self, place: &Place, ownership: Ownership) -> Result<()> {
+    pub fn occupy(&self, place: &Place, ownership: Option<Ownership>) -> Result<()> {
         let (path, holder) = self.reservation_for(place)?;
         let dock = self.open(DOCK).during("open the volume's record")?;
         if !files::exists(&dock, DATA).during("read the volume's record")? {
@@ -89,9 +91,54 @@ impl Record {
         if self.root.has(place)? {
             return self.root.reserve(path, holder, &layout);
         }
-        ownership::set(&dock, DATA, ownership)?;
+        ownership.map_or(Ok(()), |ownership| ownership::set(&dock, DATA, ownership))?;
         self.root.reserve(path, holder, &layout)?;
         self.root.move_in(&dock, DATA, path, &layout)
+    }
+
+    /// Refuses a directory that [`Self::adopt`] would refuse, and changes nothing.
+    pub fn check_adoptable(&self, place: &Place) -> Result<()> {
+        let (path, holder) = self.reservation_for(place)?;
+        self.root.check_unreserved(path, holder)?;
+        let lack = || Kind::Missing.error(format!("{} is no directory: check the path", path.below(&self.root.path)));
+        self.root.has(place)?.then_some(()).ok_or_else(lack)
+    }
+
+    /// Makes the directory that lies at the stored mark's place this volume's.
+    pub fn adopt(&self, place: &Place) -> Result<()> {
+        let (path, holder) = self.reservation_for(place)?;
+        let layout = self.root.lock_layout(path)?;
+        self.check_adoptable(place)?;
+        self.root.reserve(path, holder, &layout)?;
+        let vacate =
+            || self.open(DOCK).and_then(|dock| dock.remove_dir(DATA).if_found().and_then(|_| files::sync(&dock)));
+        vacate().during("write to the volume's record")
+    }
+
+    /// Takes [`Self::adopt`] back, and leaves the directory where it is.
+    pub fn disown(&self, place: &Place) -> Result<()> {
+        self.root.release(place.path()?, &self.volume)?;
+        self.forget()
+    }
+
+    /// Drops what a copy that was cut short left. The directory itself must stay, or the dock would look empty.
+    pub fn empty_docked(&self) -> Result<()> {
+        let empty = || {
+            rustix::fs::chmodat(self.open(DOCK)?, DATA, rustix::fs::Mode::RWXU, rustix::fs::AtFlags::empty())?;
+            tree::empty(&self.open(&format!("{DOCK}/{DATA}"))?)
+        };
+        empty().during("remove an unfinished copy")
+    }
+
+    /// Copies another volume's directory into the dock.
+    pub fn fill_docked(&self, origin: &SubPath, may_go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+        let from = self.directory(origin)?;
+        match self.open(DOCK).and_then(|dock| copy::tree(&from, &dock, DATA, may_go_on)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Kind::Failed.error(format!(
+                "cannot copy {origin} with its owners ({error}): run the host as root, on an export that does not squash root"
+            ))),
+            copied => copied.during(format_args!("copy {origin}")),
+        }
     }
 
     /// The path of the directory while it is still in its dock.
@@ -178,7 +225,7 @@ impl Record {
         if files::exists(&dock, DATA).during("read the volume's record")? {
             return Ok(Some(dock));
         }
-        self.root.check_unreserved(path, &self.volume)?;
+        self.root.check_unreserved(path, Holder::Volume(&self.volume))?;
         if let Some(parent) = self.root.parent_of(path)? {
             let leaf = path.split().1;
             let rename = || {
@@ -208,7 +255,8 @@ impl Record {
         self.root.reserved.open_dir_nofollow(format!("{VOLUMES}/{}/{part}", self.volume))
     }
 
-    fn reservation_for<'a>(&'a self, place: &'a Place) -> Result<(&'a SubPath, &'a str)> {
-        Ok((place.path()?, if matches!(place, Place::Share(_)) { SHARE } else { &self.volume }))
+    fn reservation_for<'a>(&'a self, place: &'a Place) -> Result<(&'a SubPath, Holder<'a>)> {
+        let share = Holder::Share { nests: self.nests_shares };
+        Ok((place.path()?, if matches!(place, Place::Share(_)) { share } else { Holder::Volume(&self.volume) }))
     }
 }

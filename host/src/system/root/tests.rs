@@ -6,7 +6,6 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::model::path::SubPath;
-use crate::system::ownership::Ownership;
 
 fn new_root() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
@@ -54,7 +53,7 @@ fn undoing_a_volume_that_never_left_its_dock_spares_what_lies_at_its_path() {
     let root = new_root();
     let record = saved(&root, "a");
     fs::create_dir(root.path().join("theirs")).unwrap();
-    assert!(record.occupy(&Place::Directory(sub("theirs")), Ownership::default()).is_err());
+    assert!(record.occupy(&Place::Directory(sub("theirs")), None).is_err());
     remove(&record, &sub("theirs"));
     assert_eq!(visible(root.path()), ["theirs"]);
 }
@@ -63,10 +62,10 @@ fn undoing_a_volume_that_never_left_its_dock_spares_what_lies_at_its_path() {
 fn a_repeated_removal_misses_the_next_volume_at_that_path() {
     let root = new_root();
     let (first, second, path) = (saved(&root, "a"), saved(&root, "b"), sub("x/y"));
-    first.occupy(&Place::Directory(path.clone()), Ownership::default()).unwrap();
+    first.occupy(&Place::Directory(path.clone()), None).unwrap();
     first.discard(&path).unwrap();
     first.clear(&path, false).unwrap();
-    second.occupy(&Place::Directory(path.clone()), Ownership::default()).unwrap();
+    second.occupy(&Place::Directory(path.clone()), None).unwrap();
     remove(&first, &path);
     first.discard(&path).unwrap();
     assert!(root.path().join("x/y").is_dir());
@@ -82,22 +81,22 @@ fn a_record_without_its_mark_is_not_absent() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, ..crate::model::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 120, ..crate::model::seeded() })]
 
     #[test]
-    fn a_path_is_granted_exactly_when_it_overlaps_nothing(steps in prop::collection::vec(("[ab](/[ab]){0,2}", 0..6u8), 1..10)) {
+    fn a_path_is_granted_exactly_when_it_overlaps_nothing(steps in prop::collection::vec(("[ab](/[ab]){0,2}", 0..6u8), 1..10), nests: bool) {
         let root = new_root();
         let mut volumes: Vec<(Record, String)> = Vec::new();
         let mut shares: Vec<String> = Vec::new();
         for (index, (path, action)) in steps.into_iter().enumerate() {
-            let is_share = action == 0;
+            let is_share = action == 0 || (nests && action == 1);
             let overlaps = |other: &String| Path::new(other).starts_with(&path) || Path::new(&path).starts_with(other);
-            let mut taken = volumes.iter().map(|(_, path)| path).chain(&shares);
+            let mut taken = volumes.iter().map(|(_, path)| path).chain(shares.iter().filter(|_| !(nests && is_share)));
             let expected = (is_share && shares.contains(&path)) || !taken.any(overlaps);
 
-            let record = saved(&root, &format!("v{index}"));
+            let record = Record { nests_shares: nests, ..saved(&root, &format!("v{index}")) };
             let place = if is_share { Place::Share(sub(&path)) } else { Place::Directory(sub(&path)) };
-            prop_assert_eq!(record.occupy(&place, Ownership::default()).is_ok(), expected, "{:?}", place);
+            prop_assert_eq!(record.occupy(&place, None).is_ok(), expected, "{:?}", place);
             match (expected, is_share) {
                 (true, true) => shares.push(path),
                 (true, false) => volumes.push((record, path)),

@@ -10,6 +10,7 @@ const COMMANDS: &str = concat!(
     "{ directory: '/srv/pool/{volume}', store: [findmnt, -no, UUID, --mountpoint, /srv/pool], ",
     "probe: { argv: [stat, '{path}'], absent: No such file }, run: { ",
     "create: { effect: create, argv: [btrfs, subvolume, create, '{path}'] }, ",
+    "clone: { effect: create, argv: [btrfs, subvolume, snapshot, '/srv/pool/{origin}', '{path}'] }, ",
     "compress: { effect: create, argv: [btrfs, property, set, '{path}', compression, '{algorithm}'], ",
     "values: { algorithm: [zstd, lzo, zlib] } }, ",
     "limit: { effect: grow, argv: [btrfs, qgroup, limit, '{bytes}', '{path}'] }, ",
@@ -41,7 +42,7 @@ impl Backend for Btrfs {
     fn provision(volume: &Volume) -> Result<Outcome> {
         let ownership = directory::ownership(volume)?;
         if !commands::probe()? {
-            commands::run("create", &[])?;
+            commands::run(if volume.has_origin() { "clone" } else { "create" }, &[])?;
         }
         if let Some(algorithm) = volume.parameter("compression") {
             commands::run("compress", &[("algorithm".into(), algorithm)])?;

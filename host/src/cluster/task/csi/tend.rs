@@ -56,6 +56,7 @@ impl Forward<'_> {
             mount_options: csi.mount_options.clone(),
             topology: Vec::new(),
             parameters: Default::default(),
+            origin: None,
         };
         let source =
             Source::Csi(Made { handle: csi.handle.clone(), context: Default::default(), topology: Vec::new() });

@@ -1,0 +1,93 @@
+//! A command that works on this node's storage, and on the cluster.
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result, ensure};
+
+use super::NodeArgs;
+use super::remote::{self, Remote};
+use crate::capabilities::Store;
+use crate::cluster::Yard;
+use crate::cluster::api::Live;
+use crate::config::{BackendConfig, Config};
+use crate::model::error::Kind;
+use crate::runtime::{Backend, Catalog, Engine, Plugin};
+
+pub struct Errand {
+    pub live: Live,
+    config: Config,
+    pub node: String,
+}
+
+#[derive(clap::Args)]
+pub struct HostNamespace {
+    /// Where the hosts run, and CHAP Secrets go [default: that of a running host, or else the kubeconfig's]
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
+    host_namespace: Option<String>,
+}
+
+impl Errand {
+    /// `hosts` is for a command that may make Secrets.
+    pub fn run(
+        here: &NodeArgs,
+        remote: &Remote,
+        hosts: Option<&HostNamespace>,
+        work: impl AsyncFnOnce(&Self) -> Result<()> + Send,
+    ) -> Result<()> {
+        let config = Catalog::read_config(&here.config()).map_err(Error::msg)?;
+        let cluster = remote::block_on(async {
+            let Some(hosts) = hosts else { return remote.config().await };
+            let mut cluster = remote.own_config().await?;
+            cluster.default_namespace = hosts.find(&cluster, &config).await?;
+            Ok(cluster)
+        });
+        let cluster = here.carry(cluster?);
+        here.work(|| {
+            remote::block_on(async {
+                work(&Self { live: remote::connect(cluster)?, config, node: here.node.clone() }).await
+            })
+        })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &BackendConfig> {
+        self.config.backends.iter().filter(|entry| entry.runs_on(&self.node))
+    }
+
+    /// For work that calls no plugin.
+    pub async fn yard(&self, entry: &BackendConfig) -> Result<Yard<'_>> {
+        let backend = Backend {
+            config: Arc::new(entry.clone()),
+            settings: self.config.settings.clone(),
+            plugin: Err(Kind::Invalid.error("it has no grant for storage")),
+            store: Store::granted(&entry.grants),
+        };
+        Ok(Yard::open(&self.live, backend, &self.node).await?)
+    }
+
+    pub async fn yard_with_plugin(&self, entry: &BackendConfig) -> Result<Yard<'_>> {
+        let (mut yard, engine, entry) = (self.yard(entry).await?, Engine::new()?, entry.clone());
+        let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
+        yard.backend.plugin = Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?));
+        Ok(yard)
+    }
+}
+
+impl HostNamespace {
+    /// A PV names its Secret for life, so this must not be guessed wrong.
+    async fn find(&self, cluster: &kube::Config, config: &Config) -> Result<String> {
+        let (own, live) = (&cluster.default_namespace, remote::connect(cluster.clone())?);
+        let makes_secrets = |entry: &&BackendConfig| entry.grants.iscsi.as_ref().is_some_and(|iscsi| iscsi.chap);
+        let (None, Some(entry)) = (&self.host_namespace, config.backends.iter().find(makes_secrets)) else {
+            return Ok(self.host_namespace.as_ref().unwrap_or(own).clone());
+        };
+        // A host's own account may not look further than its namespace.
+        let adverts = live.adverts(None).await.unwrap_or_default();
+        let found = adverts.into_iter().find(|(_, advert, _)| advert.provisioner == entry.provisioner);
+        let namespace = found.map(|(namespace, ..)| namespace);
+        ensure!(
+            namespace.is_some() || own != "default",
+            "no host runs: start one, or say where it will with --host-namespace"
+        );
+        Ok(namespace.unwrap_or(own.clone()))
+    }
+}

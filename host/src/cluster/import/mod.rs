@@ -1,0 +1,187 @@
+//! Binds storage that exists to a claim. The mark says how far that has got, so it can be run again.
+
+mod mention;
+mod plan;
+mod pods;
+mod predecessor;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+pub use plan::check_stopped;
+pub use pods::using as pods_using;
+use predecessor::Predecessor;
+use serde_json::json;
+
+use super::Yard;
+use super::objects::{Claim, IMPORT, new_pv};
+use super::stores::Site;
+use crate::capabilities::import::Storage;
+use crate::capabilities::{Hold, Operation};
+use crate::fault;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, Offer, State};
+use crate::model::request::{Parameters, Policy};
+
+/// Measuring a tree, or putting it under a quota, takes as long as it takes.
+const PATIENCE: Duration = Duration::from_hours(24);
+
+pub struct Wanted {
+    pub storage: Storage,
+    pub namespace: String,
+    pub claim: String,
+    pub parameters: Parameters,
+    pub save_in: Option<PathBuf>,
+    /// To take off the claim, beside those that are plainly the old provisioner's.
+    pub finalizers: Vec<String>,
+    pub assume_stopped: bool,
+    /// The caller will take the storage from its old server, once the old PV is safe.
+    pub is_still_served: bool,
+}
+
+pub struct Import<'a> {
+    yard: &'a Yard<'a>,
+    site: Site,
+    pub wanted: Wanted,
+    claim: Claim,
+    pub mark: Mark,
+    predecessor: Option<Predecessor>,
+    pub finalizers: Vec<String>,
+    save_in: PathBuf,
+    pub is_done: bool,
+}
+
+impl Import<'_> {
+    /// The PV that is to be replaced, and the file that it is saved in.
+    pub fn replaces(&self) -> Option<(&PersistentVolume, PathBuf)> {
+        self.predecessor.as_ref().map(|old| (&old.object, old.file(&self.save_in)))
+    }
+
+    /// Whether the storage is marked as this volume's already.
+    pub fn has_begun(&self) -> bool {
+        self.mark.imported.is_some()
+    }
+
+    /// `let_go` runs when the old PV can do no more harm, and before the storage is touched.
+    pub async fn carry_out(&self, policy: Policy, let_go: impl FnOnce() -> Result<()>) -> Result<()> {
+        fault::working_on(&self.mark.volume, self.take_steps(policy, let_go)).await
+    }
+
+    async fn take_steps(&self, policy: Policy, let_go: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Yard { live, node, access, .. } = self.yard;
+        if self.claim.volume.is_none() {
+            live.edit_claim(&self.claim.id, json!({ "annotations": { IMPORT: self.wanted.storage.name } })).await?;
+        }
+        if let Some(old) = &self.predecessor {
+            old.save(&self.save_in)?;
+            old.retain(live).await?;
+            // The answer may have been long in coming.
+            old.check_unused(live).await?;
+        }
+        let mut hold = self.yard.hold(&self.site.ids, &self.mark.volume).await?;
+        match hold.mark() {
+            None => let_go()?,
+            Some(mark) if mark.imported.as_ref() == Some(&self.wanted.storage.name) => {}
+            Some(_) => return Err(self.was_overtaken()),
+        }
+        if hold.mark().is_none_or(|mark| mark.state == State::Importing) {
+            self.serve(&mut hold).await?;
+        }
+        live.restore(&mut hold, &access.fence, &node.name).await?;
+
+        if !self.finalizers.is_empty() {
+            live.edit_claim(&self.claim.id, json!({ "$deleteFromPrimitiveList/finalizers": self.finalizers })).await?;
+        }
+        if let Some(old) = &self.predecessor {
+            old.check_unused(live).await?;
+            old.remove(live).await?;
+        }
+        let mut mark = hold.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))?;
+        mark.request.policy = policy;
+        match live.create_pv(&new_pv(&mark, node, &self.site.location, self.site.is_node_bound)?).await {
+            // A host may have made it from the mark.
+            Err(error) if error.kind == Kind::Busy => match live.pv(&mark.volume).await? {
+                Some(pv) if pv.record.is_ok() && pv.source.as_ref() == mark.source() => Ok(()),
+                _ => Err(self.was_overtaken()),
+            },
+            created => created,
+        }
+    }
+
+    fn was_overtaken(&self) -> crate::model::error::Error {
+        Kind::Failed.error(format!(
+            "the claim has got another volume meanwhile: make a new claim, with the annotation {IMPORT}"
+        ))
+    }
+
+    /// Has the plugin serve the storage as if it had made it. Ends in `published`, so that it is never undone.
+    async fn serve(&self, hold: &mut Hold) -> Result<()> {
+        let (storage, mark, is_new) = (self.wanted.storage.clone(), self.mark.clone(), hold.mark().is_none());
+        let adopt = hold.lend(PATIENCE, move |mut volume| {
+            if is_new {
+                volume.inspect(&storage, &mark.volume).and_then(|_| volume.check_idle(&storage))?;
+            }
+            fault::around(&mark.volume.clone(), "adopt", || volume.adopt(&storage, mark))
+        });
+        let offered = match adopt.await {
+            Ok(()) => self.offer(hold).await,
+            Err(error) => Err(error),
+        };
+        match offered {
+            Err(error) if error.kind.is_final() && hold.mark().is_some() => {
+                let storage = self.wanted.storage.clone();
+                hold.step(move |volume| volume.disown(&storage)).await.and(Err(error))
+            }
+            other => other,
+        }
+    }
+
+    async fn offer(&self, hold: &mut Hold) -> Result<()> {
+        let started = Instant::now();
+        let outcome = loop {
+            match self.yard.backend.call(hold, Operation::Provision, self.yard.surroundings()).await {
+                Err(error) if error.kind == Kind::Pending && started.elapsed() < Duration::from_mins(5) => {
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+                result => break result?,
+            }
+        };
+        let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
+        if self.predecessor.is_none() && self.yard.live.pv(&self.mark.volume).await?.is_some() {
+            return Err(self.was_overtaken());
+        }
+        hold.step(move |volume| {
+            let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
+            volume.update(|mark| (mark.state, mark.offer) = (State::Published, Some(offer)))
+        })
+        .await
+    }
+
+    /// Kubernetes looks at each claim every 15 s.
+    pub async fn is_bound_soon(&self) -> Result<bool> {
+        for _ in 0..240 {
+            let is_bound = self.yard.live.pv(&self.mark.volume).await?.is_some_and(|pv| pv.phase == "Bound");
+            if is_bound && self.yard.live.claim(&self.claim.id).await?.is_some_and(|claim| claim.resize.is_some()) {
+                return Ok(true);
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        Ok(false)
+    }
+}
+
+impl Yard<'_> {
+    pub async fn unfinished_imports(&self, storage: &Storage) -> Result<Vec<Mark>> {
+        let is_its = |mark: &Mark| mark.state == State::Importing && mark.imported.as_ref() == Some(&storage.name);
+        Ok(self.marks().await?.into_iter().filter(is_its).collect())
+    }
+
+    pub async fn cancel_import(&self, mark: &Mark) -> Result<()> {
+        let (Some(name), Some(place)) = (mark.imported.clone(), mark.place.clone()) else { return Ok(()) };
+        self.hold(&self.access.ids, &mark.volume)
+            .await?
+            .step(move |volume| volume.disown(&Storage { name, place }))
+            .await
+    }
+}

@@ -1,0 +1,186 @@
+//! Works out an import, and refuses one that could do harm. Changes no object and no data.
+
+use std::path::PathBuf;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, ResourceExt};
+
+use super::predecessor::Predecessor;
+use super::{Import, Wanted, mention, pods};
+use crate::capabilities::import::Contents;
+use crate::cluster::api::{find, list};
+use crate::cluster::objects::{Claim, Class, Pv, Wish, volume_name};
+use crate::cluster::{Yard, admission};
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, Place, State};
+use crate::model::request::{Policy, Request, VolumeMode};
+use crate::model::size;
+use crate::model::source::FsType;
+
+/// Leaves room in an LV's name for its group and its helper, and in an IQN for the rest.
+const MAX_LV_NAME: usize = 80;
+
+fn refuse<T>(problem: String) -> Result<T> {
+    Err(Kind::Invalid.error(problem))
+}
+
+impl<'a> Import<'a> {
+    pub async fn plan(yard: &'a Yard<'a>, wanted: Wanted) -> Result<Self> {
+        let (live, storage, named) =
+            (yard.live, wanted.storage.clone(), format!("{}/{}", wanted.namespace, wanted.claim));
+        let claims = Api::<PersistentVolumeClaim>::namespaced(live.client.clone(), &wanted.namespace);
+        let Some(object) = find("read the claim", claims.get(&wanted.claim)).await? else {
+            return refuse(format!(
+                "claim {named} does not exist: create it, with the annotation wharfinger.dev/import"
+            ));
+        };
+        let claim = Claim::from(object.clone());
+        if claim.is_deleting {
+            return refuse(format!("claim {named} is being deleted: make it again"));
+        }
+        let volume = claim.volume.clone().unwrap_or_else(|| volume_name(&claim.id.uid));
+        if storage.lv_name().is_some() && volume.len() > MAX_LV_NAME {
+            return refuse(format!(
+                "the name of the claim's PV is too long for an LV: the most is {MAX_LV_NAME} characters"
+            ));
+        }
+        if !matches!(storage.place, Place::Group(_)) && !std::path::Path::new(&storage.name).is_dir() {
+            return refuse(format!("{} is no directory: check the path", storage.name));
+        }
+        let site = yard.site().await?;
+        if let Some(other) = yard.unfinished_imports(&storage).await?.iter().find(|mark| mark.request.claim != claim.id)
+        {
+            return refuse(format!(
+                "an import of {} into claim {} is unfinished: run that again, or end it with --cancel",
+                storage.name,
+                other.request.claim.full_name()
+            ));
+        }
+
+        let mut hold = yard.hold(&site.ids, &volume).await?;
+        let is_this_import = |mark: &Mark| {
+            matches!(mark.state, State::Importing | State::Published)
+                && (mark.imported.as_ref(), &mark.request.claim, &mark.cluster)
+                    == (Some(&storage.name), &claim.id, &site.cluster)
+                && (mark.place.as_ref() == Some(&storage.place) && yard.backend.config.owns(&mark.backend))
+        };
+        let earlier = hold.mark().cloned();
+        let pv = find("read the PV", live.volumes().get(&volume)).await?;
+        let is_ours = pv.clone().is_some_and(|pv| Pv::from(pv).record.is_ok());
+        if earlier.as_ref().map_or(is_ours, |mark| !is_this_import(mark)) {
+            return refuse(format!(
+                "claim {named} has a volume of ours already: make a new claim, with the annotation wharfinger.dev/import"
+            ));
+        }
+        let (looked_at, name) = (storage.clone(), volume.clone());
+        let checks_idle = earlier.is_none() && !wanted.is_still_served;
+        let contents = hold.lend(super::PATIENCE, move |mut held| {
+            let contents = held.inspect(&looked_at, &name)?;
+            if checks_idle { held.check_idle(&looked_at).map(|()| contents) } else { Ok(contents) }
+        });
+        let contents = contents.await?;
+        drop(hold);
+
+        let predecessor = pv.filter(|_| !is_ours).map(|pv| Predecessor::new(pv, object)).transpose()?;
+        if let Some(old) = &predecessor {
+            old.check_unused(live).await?;
+            if !wanted.assume_stopped {
+                check_stopped(yard, old.provisioner()).await?;
+            }
+        }
+        if earlier.is_none() && !matches!(storage.place, Place::Share(_)) {
+            let names_it = |pv: PersistentVolume| {
+                let is_rival =
+                    pv.name_any() != volume && mention::names(&pv, &storage, &yard.backend.config.grants, &yard.node);
+                is_rival.then(|| Pv::from(pv)).filter(|pv| pv.record.is_err()).map(|pv| pv.name)
+            };
+            if let Some(pv) = list("list the PVs", &live.volumes(), "", names_it).await?.first() {
+                return refuse(format!(
+                    "{} is the storage of PV {pv}: name that one's claim, or set it to Retain and delete it",
+                    storage.name
+                ));
+            }
+        }
+        let mark = match earlier {
+            Some(mark) => mark,
+            None => {
+                let request = request(yard, &wanted, &claim, predecessor.as_ref(), &contents).await?;
+                let filesystem = filesystem(&wanted, &request, &contents)?;
+                Mark { filesystem, ..yard.backend.config.new_mark(&volume, &site.cluster, &yard.node.name, request) }
+            }
+        };
+        let usual = yard
+            .backend
+            .config
+            .grants
+            .root()
+            .map_or("/var/lib/wharfinger".into(), |root| format!("{root}/.wharfinger"));
+        let save_in = wanted.save_in.clone().unwrap_or_else(|| PathBuf::from(usual).join("imports"));
+        let finalizers =
+            predecessor.iter().flat_map(Predecessor::finalizers_on_claim).chain(wanted.finalizers.clone()).collect();
+        Ok(Self { yard, site, wanted, claim, mark, predecessor, finalizers, save_in, is_done: is_ours })
+    }
+}
+
+pub async fn check_stopped(yard: &Yard<'_>, provisioner: &str) -> Result<()> {
+    match pods::running(yard.live, provisioner).await?.first() {
+        Some(pod) => Err(Kind::Busy.error(format!(
+            "pod {pod} seems to run {provisioner}, which could destroy the data: stop it, or give --assume-stopped"
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn request(
+    yard: &Yard<'_>,
+    wanted: &Wanted,
+    claim: &Claim,
+    old: Option<&Predecessor>,
+    contents: &Contents,
+) -> Result<Request> {
+    let (config, plugin) = (&yard.backend.config, &yard.backend.equipped()?.description);
+    let found = if claim.wish.class.is_empty() { None } else { yard.live.class(&claim.wish.class).await? };
+    let mut class = match found {
+        Some(class) if class.is_for(config) => class.in_dialect(&config.dialect),
+        found => Class {
+            mount_options: found.map(|class| class.mount_options).unwrap_or_default(),
+            ..Class::named(&claim.wish.class)
+        },
+    };
+    class.parameters.extend(wanted.parameters.clone());
+    if let (Place::Share(path), Some(_)) = (&wanted.storage.place, plugin.parameter("path")) {
+        class.parameters.insert("path".into(), path.to_string());
+    }
+    // Its wishes for an empty volume are beside the point.
+    let wish = claim.clone().in_dialect(&config.dialect).wish;
+    let wish = Wish { awaits_import: false, has_selector: false, data_source: None, limit: None, ..wish };
+    let mut request = admission::admit(&Claim { wish, ..claim.clone() }, &class, plugin, config)?;
+
+    let old = old.and_then(|old| old.object.spec.clone()).unwrap_or_default();
+    if wanted.storage.lv_name().is_none() {
+        let had = old.capacity.and_then(|capacity| size::parse(&capacity.get("storage")?.0).ok()).unwrap_or(0);
+        request.bytes = request.bytes.max(had).max(contents.bytes.next_multiple_of(1 << 20));
+    } else if claim.resize.is_none() && old.claim_ref.is_none() && contents.bytes < request.bytes {
+        return refuse(format!(
+            "the LV has {}, and the claim asks for more: ask for no more than that",
+            size::format(contents.bytes)
+        ));
+    } else {
+        request.bytes = contents.bytes;
+    }
+    request.mount_options = old.mount_options.unwrap_or(request.mount_options);
+    Ok(Request { policy: Policy::Retain, ..request })
+}
+
+fn filesystem(wanted: &Wanted, request: &Request, contents: &Contents) -> Result<Option<FsType>> {
+    if wanted.storage.lv_name().is_none() || request.mode == VolumeMode::Block {
+        return Ok(None);
+    }
+    FsType::parse(&contents.format).map(Some).or_else(|_| {
+        let found = if contents.format.is_empty() { "no filesystem" } else { &contents.format };
+        refuse(format!(
+            "{} holds {found}, and not xfs or ext4: import it into a claim with volumeMode Block",
+            wanted.storage.name
+        ))
+    })
+}

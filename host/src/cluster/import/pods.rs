@@ -1,0 +1,45 @@
+//! What the pods say about a takeover. They are listed for that alone, and never watched.
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::{Api, ResourceExt};
+
+use crate::cluster::api::{Live, list};
+use crate::model::error::Result;
+use crate::model::request::ClaimRef;
+
+/// The pods that have not ended, and that `is_wanted` picks.
+async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<String>> {
+    let name = |pod: Pod| {
+        let has_ended =
+            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
+        (!has_ended && is_wanted(&pod)).then(|| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()))
+    };
+    list("list the pods, which the chart's `allowImport` allows", &api, "", name).await
+}
+
+pub async fn using(live: &Live, claim: &ClaimRef) -> Result<Vec<String>> {
+    let uses = |pod: &Pod| {
+        pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| {
+            volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim.name)
+                || (volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim.name)
+        })
+    };
+    find(Api::namespaced(live.client.clone(), &claim.namespace), uses).await
+}
+
+pub async fn running(live: &Live, provisioner: &str) -> Result<Vec<String>> {
+    let runs_it =
+        |pod: &Pod| pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| is_of(container, provisioner));
+    find(Api::all(live.client.clone()), runs_it).await
+}
+
+/// Nothing ties a provisioner's name to a pod, but most are told theirs, or have an image that is named after it.
+fn is_of(container: &Container, provisioner: &str) -> bool {
+    let values = container.env.iter().flatten().filter_map(|variable| variable.value.as_ref());
+    let mut words = values.chain(container.command.iter().flatten()).chain(container.args.iter().flatten());
+    let short = provisioner.rsplit('/').next().unwrap_or_default();
+    let image = container.image.as_deref().and_then(|image| image.rsplit('/').next()?.split([':', '@']).next());
+    !provisioner.is_empty()
+        && (words.any(|word| word.rsplit('=').next() == Some(provisioner))
+            || image.is_some_and(|image| image == short || image.strip_suffix("-provisioner") == Some(short)))
+}

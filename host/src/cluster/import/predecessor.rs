@@ -1,0 +1,124 @@
+//! Another provisioner's PV, which ours is to replace under its claim.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cap_std::fs::Dir;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::pods;
+use crate::cluster::api::{Live, list};
+use crate::cluster::objects::{Claim, Pv};
+use crate::model::error::{IoResult, Kind, Result};
+use crate::model::request::Policy;
+use crate::system::files;
+
+pub struct Predecessor {
+    pub object: PersistentVolume,
+    claim_object: PersistentVolumeClaim,
+    pv: Pv,
+    claim: Claim,
+}
+
+impl Predecessor {
+    pub fn new(object: PersistentVolume, claim_object: PersistentVolumeClaim) -> Result<Self> {
+        let (pv, claim) = (Pv::from(object.clone()), Claim::from(claim_object.clone()));
+        if pv.claim.as_ref() != Some(&claim.id) {
+            return Err(Kind::Invalid.error(format!(
+                "a PV named {} exists, and is not bound to this claim: make the claim again",
+                pv.name
+            )));
+        }
+        Ok(Self { object, claim_object, pv, claim })
+    }
+
+    /// Empty if the PV was made by hand.
+    pub fn provisioner(&self) -> &str {
+        if self.pv.is_static { &self.claim.wish.provisioner } else { &self.pv.provisioner }
+    }
+
+    /// Those of the claim's that have the provisioner's domain, or that the PV has too.
+    pub fn finalizers_on_claim(&self) -> Vec<String> {
+        let domain = |name: &str| name.split('/').next().unwrap_or_default().to_string();
+        let is_theirs = |name: &&String| {
+            let is_kubernetes =
+                domain(name) == "kubernetes.io" || domain(name).ends_with(".kubernetes.io") || !name.contains('/');
+            !is_kubernetes && (domain(name) == domain(self.provisioner()) || self.object.finalizers().contains(name))
+        };
+        self.claim_object.finalizers().iter().filter(is_theirs).cloned().collect()
+    }
+
+    pub async fn check_unused(&self, live: &Live) -> Result<()> {
+        let claim = self.claim.id.full_name();
+        if let Some(pod) = pods::using(live, &self.claim.id).await?.first() {
+            return Err(Kind::Busy.error(format!("pod {pod} uses claim {claim}: stop it")));
+        }
+        // A pod that was deleted by force is gone before its volume is unmounted.
+        let Some(iscsi) = self.object.spec.as_ref().and_then(|spec| spec.iscsi.as_ref()) else { return Ok(()) };
+        let has_it = |node: Node| {
+            let is_it = |name: &String| name.ends_with(&format!("{}:{}", iscsi.iqn, iscsi.lun));
+            node.status.as_ref()?.volumes_in_use.as_ref()?.iter().any(is_it).then(|| node.name_any())
+        };
+        match list("list the nodes", &Api::all(live.client.clone()), "", has_it).await?.first() {
+            Some(node) => Err(Kind::Busy.error(format!("node {node} still has claim {claim} attached: wait for it"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn file(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{:.200}.{:.8}.json", self.pv.name, self.pv.uid))
+    }
+
+    /// What an earlier run saved stays, since the objects may have been changed by then.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let file = self.file(folder);
+        let write = || {
+            std::fs::create_dir_all(folder)?;
+            let list = json!({ "apiVersion": "v1", "kind": "List", "items": [self.object, self.claim_object] });
+            let (dir, name) =
+                (Dir::open_ambient_dir(folder, cap_std::ambient_authority())?, file.file_name().unwrap_or_default());
+            if file.try_exists()? {
+                Ok(())
+            } else {
+                files::replace(&dir, &name.to_string_lossy(), format!("{list:#}\n").as_bytes())
+            }
+        };
+        write().during(format_args!("write {}; choose another folder with --save-in", file.display()))
+    }
+
+    pub async fn retain(&self, live: &Live) -> Result<()> {
+        live.patch_pv(&self.pv, json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } })).await?;
+        self.read_retained(live).await.map(drop)
+    }
+
+    /// `None` once it is gone.
+    async fn read_retained(&self, live: &Live) -> Result<Option<Pv>> {
+        match live.pv(&self.pv.name).await?.filter(|pv| pv.uid == self.pv.uid) {
+            Some(pv) if pv.policy != Policy::Retain => {
+                Err(Kind::Busy.error(format!("something sets PV {} back to Delete: stop that", pv.name)))
+            }
+            pv => Ok(pv),
+        }
+    }
+
+    /// The finalizers go before the PV is deleted, so that no controller takes that for an order. Kubernetes puts its
+    /// own back until then.
+    pub async fn remove(&self, live: &Live) -> Result<()> {
+        for _ in 0..50 {
+            let Some(pv) = self.read_retained(live).await? else { return Ok(()) };
+            let stripped =
+                live.patch_pv(&pv, json!({ "metadata": { "resourceVersion": pv.version, "finalizers": null } })).await;
+            let deleted = match stripped {
+                Ok(Some(pv)) if !pv.is_terminating => live.delete_pv_by_uid(&pv).await,
+                other => other.map(drop),
+            };
+            match deleted {
+                Err(error) if error.kind == Kind::Busy => tokio::time::sleep(Duration::from_millis(100)).await,
+                other => other?,
+            }
+        }
+        Err(Kind::Busy.error(format!("something keeps PV {} from going: stop that", self.pv.name)))
+    }
+}

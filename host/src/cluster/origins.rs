@@ -1,0 +1,111 @@
+//! The claim that a new volume is copied from: its checks, and the finalizer that keeps it meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::api::Live;
+use super::controller::Controller;
+use super::duty::Duty;
+use super::objects::{Claim, DataSource, Pv};
+use crate::config::BackendConfig;
+use crate::model::csi::OriginKind;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::request::{Origin, Request, VolumeMode};
+use crate::model::size;
+
+pub fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
+    Kind::Failed.error(format!("the source {kind} {name} {problem}"))
+}
+
+pub fn check_fits(kind: &str, name: &str, size: &str, request: &Request) -> Result<()> {
+    match size::parse(size) {
+        Ok(bytes) if bytes > request.bytes => Err(unfit(kind, name, format!("has {size}: ask for at least that"))),
+        _ => Ok(()),
+    }
+}
+
+/// A claim, and the PV that it is bound to.
+pub async fn bound_claim(live: &Live, namespace: &str, name: &str) -> Result<(Claim, Pv)> {
+    let claim =
+        live.claim_named(namespace, name).await?.ok_or_else(|| unfit("claim", name, "does not exist: create it"))?;
+    let pv = match &claim.volume {
+        Some(volume) if claim.resize.is_some() => live.pv(volume).await?,
+        _ => None,
+    };
+    match pv.filter(|pv| pv.phase == "Bound" && pv.claim.as_ref() == Some(&claim.id)) {
+        Some(pv) => Ok((claim, pv)),
+        None => Err(unfit("claim", name, "is not Bound: wait for it")),
+    }
+}
+
+/// Checks that the request can be a copy of the claim, and keeps that claim from going.
+pub async fn protect(live: &Live, claim: &Claim, request: &Request) -> Result<()> {
+    let name = &claim.id.name;
+    if claim.is_deleting && !claim.is_protected {
+        return Err(unfit("claim", name, "is being deleted: choose another"));
+    }
+    let mode = if claim.wish.mode.as_deref() == Some("Block") { VolumeMode::Block } else { VolumeMode::Filesystem };
+    if mode != request.mode {
+        return Err(unfit("claim", name, format!("has volumeMode {mode:?}: ask for the same")));
+    }
+    check_fits("claim", name, &claim.wish.size, request)?;
+    if claim.is_protected { Ok(()) } else { live.protect_claim(claim, true).await }
+}
+
+fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
+    pv.provisioner == backend.provisioner && pv.record.as_ref().is_ok_and(|record| backend.owns(&record.backend))
+}
+
+/// The source of a copy that the host makes itself.
+pub struct Source {
+    pub claim: Claim,
+    pub pv: Pv,
+}
+
+impl Source {
+    pub async fn find(live: &Live, backend: &BackendConfig, namespace: &str, name: &str) -> Result<Self> {
+        match bound_claim(live, namespace, name).await? {
+            (claim, pv) if is_of(backend, &pv) => Ok(Self { claim, pv }),
+            _ => Err(unfit("claim", name, "is another backend's: use its class")),
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin { claim: self.claim.id.name.clone(), volume: self.pv.name.clone() }
+    }
+}
+
+/// Frees each of a backend's claims once none waits to be a copy of it. Under `csi` the desk does that.
+pub async fn release_for_ever(controller: Arc<Controller>, duty: Arc<Duty>) {
+    let (Controller { live, cache, .. }, mut failures) = (&*controller, 0u32);
+    loop {
+        let backoff = duty.backend.borrow().settings.backoff.after(failures);
+        tokio::time::sleep(backoff.max(Duration::from_secs(1))).await;
+        cache.synced().await;
+        let Some(post) = duty.post().filter(|post| post.fence.is_open()) else { continue };
+        let is_ours = |claim: &Claim| {
+            claim
+                .volume
+                .as_ref()
+                .and_then(|volume| cache.pvs.get(volume))
+                .is_some_and(|pv| is_of(&post.backend.config, &pv))
+        };
+        let mut has_failed = false;
+        for claim in cache.claims.all().iter().filter(|claim| claim.is_protected && is_ours(claim)) {
+            let source = Some(DataSource::Copy(OriginKind::Claim, claim.id.name.clone()));
+            let waits = |other: &Claim| {
+                other.is_waiting() && other.id.namespace == claim.id.namespace && other.wish.data_source == source
+            };
+            if cache.claims.find(waits).is_none()
+                && let Err(error) = live.protect_claim(claim, false).await
+                && ![Kind::Busy, Kind::Missing].contains(&error.kind)
+            {
+                warn!("{error}");
+                has_failed = true;
+            }
+        }
+        failures = if has_failed { failures.saturating_add(1) } else { 0 };
+    }
+}

@@ -1,0 +1,218 @@
+//! Gives the volumes of a cluster that is gone their PVs in this one.
+
+use std::collections::HashMap;
+
+use serde_json::json;
+
+use super::Yard;
+use super::api::Live;
+use super::objects::{Claim, Pv, new_pv};
+use crate::capabilities::recovery::source_now;
+use crate::fault;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::model::request::Policy;
+use crate::model::source::Source;
+use crate::runtime::conformance;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// It gets a PV for its claim, or keeps the one that was restored.
+    Reserve,
+    /// It becomes this cluster's, but the claim has another volume.
+    Keep,
+    /// Several volumes were made for claims of its name.
+    Ask,
+    Skip(String),
+}
+
+pub struct Find<'a> {
+    pub yard: &'a Yard<'a>,
+    pub mark: Mark,
+    /// The one of its name, which a backup tool has restored.
+    pub pv: Option<Pv>,
+    /// `namespace/name`
+    pub claim: String,
+    pub step: Step,
+    source: Option<Source>,
+}
+
+/// What recovery would do. `named` are the volumes that the operator has chosen, and `from` the one
+/// cluster to take them from. Changes nothing.
+pub async fn survey<'a>(
+    live: &Live,
+    yards: &'a [Yard<'a>],
+    named: &[String],
+    from: Option<&str>,
+) -> Result<Vec<Find<'a>>> {
+    let pvs: HashMap<String, Pv> = live.pvs("", |_| true).await?.into_iter().map(|pv| (pv.name.clone(), pv)).collect();
+    let mut finds = Vec::new();
+    for yard in yards {
+        let is_wanted = |cluster: &str| {
+            cluster == yard.cluster || from.map_or(cluster != conformance::CLUSTER, |from| from == cluster)
+        };
+        for mark in yard.marks().await?.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
+            let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
+            finds.extend(Find::new(yard, mark, pv, is_named).await?);
+        }
+    }
+    finds.sort_by(|a, b| (&a.claim, &a.mark.created).cmp(&(&b.claim, &b.mark.created)));
+    let (mut rivals, skipped): (Vec<_>, Vec<_>) = finds.into_iter().partition(|find| find.step == Step::Reserve);
+    for group in rivals.chunk_by_mut(|a, b| a.claim == b.claim) {
+        let bound = claim_named(live, &group[0].claim).await?.and_then(|claim| claim.volume);
+        let is_outsider = |pv: &&Pv| {
+            pv.reserved_for.as_ref() == Some(&group[0].claim) && !group.iter().any(|find| find.mark.volume == pv.name)
+        };
+        let taken = bound.or_else(|| pvs.values().find(is_outsider).map(|pv| pv.name.clone()));
+        let candidates: Vec<_> = group.iter().map(|find| (find.mark.volume.as_str(), find.pv.is_some())).collect();
+        let steps = settle(&candidates, taken.as_deref(), named);
+        group.iter_mut().zip(steps).for_each(|(find, step)| find.step = step);
+    }
+    rivals.retain(|find| find.step != Step::Keep || find.is_foreign() || named.contains(&find.mark.volume));
+    Ok(rivals.into_iter().chain(skipped).collect())
+}
+
+/// For the volumes of one claim's name, each with whether it has a PV. `taken` is the PV that the claim has already.
+fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) -> Vec<Step> {
+    let only = |is_picked: &dyn Fn(&(&str, bool)) -> bool| {
+        let picked: Vec<_> = candidates.iter().filter(|candidate| is_picked(candidate)).collect();
+        if let [(volume, _)] = picked[..] { Some(*volume) } else { None }
+    };
+    let winner = taken
+        .or_else(|| only(&|(volume, _)| named.iter().any(|name| name == volume)))
+        .or_else(|| only(&|(_, has_pv)| *has_pv))
+        .or_else(|| only(&|_| true));
+    let step = |(volume, _): &(&str, bool)| {
+        winner.map_or(Step::Ask, |winner| if winner == *volume { Step::Reserve } else { Step::Keep })
+    };
+    candidates.iter().map(step).collect()
+}
+
+async fn claim_named(live: &Live, full_name: &str) -> Result<Option<Claim>> {
+    let (namespace, name) = full_name.split_once('/').unwrap_or_default();
+    live.claim_named(namespace, name).await
+}
+
+impl<'a> Find<'a> {
+    /// `None` for a volume of this cluster that needs nothing.
+    async fn new(yard: &'a Yard<'a>, mark: Mark, pv: Option<Pv>, is_named: bool) -> Result<Option<Self>> {
+        let by_pv = pv.as_ref().and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
+        let claim = by_pv.unwrap_or_else(|| mark.request.claim.full_name());
+        let mut find = Self { yard, mark, pv, claim, step: Step::Reserve, source: None };
+        if !find.is_foreign() {
+            let is_due = match &find.pv {
+                _ if find.mark.state != State::Published => false,
+                // With a fixed clusterID, the old cluster's marks look like our own.
+                None => is_named || yard.backend.settings.cluster_id.is_some(),
+                // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
+                Some(pv) if pv.reserved_for.is_some() => find.restored_claim().await?.is_some(),
+                Some(_) => false,
+            };
+            if !is_due {
+                return Ok(None);
+            }
+        }
+        match find.source(is_named) {
+            Ok(source) => find.source = Some(source),
+            Err(reason) => find.step = Step::Skip(reason),
+        }
+        Ok(Some(find))
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.mark.cluster != self.yard.cluster
+    }
+
+    /// The claim, if it names this volume.
+    async fn restored_claim(&self) -> Result<Option<Claim>> {
+        Ok(claim_named(self.yard.live, &self.claim)
+            .await?
+            .filter(|claim| claim.volume.as_ref() == Some(&self.mark.volume)))
+    }
+
+    /// What its PV is to say, or why it is skipped.
+    fn source(&self, is_named: bool) -> Result<Source, String> {
+        match self.mark.state {
+            State::Published => {}
+            State::Offered if is_named || self.pv.is_some() => {}
+            State::Making | State::Offered | State::Importing => return Err("unfinished".into()),
+            State::Undoing | State::Deleting => return Err("half deleted".into()),
+            State::Kept => return Err("archived".into()),
+        }
+        let now = source_now(&self.mark, &self.yard.backend.config.grants, &self.yard.surroundings());
+        let Some(pv) = &self.pv else { return now.map_err(|error| error.message) };
+        let is_here = |node: &String| *node == self.mark.host || *node == self.yard.node.name;
+        match &pv.record {
+            _ if pv.is_terminating => Err("its PV is being deleted; take off that one's finalizers".into()),
+            Ok(record)
+                if record.store == self.mark.store
+                    && record.node.iter().all(is_here)
+                    && [self.mark.source(), now.as_ref().ok()].contains(&Some(&record.source)) =>
+            {
+                Ok(record.source.clone())
+            }
+            _ => Err("another volume's PV has its name".into()),
+        }
+    }
+
+    /// The PV comes first, since the old mark is all that holds a waiting claim back until then.
+    pub async fn carry_out(&self) -> Result<()> {
+        fault::working_on(&self.mark.volume, self.take_steps()).await
+    }
+
+    async fn take_steps(&self) -> Result<()> {
+        let (Yard { live, node, .. }, site) = (self.yard, self.yard.site().await?);
+        let mut hold = self.yard.hold(&site.ids, &self.mark.volume).await?;
+        if hold.mark() != Some(&self.mark) {
+            return Err(Kind::Busy.error("its mark has changed, so the old cluster may still run: stop its hosts"));
+        }
+        let mut mark = Mark {
+            state: State::Published,
+            cluster: site.cluster.clone(),
+            host: node.name.clone(),
+            ..self.mark.clone()
+        };
+        mark.offer.iter_mut().zip(self.source.clone()).for_each(|(offer, source)| offer.source = source);
+        let (request, (namespace, name)) = (&mut mark.request, self.claim.split_once('/').unwrap_or_default());
+        (request.policy, request.claim.namespace, request.claim.name) = (Policy::Retain, namespace.into(), name.into());
+        request.claim.uid = self.restored_claim().await?.map(|claim| claim.id.uid).unwrap_or_default();
+
+        let new = new_pv(&mark, node, &site.location, site.is_node_bound)?;
+        if let Some(pv) = &self.pv {
+            // Restored with its old claim's UID, it is Released, which under Delete would be an order.
+            let mut spec = json!({ "persistentVolumeReclaimPolicy": "Retain" });
+            if self.step == Step::Reserve {
+                spec["claimRef"] = json!({ "namespace": namespace, "name": name, "uid": mark.request.claim.uid, "resourceVersion": null });
+            } else if pv.claim.is_none() {
+                // A UID that no claim has keeps it from all.
+                spec["claimRef"] =
+                    json!({ "namespace": namespace, "name": name, "uid": uuid::Uuid::nil().to_string() });
+            }
+            let metadata = json!({ "labels": new.metadata.labels, "annotations": new.metadata.annotations });
+            live.patch_pv(pv, json!({ "metadata": metadata, "spec": spec })).await?;
+            if live.pv(&pv.name).await?.is_none_or(|pv| pv.policy != Policy::Retain || pv.is_terminating) {
+                return Err(Kind::Busy.error("something deletes its PV, or sets that back to Delete: stop that"));
+            }
+        } else if self.step == Step::Reserve {
+            live.create_pv(&new).await?;
+        }
+        hold.step(move |volume| volume.update(|stored| *stored = mark)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Step::*;
+    use super::*;
+
+    #[test]
+    fn the_claims_own_volume_wins_then_the_named_one_then_the_one_with_a_pv() {
+        let (plain, restored, named) = ([("a", false), ("b", false)], [("a", true), ("b", false)], ["b".to_string()]);
+        assert_eq!(settle(&plain[..1], None, &[]), [Reserve]);
+        assert_eq!(settle(&plain, None, &[]), [Ask, Ask]);
+        assert_eq!(settle(&restored, None, &[]), [Reserve, Keep]);
+        assert_eq!(settle(&restored, None, &named), [Keep, Reserve]);
+        assert_eq!(settle(&restored, Some("a"), &named), [Reserve, Keep]);
+        assert_eq!(settle(&plain, Some("elsewhere"), &named), [Keep, Keep]);
+    }
+}

@@ -1,0 +1,145 @@
+//! Copies a tree that its tenant may be changing, with owners, modes, times, links, holes and xattrs.
+//!
+//! `cp` goes by path, so a tenant could swap a name for a symlink between its look and its read. Here each entry is
+//! pinned first, and all that is read of it is read through that pin.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use super::tree;
+use crate::model::error::{IoResult, Result};
+
+/// Linux's limit for one value, and for a list of names.
+const XATTR_BYTES: usize = 64 << 10;
+
+struct Copier<'a> {
+    top: &'a Dir,
+    /// Where each file with several names went first, by device and inode.
+    linked: HashMap<(u64, u64), PathBuf>,
+    may_go_on: &'a dyn Fn() -> Result<()>,
+    names: Vec<u8>,
+    value: Vec<u8>,
+}
+
+/// Makes the empty directory `name`, which no tenant can reach, like `from`. Durable once it returns.
+pub fn tree(from: &Dir, parent: &Dir, name: &str, may_go_on: &dyn Fn() -> Result<()>) -> io::Result<()> {
+    let top = &parent.open_dir_nofollow(name)?;
+    let handle = top.open(".")?;
+    // All that is made inside would inherit it.
+    let _ = fs::fremovexattr(&handle, "system.posix_acl_default");
+    let mut copier =
+        Copier { top, linked: HashMap::new(), may_go_on, names: vec![0; XATTR_BYTES], value: vec![0; XATTR_BYTES] };
+    copier.entries(from, top, Path::new(""))?;
+    let pin = File::from(OwnedFd::from(from.try_clone()?));
+    copier.attributes(&pin, &pin.metadata()?, parent, name.as_ref())?;
+    Ok(fs::syncfs(handle)?)
+}
+
+/// A path to exactly what a descriptor refers to, even if that is a symlink.
+fn reopened(pin: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", pin.as_raw_fd()).into()
+}
+
+impl Copier<'_> {
+    fn entries(&mut self, from: &Dir, to: &Dir, path: &Path) -> io::Result<()> {
+        tree::check_depth(path.components().count())?;
+        for entry in from.entries()? {
+            (self.may_go_on)().map_err(io::Error::other)?;
+            let name = entry?.file_name();
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let Some(pin) = fs::openat(from, &name, flags, Mode::empty()).if_found()?.map(File::from) else { continue };
+            let found = pin.metadata()?;
+            if tree::is_mount_point(from, &name).if_found()? == Some(true) {
+                return Err(io::Error::other(format!("something is mounted at {name:?} inside it; unmount that")));
+            }
+            self.entry(&pin, &found, to, name.as_ref(), &path.join(&name))?;
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, pin: &File, found: &Metadata, to: &Dir, name: &Path, path: &Path) -> io::Result<()> {
+        if found.nlink() > 1 && !found.is_dir() {
+            if let Some(first) = self.linked.get(&(found.dev(), found.ino())) {
+                return Ok(fs::linkat(self.top, first, to, name, AtFlags::empty())?);
+            }
+            self.linked.insert((found.dev(), found.ino()), path.into());
+        }
+        match FileType::from_raw_mode(found.mode()) {
+            FileType::Directory => {
+                to.create_dir(name)?;
+                self.entries(&Dir::from_std_file(File::open(reopened(pin))?), &to.open_dir_nofollow(name)?, path)?;
+            }
+            FileType::RegularFile => contents(&File::open(reopened(pin))?, &to.create(name)?.into_std(), found.len())?,
+            FileType::Symlink => fs::symlinkat(fs::readlinkat(pin, "", [])?, to, name)?,
+            kind => fs::mknodat(to, name, kind, Mode::RUSR, found.rdev())?,
+        }
+        self.attributes(pin, found, to, name)
+    }
+
+    /// In this order, since a change of owner clears capabilities and setuid bits.
+    fn attributes(&mut self, pin: &File, found: &Metadata, to: &Dir, name: &Path) -> io::Result<()> {
+        let (uid, gid) = (Uid::from_raw(found.uid()), Gid::from_raw(found.gid()));
+        fs::chownat(to, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+        self.xattrs(&reopened(pin), &reopened(to).join(name))?;
+        if !found.is_symlink() {
+            fs::chmodat(to, name, Mode::from_raw_mode(found.mode()), AtFlags::empty())?;
+        }
+        let times = Timestamps {
+            last_access: Timespec { tv_sec: found.atime(), tv_nsec: found.atime_nsec() },
+            last_modification: Timespec { tv_sec: found.mtime(), tv_nsec: found.mtime_nsec() },
+        };
+        Ok(fs::utimensat(to, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    fn xattrs(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let length = match fs::listxattr(from, &mut self.names[..]) {
+            Err(Errno::NOTSUP) => 0,
+            listed => listed?,
+        };
+        // Ceph's are its quota and its statistics.
+        for key in
+            self.names[..length].split(|byte| *byte == 0).filter(|key| !key.is_empty() && !key.starts_with(b"ceph."))
+        {
+            let copied = fs::getxattr(from, key, &mut self.value[..])
+                .and_then(|length| fs::lsetxattr(to, key, &self.value[..length], XattrFlags::empty()));
+            match copied {
+                // It went meanwhile.
+                Err(Errno::NODATA) => {}
+                // Some mounts have one label for all, and kubelet sets it anyway.
+                Err(_) if key == b"security.selinux" => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Shares the blocks where the filesystem can. Else it copies all but the holes.
+fn contents(mut from: &File, mut to: &File, length: u64) -> io::Result<()> {
+    if fs::ioctl_ficlone(to, from).is_ok() {
+        return Ok(());
+    }
+    let mut at = 0;
+    while at < length {
+        let start = match fs::seek(from, SeekFrom::Data(at)) {
+            Err(Errno::NXIO) => break,
+            found => found.unwrap_or(at),
+        };
+        at = fs::seek(from, SeekFrom::Hole(start)).ok().filter(|end| *end > start).unwrap_or(length).min(length);
+        from.seek(io::SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut from.take(at.saturating_sub(start)), &mut to)?;
+    }
+    to.set_len(length)?;
+    // FUSE filesystems may take no notice of syncfs.
+    if fs::fstatfs(to)?.f_type == nix::libc::FUSE_SUPER_MAGIC { to.sync_all() } else { Ok(()) }
+}

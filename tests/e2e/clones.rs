@@ -1,0 +1,167 @@
+//! Clones of directories. A guest has those of LVs.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, lchown, symlink};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, mknodat, setxattr};
+use serde_json::{Value, json};
+use wharfinger_tests::{Host, eventually};
+
+use crate::world::*;
+
+/// One of each thing that a copy could get wrong.
+pub fn fill(top: &Path, outside: &Path) {
+    fs::create_dir_all(top.join("sub/deeper")).unwrap();
+    fs::write(top.join("sub/file"), "precious").unwrap();
+    fs::hard_link(top.join("sub/file"), top.join("twin")).unwrap();
+    symlink(outside, top.join("way-out")).unwrap();
+    symlink("nowhere", top.join("sub/dangling")).unwrap();
+    mknodat(CWD, top.join("pipe"), FileType::Fifo, Mode::RUSR, 0).unwrap();
+    let sparse = File::create(top.join("sparse")).unwrap();
+    sparse.write_all_at(b"island", 1 << 20).and_then(|()| sparse.set_len(3 << 20)).unwrap();
+    for name in ["", "sub", "sub/file"] {
+        setxattr(top.join(name), "user.note", b"kept", XattrFlags::empty()).unwrap();
+    }
+    if rustix::process::geteuid().is_root() {
+        ["", "sub/file", "way-out"].iter().for_each(|name| lchown(top.join(name), Some(1234), Some(5678)).unwrap());
+    }
+    for (name, mode) in [("", 0o2750), ("sub/file", 0o4751), ("sub/deeper", 0o500)] {
+        fs::set_permissions(top.join(name), Permissions::from_mode(mode)).unwrap();
+    }
+}
+
+/// All that a copy keeps, a line for each entry.
+pub fn listing(top: &Path) -> Vec<String> {
+    let found = fs::symlink_metadata(top).unwrap();
+    let mut note = [0; 8];
+    let _ = lgetxattr(top, "user.note", &mut note);
+    let mut lines =
+        vec![format!("{:o} {}:{} {:?} {note:?}", found.mode(), found.uid(), found.gid(), found.modified().unwrap())];
+    if found.is_dir() {
+        names(top)
+            .iter()
+            .for_each(|name| lines.extend(listing(&top.join(name)).iter().map(|line| format!("{name}/{line}"))));
+    } else if found.is_file() {
+        let bytes = fs::read(top).unwrap();
+        let data: Vec<_> = bytes.iter().enumerate().filter(|(_, byte)| **byte != 0).collect();
+        lines.push(format!("{} links, {} bytes: {data:?}", found.nlink(), bytes.len()));
+    } else {
+        lines.push(format!("{:?}", fs::read_link(top).ok()));
+    }
+    lines
+}
+
+fn filled(world: &World, name: &str) -> Claim {
+    let claim = world.claim(name);
+    claim.bound();
+    fill(&world.root.join(&claim.volume), &world.folder.join("plugins"));
+    claim
+}
+
+#[test]
+fn a_clone_matches_its_source_may_be_larger_and_then_diverges() {
+    let (world, _host) = World::running("local", json!({ "mode": "0777" }));
+    let source = filled(&world, "source");
+    let before = listing(&world.root.join(&source.volume));
+    let clone = world.clone_of(&source, "clone", json!({ "resources": { "requests": { "storage": "2Gi" } } }));
+    assert_eq!(clone.bound()["spec"]["capacity"]["storage"], "2Gi");
+    let copy = world.root.join(&clone.volume);
+    assert_eq!(listing(&copy), before);
+    assert!(fs::metadata(copy.join("sparse")).unwrap().blocks() * 512 < 1 << 20);
+
+    fs::write(copy.join("twin"), "changed").unwrap();
+    assert_eq!(fs::read_to_string(copy.join("sub/file")).unwrap(), "changed");
+    assert_eq!(listing(&world.root.join(&source.volume)), before);
+    eventually("the source is free", || !source.is_protected());
+    source.reclaim();
+    assert_eq!(fs::read_to_string(copy.join("twin")).unwrap(), "changed");
+    clone.reclaim();
+    world.wait_until_clean();
+}
+
+#[test]
+fn a_kill_at_any_step_gives_a_whole_clone_or_none_and_the_source_outlives_the_copy() {
+    let (world, host) = World::running("local", json!({}));
+    let source = filled(&world, "source");
+    let before = listing(&world.root.join(&source.volume));
+    drop(host);
+    let points = [
+        "mark-Making#1:after",
+        "copy-a-piece#5:after",
+        "mark-Making#2:before",
+        "copy-the-origin#1:after",
+        "dirs.create#2:after",
+    ];
+    let clones = |kind: &str| -> Vec<Claim> {
+        (0..points.len()).map(|index| world.clone_of(&source, &format!("{kind}{index}"), json!({}))).collect()
+    };
+    let (kept, deleted) = (clones("kept"), clones("deleted"));
+    let faults = kept
+        .iter()
+        .chain(&deleted)
+        .zip(points.iter().cycle())
+        .map(|(claim, point)| format!("{}={point}", claim.volume));
+    let faults = faults.collect::<Vec<_>>().join(",");
+    let host = Host::start_with_faults(&PLANE.host_kubeconfig(), &world.config_file(), &world.name, &[], Some(&faults))
+        .unwrap();
+    eventually("all are struck", || host.daemon.log().matches("struck pvc-").count() == points.len() * 2);
+    drop(host);
+    let half = world.root.join(format!(".wharfinger/volumes/{}/dock/data", kept[1].volume));
+    assert!((2..before.len()).contains(&listing(&half).len()));
+    assert!(kept.iter().all(|claim| claim.pv().is_null()));
+    deleted.iter().for_each(Claim::delete);
+    API.delete(&world.claims(), &source.name).unwrap();
+    assert!(source.is_protected());
+
+    let _host = world.host();
+    for claim in &kept {
+        claim.bound();
+        assert_eq!(listing(&world.root.join(&claim.volume)), before, "{}", claim.name);
+    }
+    source.wait_until_pv_is_gone();
+    kept.iter().for_each(Claim::reclaim);
+    world.wait_until_clean();
+}
+
+#[test]
+fn a_clone_is_made_on_its_sources_node() {
+    let (world, _host) = World::running("local", json!({}));
+    let (_other, other_root) = world.host_with_own_root(&format!("{}-other", world.name));
+    world.wait_for_hosts(2);
+    let source = world.claim_setting("source", "node", &world.name);
+    source.bound();
+    fs::write(world.root.join(&source.volume).join("data"), "precious").unwrap();
+    let clones: Vec<Claim> = (0..8).map(|index| world.clone_of(&source, &format!("c{index}"), json!({}))).collect();
+    assert!(clones.iter().all(|clone| clone.bound() != Value::Null && world.has_data(clone)));
+    assert!(is_clean(&other_root));
+    let elsewhere = json!({
+        "metadata": { "annotations": { "wharfinger.dev/node": format!("{}-other", world.name) } },
+        "spec": { "dataSource": { "kind": "PersistentVolumeClaim", "name": "source" } },
+    });
+    world.claim_with("elsewhere", elsewhere).refused("on its source's node");
+}
+
+#[test]
+fn what_cannot_be_copied_gives_a_warning_and_never_an_empty_volume() {
+    let mut world = World::new("shared");
+    let nfs = json!({ "server": format!("{}.example.com", world.name), "path": "/export" });
+    world.configure(json!({ "grants": { "dirs": { "shares": true }, "nfs": nfs } }));
+    world.class(json!({}));
+    let shares = format!("{}-shares", world.name);
+    world.class(json!({ "metadata": { "name": shares }, "parameters": { "path": "media" } }));
+    let _host = world.host();
+    let source = world.claim_with_data("source");
+    let name = format!("{}-foreign", world.name);
+    add_pv(&world, &name, json!({ "spec": { "hostPath": { "path": world.root.join(&source.volume) } } }));
+    let foreign = world.claim_with("foreign", json!({ "spec": { "volumeName": name } })).bound_to(&name);
+
+    world.clone_of(&foreign, "a", json!({})).refused("is another backend's");
+    world
+        .clone_of(&source, "b", json!({ "resources": { "requests": { "storage": "1Mi" } } }))
+        .refused("ask for at least that");
+    world.clone_of(&source, "c", json!({ "storageClassName": shares })).refused("a share cannot be filled");
+    fs::create_dir_all(world.root.join(&source.volume).join("d/".repeat(250))).unwrap();
+    world.clone_of(&source, "d", json!({})).refused("directories deep");
+    assert_eq!(names(&world.root), [source.volume]);
+}
