@@ -203,3 +203,23 @@ fn a_command_template_that_is_too_wide_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn backends_share_a_provisioner_only_if_no_class_could_go_to_either() {
+    let both = |a: &str, b: &str| parse(format!("backends:\n  a: {{ provisioner: p, {a} }}\n  b: {{ provisioner: p, {b} }}"));
+    let config = both("when: { type: nfs }", "when: { type: nfs, tier: fast }").unwrap();
+    assert_eq!(config.backends[0].taker(&[("type".into(), "NFS".into())].into()), Ok("a"));
+    let cases = [
+        ("when: { type: nfs }", "when: { type: NFS }", "a `when` that tells their classes apart"),
+        ("when: { type: nfs }", "when: { tier: fast }", "a `when` that tells their classes apart"),
+        ("when: { type: nfs }", "grants: { csi: { socket: /s } }", "give each its own `provisioner`"),
+        ("when: { a: b }, grants: { csi: { socket: /s } }", "", "w.yaml:2: backends.a.when: a CSI volume's PV"),
+        ("when: [type]", "", "expected a map"),
+        ("aliases: { wharfinger.dev/node: old/node }", "", "put the other name on the left"),
+        ("aliases: { old: wharfinger.dev/ }", "", "expected a parameter"),
+    ];
+    for (a, b, expected) in cases {
+        let error = both(a, b).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -9,8 +9,9 @@ use super::path::SubPath;
 use super::request::Request;
 use super::source::{FsType, Source};
 
+/// A host writes back all of a mark, so it must not take one with a field that it would drop.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Mark {
     pub version: u32,
     pub state: State,
@@ -202,7 +203,7 @@ pub fn decode<T: DeserializeOwned>(json: &[u8], version: u32, what: &str) -> Res
     struct Versioned {
         version: u32,
     }
-    let damaged = |error| Kind::Retry.error(format!("{what} is damaged ({error}): restore it from a backup"));
+    let damaged = |error| Kind::Retry.error(format!("{what} is damaged, or a later release's ({error}): restore it from a backup, or upgrade the host"));
     match serde_json::from_slice::<Versioned>(json).map_err(damaged)?.version {
         found if found == version => serde_json::from_slice(json).map_err(damaged),
         found => Err(Kind::Retry
@@ -235,7 +236,8 @@ mod tests {
 
     #[test]
     fn a_newer_or_damaged_mark_is_an_unknown_outcome() {
-        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&SAMPLE[..80], "damaged")] {
+        let later = SAMPLE.replace("\"notes\"", "\"novelty\"");
+        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&later, "later release"), (&SAMPLE[..80], "damaged")] {
             let error = decode::<Mark>(json.as_bytes(), Mark::VERSION, "the mark").unwrap_err();
             assert!(error.kind == Kind::Retry && error.message.contains(hint), "{error}");
         }

@@ -10,7 +10,7 @@ pub type Parameters = BTreeMap<String, String>;
 pub type TopologyTerm = BTreeMap<String, Vec<String>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Request {
     pub claim: ClaimRef,
     pub class: String,

@@ -27,7 +27,7 @@ pub struct Group {
     pub lvs: Vec<Lv>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Lv {
     pub group: String,
     pub name: String,

@@ -33,3 +33,16 @@ pub fn decode(lv: &Lv) -> Result<Option<Mark>> {
     let damaged = |_| Kind::Retry.error(format!("{what} is damaged: restore its tags from /etc/lvm/archive"));
     mark::decode(&URL_SAFE_NO_PAD.decode(text).map_err(damaged)?, Mark::VERSION, &what).map(Some)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_tags_are_read_in_any_order_among_others() {
+        let sample = include_str!("../../../../tests/fixtures/lv-tags-v1.txt").lines().rev().chain(["backup"]);
+        let lv = Lv { tags: sample.map(String::from).collect(), ..Default::default() };
+        let expected = serde_json::from_str(include_str!("../../../../tests/fixtures/mark-v1-iscsi.json")).unwrap();
+        assert_eq!(decode(&lv), Ok(Some(expected)));
+    }
+}
