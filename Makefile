@@ -64,7 +64,7 @@ test-ceph: test-build
 		$(E2E) --test-threads=3 $(if $(findstring ceph::,$(ONLY)),$(ONLY),ceph::))
 
 # An emulated server keeps one core busy, so two pairs of guests share the tests.
-HALF := guest::commands guest::sweep
+HALF := guest::commands guest::labdisk guest::recovery guest::sweep
 test-guest: test-build
 	$(call where-possible,tests/guest/build-image,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here, \
 		$(if $(findstring guest::,$(ONLY)),$(E2E) --test-threads=1 $(ONLY), \

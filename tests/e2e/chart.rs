@@ -99,3 +99,34 @@ fn wrong_values_are_refused_and_the_examples_are_accepted() {
         assert!(!objects(&world, &example).is_empty());
     }
 }
+
+#[test]
+fn the_config_for_labdisk_is_valid_as_it_is_and_as_the_charts_values() {
+    let (world, provisioner) = (World::new("local"), "example.org/lab-disk");
+    let data = json!({ "provisioner": provisioner, "lvm_group": "vg", "shared_nfs_root": "/srv/shared-nfs", "shared_nfs_nodes": "[ a, b ]" });
+    API.create(
+        &format!("/api/v1/namespaces/{}/configmaps", world.name),
+        &json!({ "metadata": { "name": "old" }, "data": data }),
+    )
+    .unwrap();
+    world.class(json!({ "provisioner": provisioner, "parameters": { "type": "iscsi", "lvm_group": "Big_Disks" } }));
+    let print = format!("migrate labdisk --print-config --configmap {}/old", world.name);
+    assert_fails(world.cli(&print), "--nfs-clients");
+    assert_fails(world.cli(&format!("{print}er")), "there is no ConfigMap");
+    let config = world.cli(&format!("{print} --nfs-clients 192.0.2.0/24")).unwrap();
+    assert_eq!(config.matches("keepData: true").count(), 4);
+
+    fs::write(world.folder.join("values.yaml"), &config).unwrap();
+    let all = objects(
+        &world,
+        &render(&world.name, &["--values", world.folder.join("values.yaml").to_str().unwrap()]).unwrap(),
+    );
+    for config in [config, text(&find(&all, "ConfigMap", "wharfinger")["data"]["config.yaml"])] {
+        fs::write(world.config_file(), config).unwrap();
+        let report = run(Command::new(built("wharfinger")).args(["config", "check"]).arg(world.config_file())).unwrap();
+        assert!(
+            report.contains("labdisk-iscsi-big-disks: serves example.org/lab-disk lvm_group=big_disks and type=iscsi"),
+            "{report}"
+        );
+    }
+}

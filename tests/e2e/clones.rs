@@ -82,7 +82,9 @@ fn a_clone_matches_its_source_may_be_larger_and_then_diverges() {
 
 #[test]
 fn a_kill_at_any_step_gives_a_whole_clone_or_none_and_the_source_outlives_the_copy() {
-    let (world, host) = World::running("local", json!({}));
+    let (mut world, host) = World::running("local", json!({}));
+    // Each struck copy keeps its turn.
+    world.configure(json!({ "limits": { "concurrency": 64 } }));
     let source = filled(&world, "source");
     let before = listing(&world.root.join(&source.volume));
     drop(host);
@@ -164,4 +166,25 @@ fn what_cannot_be_copied_gives_a_warning_and_never_an_empty_volume() {
     fs::create_dir_all(world.root.join(&source.volume).join("d/".repeat(250))).unwrap();
     world.clone_of(&source, "d", json!({})).refused("directories deep");
     assert_eq!(names(&world.root), [source.volume]);
+}
+
+#[test]
+fn copies_leave_workers_for_other_claims_and_one_that_no_longer_fits_is_undone() {
+    let (mut world, host) = World::running("local", json!({}));
+    let source = filled(&world, "source");
+    drop(host);
+    world.configure(json!({ "limits": { "concurrency": 2 } }));
+    let clones = ["a", "b", "c"].map(|name| world.clone_of(&source, name, json!({})));
+    let faults = clones.each_ref().map(|claim| format!("{}=copy-a-piece#2:after", claim.volume)).join(",");
+    let host = Host::start_with_faults(&PLANE.host_kubeconfig(), &world.config_file(), &world.name, &[], Some(&faults))
+        .unwrap();
+    wait_for_log(&host, "struck pvc-");
+    clones.iter().for_each(|claim| world.wait_for_state(claim, "making"));
+    world.round_trip();
+    drop(host);
+
+    source.resize("2Gi");
+    let _host = world.host();
+    clones.iter().for_each(|claim| drop(claim.refused("has 2Gi: ask for at least that")));
+    eventually("all are undone", || clones.iter().all(|claim| world.mark(claim).is_null()));
 }

@@ -136,3 +136,20 @@ fn notes_carry_over_between_fresh_instances_and_pending_is_no_failure() {
     eventually("it says that it is at work", || claim.events("Provisioning").len() == 1);
     assert_eq!(claim.events("ProvisioningFailed"), [Value::Null; 0]);
 }
+
+#[test]
+fn a_plugin_cannot_serve_what_another_tenant_puts_at_the_path_of_its_unfinished_clone() {
+    let (world, _host) =
+        World::running("wayward", json!({ "act": "open-after-copy", "claimParameters": "pathPattern" }));
+    let source = world.claim_with_data("source");
+    let spec = json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": source.name } });
+    let clone = world.claim_with(
+        "clone",
+        json!({ "metadata": { "annotations": { "wharfinger.dev/pathPattern": "prize" } }, "spec": spec }),
+    );
+    clone.refused("not in its place yet");
+    world.claim_setting("victim", "pathPattern", "prize").bound();
+    clone.patch(json!({ "metadata": { "annotations": { "wharfinger.dev/fresh": "true" } } }));
+    world.round_trip();
+    assert!(clone.pv().is_null());
+}

@@ -45,7 +45,10 @@ fn a_volume_whose_backend_was_renamed_is_left_alone_with_a_warning() {
     world.class(json!({ "parameters": { "type": "a" } }));
     let _host = world.host();
     let claim = world.claim_with_data("data");
-    let renamed = merged(world.config["backends"][&world.name].clone(), json!({ "provisioner": world.provisioner() }));
+    let renamed = merged(
+        world.config["backends"][&world.name].clone(),
+        json!({ "provisioner": world.provisioner(), "when": null }),
+    );
     fs::write(
         world.config_file(),
         merged(world.config.clone(), json!({ "backends": { &world.name: null, "new": renamed } })).to_string(),
@@ -94,4 +97,18 @@ fn aliases_rename_parameters_and_annotations_and_give_a_claim_no_more_than_its_c
     eventually("the typo is found", || validate("-typo").is_err_and(|error| error.contains("foldr")));
     assert_fails(validate("-other"), "type=dir");
     validate("").unwrap();
+}
+
+#[test]
+fn a_host_leaves_a_class_to_the_peer_whose_backend_asks_more_of_it() {
+    let world = World::new("local");
+    let (_host, root) = (world.host(), world.folder.join("special"));
+    fs::create_dir(&root).unwrap();
+    let _peer =
+        world.host_on("peer", json!({ "when": { "onDelete": "archive" }, "grants": { "dirs": { "root": root } } }));
+    world.wait_for_hosts(2);
+    world.round_trip();
+    let special = class(&world, "special", json!({ "onDelete": "archive" }));
+    let claims: Vec<Claim> = (0..8).map(|index| world.claim_with(&format!("c{index}"), special.clone())).collect();
+    assert!(claims.iter().all(|claim| claim.bound()["spec"]["local"]["path"] == json!(root.join(&claim.volume))));
 }

@@ -120,6 +120,16 @@ fn storage_that_is_in_use_another_volumes_or_not_granted_is_refused() {
         assert_fails(world.on_node(&import(&world, path, &claim, "--yes"), ""), words);
     }
     assert_fails(world.on_node(&import(&world, "free", &ours, "--yes"), ""), "has a volume of ours already");
+    let crafted = awaiting(&world, "crafted", json!({ "volumeName": format!("{}/dock/data", ours.volume) }));
+    assert_fails(world.on_node(&import(&world, "free", &crafted, "--yes"), ""), "is no name for a PV");
+    let elsewhere = inherited(
+        &world,
+        "elsewhere",
+        "some.example/other",
+        &[],
+        |_| json!({ "spec": { "hostPath": { "path": "/elsewhere" } } }),
+    );
+    assert_fails(world.on_node(&import(&world, "free", &elsewhere, "--yes"), ""), "does not seem to lead to");
     assert_fails(world.on_node(&import(&world, "free", &claim, "--yes --share"), ""), "no backend's grant covers");
     assert_fails(world.on_node(&import(&world, "free", &claim, "--yes --param ondelete=x"), ""), "did you mean");
     assert_fails(
@@ -135,13 +145,15 @@ fn storage_that_is_in_use_another_volumes_or_not_granted_is_refused() {
 
 #[test]
 fn an_import_that_the_plugin_refuses_or_the_operator_cancels_leaves_the_data_unmarked() {
-    let (world, _host) = World::running("wayward", json!({}));
+    let (mut world, _host) = World::running("wayward", json!({}));
+    world.configure(json!({ "grants": { "dirs": { "shares": true } } }));
     let before = listing(&directory(&world, "old"));
     let (first, second) = (awaiting(&world, "first", json!({})), awaiting(&world, "second", json!({})));
     assert_fails(
         world.on_node(&import(&world, "old", &first, "--yes --param act=remove-in-provision"), ""),
         "only in delete",
     );
+    assert_fails(world.on_node(&import(&world, "old", &first, "--yes --share"), ""), "drop --share");
     assert_eq!(world.mark(&first), Value::Null);
 
     let cut_short = world.on_node_with_faults(
@@ -171,7 +183,6 @@ fn a_takeover_that_is_cut_short_at_any_step_can_be_run_again() {
         "update-the-claim#1",
         "update-the-PV#2",
         "delete-the-PV#1",
-        "update-the-PV#3",
         "create-the-PV#1",
     ];
     let takeovers = points.iter().zip(0..).map(|(point, index)| {

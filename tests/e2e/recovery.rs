@@ -96,6 +96,15 @@ fn old_claims_wait_on_every_host_until_they_are_recovered_and_then_get_their_dat
     host.daemon.exit_status().unwrap();
     let [waiting, twice] = ["early", "twice"].map(|name| world.claim_setting(name, "node", &other));
     waiting.refused(&format!("node {} has data that another cluster kept", world.name));
+    // Nor does a start without the root free them.
+    let blind = world.host_on(&world.name, json!({ "grants": { "dirs": { "root": world.folder.join("absent") } } }));
+    blind.wait_until_it_reports("does not exist").unwrap();
+    eventually("it has told its peers", || {
+        json!(API.list(LEASES, "").unwrap()).to_string().contains(&format!("{}/absent", world.name))
+    });
+    world.round_trip();
+    assert!(waiting.pv().is_null() && twice.pv().is_null());
+    drop(blind);
     let _host = world.host();
 
     let plan = world.on_node("recover", "\nno\n").unwrap_err();
@@ -183,4 +192,49 @@ fn pvs_that_a_backup_restored_as_released_under_delete_lose_nothing_and_are_boun
     API.patch(&world.claims(), "with", &json!({ "spec": { "resources": { "requests": { "storage": "2Gi" } } } }))
         .unwrap();
     eventually("it has grown", || API.get(PVS, &volumes[0]).unwrap()["spec"]["capacity"]["storage"] == "2Gi");
+}
+
+#[test]
+fn data_follows_the_claim_that_had_it_last_and_a_rival_on_another_node_needs_a_choice() {
+    let world = World::new("local");
+    world.class(json!({ "reclaimPolicy": "Retain" }));
+    let other = format!("{}-other", world.name);
+    let [moved, stale] = lose_a_cluster(&world, |old, bind| {
+        let moved = bind("first");
+        old.api.delete(&old.claims, "first").unwrap();
+        eventually("it is Released", || old.api.get(PVS, &moved).unwrap()["status"]["phase"] == "Released");
+        old.api.patch(PVS, &moved, &json!({ "spec": { "claimRef": { "name": "renamed", "uid": null } } })).unwrap();
+        old.claim("renamed", &world.name, "1Gi");
+        let mark = world.root.join(format!(".wharfinger/volumes/{moved}/mark.json"));
+        eventually("its mark follows", || fs::read_to_string(&mark).unwrap().contains("/renamed"));
+        [moved, bind("db")]
+    });
+    // The other node had a volume for a claim of the same name.
+    let copy = world.folder.join(format!("{other}/.wharfinger"));
+    fs::create_dir_all(copy.join("volumes/pvc-live/dock")).unwrap();
+    fs::copy(world.root.join(".wharfinger/id"), copy.join("id")).unwrap();
+    let mark = fs::read_to_string(world.root.join(format!(".wharfinger/volumes/{stale}/mark.json"))).unwrap();
+    fs::write(copy.join("volumes/pvc-live/mark.json"), mark.replace(&stale, "pvc-live")).unwrap();
+    let _hosts = (world.host(), world.host_with_own_root(&other));
+    world.wait_for_hosts(2);
+
+    assert_fails(world.on_node("recover --yes", ""), &format!("on node {other}"));
+    assert!(API.get(PVS, &stale).unwrap().is_null());
+    world.on_node(&format!("recover --yes --use {stale}"), "").unwrap();
+    world.claim("renamed").bound_to(&moved);
+    world.claim("db").bound_to(&stale);
+}
+
+#[test]
+fn an_orphan_of_this_cluster_gets_its_pv_back_only_when_it_is_named() {
+    let world = World::new("local");
+    world.class(json!({ "reclaimPolicy": "Retain" }));
+    let _host = world.host();
+    let old = world.claim_with_data("data");
+    old.delete();
+    API.delete(PVS, &old.volume).unwrap();
+    old.wait_until_pv_is_gone();
+    assert!(world.on_node("recover --yes", "").unwrap().contains("Recovered 0"));
+    world.on_node(&format!("recover --yes --use {}", old.volume), "").unwrap();
+    assert!(world.has_data(&world.claim("data").bound_to(&old.volume)));
 }

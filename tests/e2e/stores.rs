@@ -107,7 +107,8 @@ fn a_released_pv_whose_backend_has_left_the_config_gets_a_warning() {
 #[test]
 fn a_root_and_a_pv_of_version_1_are_served() {
     let sample = |name: &str| -> serde_json::Value {
-        serde_json::from_slice(&fs::read(wharfinger_tests::repository().join("tests/fixtures").join(name)).unwrap()).unwrap()
+        serde_json::from_slice(&fs::read(wharfinger_tests::repository().join("tests/fixtures").join(name)).unwrap())
+            .unwrap()
     };
     let mut world = World::new("local");
     let (record, mark) = (sample("pv-record-v1.json"), sample("mark-v1.json"));
@@ -117,15 +118,20 @@ fn a_root_and_a_pv_of_version_1_are_served() {
     let (volume, reserved) = (text(&mark["volume"]), world.root.join(".wharfinger"));
     let mut mark = merged(mark, json!({ "provisioner": world.provisioner() }));
     mark["offer"]["source"] = record["source"].clone();
-    for folder in [reserved.join(format!("volumes/{volume}/dock")), reserved.join("paths/shop"), world.root.join("shop/data")] {
+    for folder in
+        [reserved.join(format!("volumes/{volume}/dock")), reserved.join("paths/shop"), world.root.join("shop/data")]
+    {
         fs::create_dir_all(folder).unwrap();
     }
     fs::write(reserved.join("id"), sample("root-id-v1.json").to_string()).unwrap();
     fs::write(reserved.join(format!("volumes/{volume}/mark.json")), mark.to_string()).unwrap();
     std::os::unix::fs::symlink(&volume, reserved.join("paths/shop/data")).unwrap();
-    let annotations = json!({ "pv.kubernetes.io/provisioned-by": world.provisioner(), "wharfinger.dev/record": record.to_string() });
-    let node = json!([{ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1"] }] }]);
-    let spec = merged(record["source"].clone(), json!({ "nodeAffinity": { "required": { "nodeSelectorTerms": node } } }));
+    let annotations =
+        json!({ "pv.kubernetes.io/provisioned-by": world.provisioner(), "wharfinger.dev/record": record.to_string() });
+    let node =
+        json!([{ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1"] }] }]);
+    let spec =
+        merged(record["source"].clone(), json!({ "nodeAffinity": { "required": { "nodeSelectorTerms": node } } }));
     add_pv(&world, &volume, json!({ "metadata": { "annotations": annotations }, "spec": spec }));
 
     let _host = world.host_on("node-1", json!({}));

@@ -6,7 +6,7 @@ use super::volume::Record;
 use super::{Volume, iscsi, nfs};
 use crate::config::grants::{Grants, Quota, Shares};
 use crate::model::error::{IoResult, Kind, Result};
-use crate::model::mark::{Mark, Place, State};
+use crate::model::mark::{Mark, Offer, Place, State};
 use crate::model::path::SubPath;
 use crate::model::text::is_plain_path;
 use crate::system::lvm::{self, Lv};
@@ -142,10 +142,20 @@ impl Volume {
         self.begin(mark)?;
         self.update(|_| {})?;
         let record = self.dir()?;
-        record.adopt(&storage.place)?;
+        if matches!(storage.place, Place::Directory(_)) {
+            record.adopt(&storage.place)?;
+        }
         self.mark()?
             .project
             .map_or(Ok(()), |project| quota::assign(&record.root.path, &storage.name, project, &record.lock))
+    }
+
+    /// A share's path is reserved for ever, so only now.
+    pub fn publish_import(&mut self, offer: Offer) -> Result<()> {
+        if let (Record::Dir(record), Some(place @ Place::Share(_))) = (&self.record, &self.mark()?.place) {
+            record.adopt(place)?;
+        }
+        self.update(|mark| (mark.state, mark.offer) = (State::Published, Some(offer)))
     }
 
     /// Ends an unfinished import. The storage is left with its data and its old name, and is not served.

@@ -1,15 +1,19 @@
 //! Fills a new volume from the one that it is to be a copy of. No plugin has a part in this, or learns which that is.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use super::Volume;
 use super::lvm::SLICE;
 use super::volume::{Chore, Record};
+use crate::config::grants::Quota;
 use crate::fault;
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Copying, Mark, Place, Progress, State};
+use crate::model::path::SubPath;
+use crate::model::size;
 use crate::system::lvm::{self, Lv};
-use crate::system::{filesystem, quota};
+use crate::system::{copy, filesystem, quota, tree};
 
 fn gone(name: &str) -> Error {
     Kind::Failed.error(format!("the source volume {name} is not here, or is being deleted: choose another dataSource"))
@@ -26,8 +30,8 @@ pub(super) fn mark(volume: &Volume) -> Result<Mark> {
     };
     let is_fit = |found: &Mark| {
         (found.state, &found.volume, &found.cluster) == (State::Published, &origin.volume, &own.cluster)
-            && (&found.provisioner, found.request.mode) == (&own.provisioner, own.request.mode)
-            && volume.backend.owns(&found.backend)
+            && found.request.mode == own.request.mode
+            && volume.backend.owns(found)
     };
     found.filter(is_fit).ok_or_else(|| gone(&origin.volume))
 }
@@ -59,14 +63,62 @@ pub(super) fn copy(volume: &mut Volume) -> Result<()> {
 }
 
 fn check_in(volume: &Volume) -> Result<()> {
+    if volume.abandoned.is_cancelled() {
+        return Err(Kind::Retry.error("the claim no longer waits"));
+    }
     fault::around(&volume.mark()?.volume, "copy a piece", || volume.fence.check())
+}
+
+/// One of the few turns that a root has for copies, each of which keeps one of its backend's workers for long.
+struct Turn(String);
+
+static TURNS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+impl Turn {
+    fn take(root: &str, concurrency: usize) -> Result<Self> {
+        let mut turns = TURNS.lock().unwrap_or_else(PoisonError::into_inner);
+        if turns.iter().filter(|taken| *taken == root).count() >= concurrency.div_ceil(4) {
+            return Err(Kind::Pending.error("Waiting for other copies to end"));
+        }
+        turns.push(root.into());
+        Ok(Self(root.into()))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let mut turns = TURNS.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.iter().position(|taken| *taken == self.0).map(|index| turns.swap_remove(index));
+    }
+}
+
+/// A copy that fills the root fails the writes of all its volumes.
+fn check_room(volume: &Volume, origin: &SubPath) -> Result<()> {
+    let (record, request) = (volume.dir()?, &volume.mark()?.request);
+    let from = record.directory(origin)?;
+    let bytes = tree::size(&from)
+        .during(format_args!("measure {origin}"))
+        .map_err(|error| Kind::Failed.error(error.message))?;
+    if bytes > request.bytes && volume.backend.grants.dirs.as_ref().is_some_and(|dirs| dirs.quota != Quota::None) {
+        return Err(
+            Kind::Failed.error(format!("the source's files take up {}: ask for at least that", size::roughly(bytes)))
+        );
+    }
+    if !copy::fits(&record.root.path, bytes).during("measure the root")? {
+        return Err(
+            Kind::NoSpace.error(format!("{} has no room for a copy of the source: free some", record.root.path))
+        );
+    }
+    Ok(())
 }
 
 /// Starts over after an interruption, so that the files are of one pass.
 fn copy_directory(volume: &mut Volume) -> Result<()> {
     let (origin, record) = (mark(volume)?, volume.dir()?);
     let path = origin.place.as_ref().map(Place::path).ok_or_else(|| gone(&origin.volume))??;
+    let _turn = Turn::take(&record.root.path, volume.backend.limits.concurrency)?;
     record.empty_docked()?;
+    check_room(volume, path)?;
     if let (Some(project), Some(docked)) = (volume.mark()?.project, record.docked()?) {
         quota::assign(&record.root.path, &docked, project, &record.lock)?;
     }

@@ -12,7 +12,7 @@ use super::{Access, Volume, nfs};
 use crate::config::grants::Quota;
 use crate::model::chap::Chap;
 use crate::model::error::Result;
-use crate::model::mark::{Mark, Place, State};
+use crate::model::mark::{Gist, Mark, Place, State};
 use crate::model::source::{SecretRef, Source};
 use crate::system::lvm::{self, Lv, Lvm};
 use crate::system::root::Root;
@@ -25,7 +25,7 @@ pub struct Listed {
     pub state: State,
     /// Published, present and served.
     pub is_sound: bool,
-    pub bytes: u64,
+    pub gist: Gist,
     /// Where that is cheap to learn.
     pub used: Option<u64>,
 }
@@ -33,21 +33,14 @@ pub struct Listed {
 /// A mark that cannot be read is logged, and holds up nothing.
 fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access) -> Option<Mark> {
     let mark = mark.inspect_err(|error| warn!("{error}")).ok()??;
-    let is_ours = mark.provisioner == access.backend.provisioner && access.backend.owns(&mark.backend);
     // An imported LV is marked before it is renamed.
     let is_named = mark.volume == name || mark.state == State::Importing;
-    (is_ours && is_named && access.ids.contains(&mark.store)).then_some(mark)
+    (access.backend.owns(&mark) && is_named && access.ids.contains(&mark.store)).then_some(mark)
 }
 
 impl Listed {
     fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
-        Self {
-            bytes: mark.offer.map_or(0, |offer| offer.bytes),
-            volume: mark.volume,
-            state: mark.state,
-            is_sound,
-            used,
-        }
+        Self { gist: Gist::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::commands::Tool;
 use super::disk::Disk;
 use super::{Access, csi, dirs, filesystem, iscsi, lvm, nfs, origin};
@@ -40,6 +42,8 @@ pub struct Volume {
     mark: Option<Mark>,
     pub(super) stored: Option<Mark>,
     pub(super) chore: Option<Chore>,
+    /// Fires when the copy is no longer wanted.
+    pub(super) abandoned: CancellationToken,
     /// Whether this hold has set a quota.
     pub(super) is_limited: bool,
     /// Whether the plugin has asked for the LV to be removed, or had the driver delete the volume.
@@ -63,6 +67,7 @@ impl Volume {
             stored: mark.clone(),
             mark,
             chore: None,
+            abandoned: CancellationToken::new(),
             is_limited: false,
             is_given_up: false,
         })
@@ -216,6 +221,10 @@ impl Volume {
             (Record::Lv(record), _) => record.lv().map(drop),
             (Record::Csi(_), _) => Ok(()),
             (Record::Made(_), _) => self.tool()?.bring_up(),
+            // What lies at its path until then is someone else's.
+            (Record::Dir(record), Some(Place::Directory(_))) if record.docked()?.is_some() => {
+                Err(Kind::Missing.error("the volume's directory is not in its place yet"))
+            }
             (Record::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
             (Record::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
         }
@@ -263,6 +272,10 @@ impl Volume {
             Chore::RenewFilesystem => fault::around(&name, "renew the filesystem", || origin::renew_filesystem(self)),
         }
         .map(|()| true)
+    }
+
+    pub fn abandon_on(&mut self, abandoned: CancellationToken) {
+        self.abandoned = abandoned;
     }
 
     /// Frees what an unfinished expansion set aside.

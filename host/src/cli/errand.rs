@@ -80,8 +80,7 @@ impl HostNamespace {
         let (None, Some(entry)) = (&self.host_namespace, config.backends.iter().find(makes_secrets)) else {
             return Ok(self.host_namespace.as_ref().unwrap_or(own).clone());
         };
-        // A host's own account may not look further than its namespace.
-        let adverts = live.adverts(None).await.unwrap_or_default();
+        let adverts = live.visible_adverts().await?;
         let found = adverts.into_iter().find(|(_, advert, _)| advert.provisioner == entry.provisioner);
         let namespace = found.map(|(namespace, ..)| namespace);
         ensure!(

@@ -33,6 +33,9 @@ pub struct Args {
     /// A parameter to keep with the volume, such as onDelete=archive. May be repeated
     #[arg(long = "param", value_name = "KEY=VALUE", value_parser = pair)]
     parameters: Vec<(String, String)>,
+    /// Go on although the claim's PV names the storage in another way
+    #[arg(long)]
+    assume_same: bool,
     /// End an import that was cut short, and leave the storage unmarked, under its old name
     #[arg(long)]
     cancel: bool,
@@ -72,6 +75,7 @@ impl Takeover {
             save_in: self.save_in.clone(),
             finalizers: self.finalizers.clone(),
             assume_stopped: self.assume_stopped,
+            assume_same: false,
             is_still_served: false,
         }
     }
@@ -91,6 +95,7 @@ pub fn run(args: &Args) -> Result<()> {
         let yard = errand.yard_with_plugin(entry).await?;
         let wanted = Wanted {
             parameters: args.parameters.iter().cloned().collect(),
+            assume_same: args.assume_same,
             ..args.takeover.wanted(storage, namespace, name)
         };
         let import = Import::plan(&yard, wanted).await?;

@@ -75,7 +75,7 @@ impl Row {
         Self {
             backend: backend.name.clone(),
             reason,
-            last_claim: mark.request.claim.full_name(),
+            last_claim: mark.last_claim(),
             bytes: mark.offer.map_or(mark.request.bytes, |offer| offer.bytes),
             place,
             name: mark.volume,

@@ -33,12 +33,17 @@ fn size_of(find: &Find) -> Option<String> {
     find.mark.offer.as_ref().map(|offer| size::format(offer.bytes))
 }
 
+fn rival(find: &Find) -> String {
+    find.rival.as_ref().map(|rival| format!("; there is also {rival}")).unwrap_or_default()
+}
+
 fn action(find: &Find) -> String {
     match &find.step {
         Step::Reserve if find.pv.is_some() => "reserve its restored PV, under Retain".into(),
         Step::Reserve => "make its PV, under Retain".into(),
         Step::Keep => "keep its data, since the claim gets another volume".into(),
-        Step::Ask => "leave it, until one is chosen".into(),
+        Step::Ask => format!("leave it, until one is chosen{}", rival(find)),
+        Step::Blocked(problem) => format!("leave it: {problem}"),
         Step::Skip(reason) => format!("skip it: {reason}"),
     }
 }
@@ -57,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
         if let Some(name) = args.named.iter().find(|name| !finds.iter().any(|find| find.mark.volume == **name)) {
             eprintln!("Volume {name} is not on this node, or needs no recovery.");
         }
-        let is_due = |find: &&Find| !matches!(find.step, Step::Skip(_));
+        let is_due = |find: &&Find| !matches!(find.step, Step::Skip(_) | Step::Blocked(_));
         let old: BTreeSet<_> = finds
             .iter()
             .filter(is_due)
@@ -71,6 +76,10 @@ pub fn run(args: &Args) -> Result<()> {
                 old.join(" and ")
             );
         }
+        problems.extend(finds.iter().filter_map(|find| match &find.step {
+            Step::Blocked(problem) => Some(format!("volume {}: {problem}", find.mark.volume)),
+            _ => None,
+        }));
         ask_which(&mut finds, &args.consent)?;
         let undecided: BTreeSet<_> =
             finds.iter().filter(|find| find.step == Step::Ask).map(|find| &find.claim).collect();
@@ -129,7 +138,8 @@ fn ask_which(finds: &mut [Find], consent: &Consent) -> Result<()> {
         let line = |find: &Find| {
             format!("{}, of {}, made {}", find.mark.volume, size_of(find).unwrap_or_default(), find.mark.created)
         };
-        let question = format!("Which volume is claim {} to get? The others keep their data.", group[0].claim);
+        let question =
+            format!("Which volume is claim {} to get? The others keep their data{}.", group[0].claim, rival(&group[0]));
         if let Some(chosen) = consent.choose(&question, &group.iter().map(line).collect::<Vec<_>>())? {
             for (index, find) in group.iter_mut().enumerate() {
                 find.step = if index == chosen { Step::Reserve } else { Step::Keep };

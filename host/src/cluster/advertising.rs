@@ -44,7 +44,7 @@ pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: Cancel
     end.run_until_cancelled(renew).await;
     let withdrawn = match published {
         None => Ok(()),
-        Some((advert, _)) if advert.awaited.is_empty() => {
+        Some((advert, _)) if advert.awaited.is_empty() || advert.standing.is_some() => {
             find("withdraw this host's Lease", api.delete(&advert.lease_name(), &Default::default())).await.map(drop)
         }
         // The others must go on holding those claims back.

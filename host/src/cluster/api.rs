@@ -99,6 +99,11 @@ impl Live {
         Ok(find("read the claim", claims.get(name)).await?.map(Claim::from))
     }
 
+    pub async fn claim_by_full_name(&self, full_name: &str) -> Result<Option<Claim>> {
+        let (namespace, name) = full_name.split_once('/').unwrap_or_default();
+        self.claim_named(namespace, name).await
+    }
+
     /// Puts the finalizer of a clone's source on or takes it off, unless the claim has changed since it was read.
     pub async fn protect_claim(&self, claim: &Claim, wanted: bool) -> Result<()> {
         let patch = Patch::Strategic(finalizer_patch(&claim.version, CLONE_FINALIZER, wanted));
@@ -142,6 +147,14 @@ impl Live {
             Advert::read(lease).map(|(advert, age)| (namespace, advert, age))
         };
         list("list the hosts' Leases", &leases, ADVERT_LABEL, read).await
+    }
+
+    /// In all namespaces, or in its own for an account that may look no further.
+    pub async fn visible_adverts(&self) -> Result<Vec<(String, Advert, i64)>> {
+        match self.adverts(None).await {
+            Err(_) => self.adverts(Some(self.client.default_namespace())).await,
+            all => all,
+        }
     }
 
     /// Those in the host's own namespace, but for any that are long dead.

@@ -33,7 +33,7 @@ impl Controller {
 
             let stock = duty.stock.borrow();
             let mut fullest: Vec<_> = stock.iter().filter_map(|found| Some((found.used?, found))).collect();
-            fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.bytes.div_ceil(1000).max(1)));
+            fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.gist.bytes.div_ceil(1000).max(1)));
             for (bytes, found) in fullest.into_iter().take(MAX_VOLUMES) {
                 used.set(&[backend, ("volume", &found.volume)], bytes);
             }

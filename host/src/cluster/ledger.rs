@@ -5,14 +5,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::objects::Refusal;
+use crate::model::mark::Gist;
 
 /// Bounds the advert, whatever tenants ask for.
 const MAX_ADVERTISED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
-    /// Published, present and served, with this many bytes.
-    Sound(u64),
+    /// Published, present and served.
+    Sound(Gist),
     /// It may have a mark, which must be read.
     Unsettled,
     Missing,
@@ -46,17 +47,17 @@ impl Ledger {
         };
     }
 
-    /// Takes in a sweep: each volume, and its size if it is sound. Only a look at the volume itself
+    /// Takes in a sweep: each volume, and its gist if it is sound. Only a look at the volume itself
     /// clears a doubt, since the sweep may be older than that doubt.
-    pub fn absorb(&self, swept: HashMap<String, Option<u64>>) {
+    pub fn absorb(&self, swept: HashMap<String, Option<Gist>>) {
         let volumes = &mut self.pages().volumes;
         for (volume, condition) in volumes.iter_mut() {
             if matches!(condition, Condition::Sound(_)) && !matches!(swept.get(volume), Some(Some(_))) {
                 *condition = Condition::Unsettled;
             }
         }
-        for (volume, bytes) in swept {
-            volumes.entry(volume).or_insert(bytes.map_or(Condition::Unsettled, Condition::Sound));
+        for (volume, gist) in swept {
+            volumes.entry(volume).or_insert(gist.map_or(Condition::Unsettled, Condition::Sound));
         }
     }
 

@@ -55,7 +55,8 @@ pub async fn protect(live: &Live, claim: &Claim, request: &Request) -> Result<()
 }
 
 fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
-    pv.provisioner == backend.provisioner && pv.record.as_ref().is_ok_and(|record| backend.owns(&record.backend))
+    pv.provisioner == backend.provisioner
+        && pv.record.as_ref().is_ok_and(|record| !backend.leaves_to_sibling(&record.backend))
 }
 
 /// The source of a copy that the host makes itself.

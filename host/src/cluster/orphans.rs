@@ -75,8 +75,7 @@ impl Yard<'_> {
         let mut orphans = Vec::new();
         for mark in marks.into_iter().filter(|mark| !mentions.iter().any(|mention| mention.names(mark))) {
             // A claim that still waits gets its PV back, and one that is Lost may be given it.
-            let id = &mark.request.claim;
-            let claim = self.live.claim_named(&id.namespace, &id.name).await?;
+            let (id, claim) = (&mark.request.claim, self.live.claim_by_full_name(&mark.last_claim()).await?);
             if claim.is_none_or(|claim| claim.volume.map_or(claim.id != *id, |volume| volume != mark.volume)) {
                 orphans.push(mark);
             }

@@ -6,12 +6,13 @@ use serde_json::json;
 
 use super::Yard;
 use super::api::Live;
-use super::objects::{Claim, Pv, new_pv};
+use super::objects::{Advert, Claim, Pv, claim_digest, new_pv};
 use crate::capabilities::recovery::source_now;
 use crate::fault;
+use crate::model::dialect;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
-use crate::model::request::Policy;
+use crate::model::request::{ClaimRef, Policy, Request};
 use crate::model::source::Source;
 use crate::runtime::conformance;
 
@@ -23,7 +24,9 @@ pub enum Step {
     Keep,
     /// Several volumes were made for claims of its name.
     Ask,
-    Skip(String),
+    Skip(&'static str),
+    /// The operator must mend this first.
+    Blocked(String),
 }
 
 pub struct Find<'a> {
@@ -34,6 +37,8 @@ pub struct Find<'a> {
     /// `namespace/name`
     pub claim: String,
     pub step: Step,
+    /// Where there may be another volume for its claim, which this run cannot recover.
+    pub rival: Option<String>,
     source: Option<Source>,
 }
 
@@ -56,23 +61,42 @@ pub async fn survey<'a>(
             finds.extend(Find::new(yard, mark, pv, is_named).await?);
         }
     }
+    // One of this cluster's own volumes can be asked for on a root that a living cluster shares.
+    let is_own_and_named = |name: &String| finds.iter().any(|find| find.mark.volume == *name && !find.is_foreign());
+    if from.is_none() && !named.is_empty() && named.iter().all(is_own_and_named) {
+        finds.retain(|find| !find.is_foreign());
+    }
+    let is_surveyed = |host: &Advert| {
+        let is_its = |yard: &Yard| yard.backend.config.duty() == dialect::duty(&host.provisioner, &host.dialect.when);
+        yards.iter().any(|yard| is_its(yard) && (host.node == yard.node.name || host.standing.is_some()))
+    };
+    let others: Vec<Advert> =
+        live.visible_adverts().await?.into_iter().map(|(_, host, _)| host).filter(|host| !is_surveyed(host)).collect();
     finds.sort_by(|a, b| (&a.claim, &a.mark.created).cmp(&(&b.claim, &b.mark.created)));
     let (mut rivals, skipped): (Vec<_>, Vec<_>) = finds.into_iter().partition(|find| find.step == Step::Reserve);
     for group in rivals.chunk_by_mut(|a, b| a.claim == b.claim) {
-        let bound = claim_named(live, &group[0].claim).await?.and_then(|claim| claim.volume);
+        let bound = live.claim_by_full_name(&group[0].claim).await?.and_then(|claim| claim.volume);
         let is_outsider = |pv: &&Pv| {
             pv.reserved_for.as_ref() == Some(&group[0].claim) && !group.iter().any(|find| find.mark.volume == pv.name)
         };
         let taken = bound.or_else(|| pvs.values().find(is_outsider).map(|pv| pv.name.clone()));
-        let candidates: Vec<_> = group.iter().map(|find| (find.mark.volume.as_str(), find.pv.is_some())).collect();
+        let mut candidates: Vec<_> = group.iter().map(|find| (find.mark.volume.as_str(), find.pv.is_some())).collect();
+        let blocked = skipped.iter().find(|find| find.claim == group[0].claim && matches!(find.step, Step::Blocked(_)));
+        let elsewhere = || others.iter().find(|host| host.awaited.lists(&claim_digest(&group[0].claim)));
+        let rival = blocked.map(|find| format!("volume {}", find.mark.volume));
+        let rival = rival.or_else(|| elsewhere().map(|host| format!("backend {} on node {}", host.backend, host.node)));
+        candidates.extend(rival.as_ref().map(|_| ("", blocked.is_some_and(|find| find.pv.is_some()))));
         let steps = settle(&candidates, taken.as_deref(), named);
-        group.iter_mut().zip(steps).for_each(|(find, step)| find.step = step);
+        for (find, step) in group.iter_mut().zip(steps) {
+            (find.step, find.rival) = (step, rival.clone());
+        }
     }
     rivals.retain(|find| find.step != Step::Keep || find.is_foreign() || named.contains(&find.mark.volume));
     Ok(rivals.into_iter().chain(skipped).collect())
 }
 
-/// For the volumes of one claim's name, each with whether it has a PV. `taken` is the PV that the claim has already.
+/// For the volumes of one claim's name, each with whether it has a PV. One with no name is out of reach.
+/// `taken` is the PV that the claim has already.
 fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) -> Vec<Step> {
     let only = |is_picked: &dyn Fn(&(&str, bool)) -> bool| {
         let picked: Vec<_> = candidates.iter().filter(|candidate| is_picked(candidate)).collect();
@@ -80,7 +104,7 @@ fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) ->
     };
     let winner = taken
         .or_else(|| only(&|(volume, _)| named.iter().any(|name| name == volume)))
-        .or_else(|| only(&|(_, has_pv)| *has_pv))
+        .or_else(|| only(&|(_, has_pv)| *has_pv).filter(|volume| !volume.is_empty()))
         .or_else(|| only(&|_| true));
     let step = |(volume, _): &(&str, bool)| {
         winner.map_or(Step::Ask, |winner| if winner == *volume { Step::Reserve } else { Step::Keep })
@@ -88,25 +112,21 @@ fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) ->
     candidates.iter().map(step).collect()
 }
 
-async fn claim_named(live: &Live, full_name: &str) -> Result<Option<Claim>> {
-    let (namespace, name) = full_name.split_once('/').unwrap_or_default();
-    live.claim_named(namespace, name).await
-}
-
 impl<'a> Find<'a> {
     /// `None` for a volume of this cluster that needs nothing.
     async fn new(yard: &'a Yard<'a>, mark: Mark, pv: Option<Pv>, is_named: bool) -> Result<Option<Self>> {
         let by_pv = pv.as_ref().and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
-        let claim = by_pv.unwrap_or_else(|| mark.request.claim.full_name());
-        let mut find = Self { yard, mark, pv, claim, step: Step::Reserve, source: None };
+        let claim = by_pv.unwrap_or_else(|| mark.last_claim());
+        let mut find = Self { yard, mark, pv, claim, step: Step::Reserve, rival: None, source: None };
         if !find.is_foreign() {
+            // With a fixed clusterID, the old cluster's marks look like our own.
+            let may_be_old = is_named || yard.backend.settings.cluster_id.is_some();
             let is_due = match &find.pv {
                 _ if find.mark.state != State::Published => false,
-                // With a fixed clusterID, the old cluster's marks look like our own.
-                None => is_named || yard.backend.settings.cluster_id.is_some(),
+                None => may_be_old,
                 // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
                 Some(pv) if pv.reserved_for.is_some() => find.restored_claim().await?.is_some(),
-                Some(_) => false,
+                Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
             };
             if !is_due {
                 return Ok(None);
@@ -114,7 +134,7 @@ impl<'a> Find<'a> {
         }
         match find.source(is_named) {
             Ok(source) => find.source = Some(source),
-            Err(reason) => find.step = Step::Skip(reason),
+            Err(step) => find.step = step,
         }
         Ok(Some(find))
     }
@@ -125,25 +145,30 @@ impl<'a> Find<'a> {
 
     /// The claim, if it names this volume.
     async fn restored_claim(&self) -> Result<Option<Claim>> {
-        Ok(claim_named(self.yard.live, &self.claim)
+        Ok(self
+            .yard
+            .live
+            .claim_by_full_name(&self.claim)
             .await?
             .filter(|claim| claim.volume.as_ref() == Some(&self.mark.volume)))
     }
 
     /// What its PV is to say, or why it is skipped.
-    fn source(&self, is_named: bool) -> Result<Source, String> {
+    fn source(&self, is_named: bool) -> Result<Source, Step> {
         match self.mark.state {
             State::Published => {}
             State::Offered if is_named || self.pv.is_some() => {}
-            State::Making | State::Offered | State::Importing => return Err("unfinished".into()),
-            State::Undoing | State::Deleting => return Err("half deleted".into()),
-            State::Kept => return Err("archived".into()),
+            State::Making | State::Offered | State::Importing => return Err(Step::Skip("unfinished")),
+            State::Undoing | State::Deleting => return Err(Step::Skip("half deleted")),
+            State::Kept => return Err(Step::Skip("archived")),
         }
         let now = source_now(&self.mark, &self.yard.backend.config.grants, &self.yard.surroundings());
-        let Some(pv) = &self.pv else { return now.map_err(|error| error.message) };
+        let Some(pv) = &self.pv else { return now.map_err(|error| Step::Blocked(error.message)) };
         let is_here = |node: &String| *node == self.mark.host || *node == self.yard.node.name;
         match &pv.record {
-            _ if pv.is_terminating => Err("its PV is being deleted; take off that one's finalizers".into()),
+            _ if pv.is_terminating => {
+                Err(Step::Blocked("its PV is being deleted: take off that one's finalizers".into()))
+            }
             Ok(record)
                 if record.store == self.mark.store
                     && record.node.iter().all(is_here)
@@ -151,7 +176,7 @@ impl<'a> Find<'a> {
             {
                 Ok(record.source.clone())
             }
-            _ => Err("another volume's PV has its name".into()),
+            _ => Err(Step::Blocked("another volume's PV has its name: delete that, under Retain".into())),
         }
     }
 
@@ -173,16 +198,19 @@ impl<'a> Find<'a> {
             ..self.mark.clone()
         };
         mark.offer.iter_mut().zip(self.source.clone()).for_each(|(offer, source)| offer.source = source);
-        let (request, (namespace, name)) = (&mut mark.request, self.claim.split_once('/').unwrap_or_default());
-        (request.policy, request.claim.namespace, request.claim.name) = (Policy::Retain, namespace.into(), name.into());
-        request.claim.uid = self.restored_claim().await?.map(|claim| claim.id.uid).unwrap_or_default();
+        mark.rebind(self.claim.clone());
+        let (namespace, name) = self.claim.split_once('/').unwrap_or_default();
+        let uid = self.restored_claim().await?.map(|claim| claim.id.uid).unwrap_or_default();
+        let claim = ClaimRef { namespace: namespace.into(), name: name.into(), uid: uid.clone() };
+        mark.request.policy = Policy::Retain;
 
-        let new = new_pv(&mark, node, &site.location, site.is_node_bound)?;
+        let reserved = Mark { request: Request { claim, ..mark.request.clone() }, ..mark.clone() };
+        let new = new_pv(&reserved, node, &site.location, site.is_node_bound)?;
         if let Some(pv) = &self.pv {
             // Restored with its old claim's UID, it is Released, which under Delete would be an order.
             let mut spec = json!({ "persistentVolumeReclaimPolicy": "Retain" });
             if self.step == Step::Reserve {
-                spec["claimRef"] = json!({ "namespace": namespace, "name": name, "uid": mark.request.claim.uid, "resourceVersion": null });
+                spec["claimRef"] = json!({ "namespace": namespace, "name": name, "uid": uid, "resourceVersion": null });
             } else if pv.claim.is_none() {
                 // A UID that no claim has keeps it from all.
                 spec["claimRef"] =
@@ -210,6 +238,7 @@ mod tests {
         let (plain, restored, named) = ([("a", false), ("b", false)], [("a", true), ("b", false)], ["b".to_string()]);
         assert_eq!(settle(&plain[..1], None, &[]), [Reserve]);
         assert_eq!(settle(&plain, None, &[]), [Ask, Ask]);
+        assert_eq!(settle(&[("a", false), ("", true)], None, &[]), [Ask, Ask]);
         assert_eq!(settle(&restored, None, &[]), [Reserve, Keep]);
         assert_eq!(settle(&restored, None, &named), [Keep, Reserve]);
         assert_eq!(settle(&restored, Some("a"), &named), [Reserve, Keep]);

@@ -15,7 +15,7 @@ use super::controller::Controller;
 use super::csi::{Desk, Office};
 use super::duty::{Duty, Post};
 use super::lease::{Lease, Standing};
-use super::objects::{Awaited, volume_name};
+use super::objects::{Advert, Awaited, volume_name};
 use super::origins;
 use super::queue::{Key, Urgency};
 use super::stores::{Site, Surveyor};
@@ -24,7 +24,7 @@ use crate::metrics;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
-use crate::model::mark::State;
+use crate::model::mark::{Mark, State};
 use crate::runtime::{Backend, conformance};
 
 /// The least time that a full host is passed over, unless its room grows. Long enough for every host to have its turn.
@@ -58,7 +58,7 @@ async fn awaited_in(site: &Site, backend: &Backend) -> Result<Awaited> {
         .store
         .surveyed_marks(access, move |mark| mark.state == State::Published && !known.contains(&mark.cluster))
         .await?;
-    Ok(Awaited::new(marks.iter().map(|mark| &mark.request.claim)))
+    Ok(Awaited::new(marks.iter().map(Mark::last_claim)))
 }
 
 /// What outlives a reload of the backend.
@@ -128,15 +128,16 @@ impl Supervisor {
             }
             Err(error) => (Err(error), Ok(()), 0, Vec::new()),
         };
-        let mut awaited = self.duty.post().map(|old| old.awaited.clone()).unwrap_or_default();
+        let mut awaited = self.last_awaited(backend);
+        let is_as_before =
+            |old: Arc<Post>| old.site == site && old.health.is_ok() && Arc::ptr_eq(&old.backend, backend);
         if let Ok(found) = &site
-            && self
-                .duty
-                .post()
-                .is_none_or(|old| !awaited.is_empty() || old.site != site || !Arc::ptr_eq(&old.backend, backend))
+            && (!awaited.is_empty() || !self.duty.post().is_some_and(is_as_before))
         {
             match awaited_in(found, backend).await {
-                Ok(found) => awaited = found,
+                Ok(found) if health.is_ok() => awaited = found,
+                // A volume group may be missing.
+                Ok(found) => awaited = awaited.and(found),
                 Err(error) => site = Err(error),
             }
         }
@@ -162,6 +163,14 @@ impl Supervisor {
             fence: self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone()),
             slots: same_slots.map_or_else(|| Arc::new(Semaphore::new(concurrency)), |old| old.slots.clone()),
         }
+    }
+
+    /// After a restart, what this host's Lease says, so that a failed survey frees no claim.
+    fn last_awaited(&self, backend: &Backend) -> Awaited {
+        let lease =
+            || self.controller.cache.peers.get(&Advert::lease_of(&self.controller.node_name, &backend.config.duty()));
+        let from_lease = || Some(lease()?.keeper.as_ref()?.awaited.clone());
+        self.duty.post().map(|post| post.awaited.clone()).or_else(from_lease).unwrap_or_default()
     }
 
     /// No worker gets the desk before the journal is known to be this host's.
@@ -220,7 +229,7 @@ impl Supervisor {
         let served = || swept.iter().filter(|mark| !matches!(mark.state, State::Kept | State::Importing));
         self.duty
             .ledger
-            .absorb(served().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.bytes))).collect());
+            .absorb(served().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.gist))).collect());
         for mark in served().filter(|mark| mark.state != State::Published) {
             self.controller.enqueue(Key::new(&config.duty(), &mark.volume), Urgency::InTurn);
         }

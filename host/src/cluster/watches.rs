@@ -60,11 +60,11 @@ impl Controller {
         });
         let labels: Vec<String> = served.iter().map(|provisioner| advert_label(provisioner)).collect();
         let theirs = all().labels(&format!("{ADVERT_LABEL} in ({})", labels.join(",")));
-        let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some() || peer.awaited.is_some());
+        let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some() || peer.keeper.is_some());
         let peers =
             self.cache.peers.follow(Api::<Lease>::default_namespaced(client()), theirs, keep_peer, |old, new| {
                 let awaits_otherwise =
-                    old.and_then(|peer| peer.awaited.as_ref()) != new.and_then(|peer| peer.awaited.as_ref());
+                    old.and_then(|peer| peer.keeper.as_ref()) != new.and_then(|peer| peer.keeper.as_ref());
                 if awaits_otherwise || old.and_then(Peer::live) != new.and_then(Peer::live) {
                     self.enqueue_waiting(|_| true, Urgency::InTurn);
                 }

@@ -149,9 +149,11 @@ impl BackendConfig {
         found.map(|(name, _)| name.as_str()).ok_or_else(|| dialect::explain(self.siblings.iter().map(|(_, when)| when)))
     }
 
-    /// Whether it serves the volumes that were made under this backend name. With no `when` it can be renamed.
-    pub fn owns(&self, backend: &str) -> bool {
-        backend == self.name || (self.dialect.when.is_empty() && !self.leaves_to_sibling(backend))
+    /// Whether the volume is this backend's. One that has never had a `when` can be renamed.
+    pub fn owns(&self, mark: &Mark) -> bool {
+        let may_be_renamed =
+            self.dialect.when.is_empty() && mark.when.is_empty() && !self.leaves_to_sibling(&mark.backend);
+        mark.provisioner == self.provisioner && (mark.backend == self.name || may_be_renamed)
     }
 
     pub fn leaves_to_sibling(&self, backend: &str) -> bool {
@@ -159,7 +161,10 @@ impl BackendConfig {
     }
 
     pub fn new_mark(&self, volume: &str, cluster: &str, host: &str, request: Request) -> Mark {
-        Mark::new(volume, cluster, host, &self.provisioner, &self.name, request)
+        Mark {
+            when: self.dialect.when.clone(),
+            ..Mark::new(volume, cluster, host, &self.provisioner, &self.name, request)
+        }
     }
 
     pub fn runs_on(&self, node: &str) -> bool {

@@ -206,7 +206,8 @@ fn a_command_template_that_is_too_wide_is_refused() {
 
 #[test]
 fn backends_share_a_provisioner_only_if_no_class_could_go_to_either() {
-    let both = |a: &str, b: &str| parse(format!("backends:\n  a: {{ provisioner: p, {a} }}\n  b: {{ provisioner: p, {b} }}"));
+    let both =
+        |a: &str, b: &str| parse(format!("backends:\n  a: {{ provisioner: p, {a} }}\n  b: {{ provisioner: p, {b} }}"));
     let config = both("when: { type: nfs }", "when: { type: nfs, tier: fast }").unwrap();
     assert_eq!(config.backends[0].taker(&[("type".into(), "NFS".into())].into()), Ok("a"));
     let cases = [

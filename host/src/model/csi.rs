@@ -12,7 +12,7 @@ pub type Segment = BTreeMap<String, String>;
 
 /// Enough to send the same CreateVolume again, and to build the PV.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Terms {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<Purpose, SecretRef>,
@@ -31,7 +31,7 @@ pub struct Terms {
 
 /// The plugin's part of a CreateVolume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ask {
     pub parameters: Parameters,
     /// By their numbers in the CSI spec.
@@ -62,6 +62,7 @@ pub enum OriginKind {
 
 /// What the volume is to be a copy of. It lies in the claim's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Origin {
     pub kind: OriginKind,
     pub name: String,
@@ -70,6 +71,7 @@ pub struct Origin {
 
 /// Where the volume may lie. A table, since it may have a row for each of a thousand nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Spread {
     keys: Vec<String>,
     rows: Vec<Vec<Option<String>>>,
@@ -102,6 +104,7 @@ impl Spread {
 
 /// A volume as the driver described it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Made {
     pub handle: String,
     pub context: Parameters,

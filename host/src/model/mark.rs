@@ -1,12 +1,14 @@
 //! The record kept with each volume's storage: proof that it is ours, and the intent of work under way.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::csi::Terms;
 use super::error::{Kind, Result};
 use super::path::SubPath;
-use super::request::Request;
+use super::request::{Parameters, Request};
 use super::source::{FsType, Source};
 
 /// A host writes back all of a mark, so it must not take one with a field that it would drop.
@@ -23,8 +25,14 @@ pub struct Mark {
     pub provisioner: String,
     /// Tells apart the backends that share a provisioner's name.
     pub backend: String,
+    /// The backend's, as it was then.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub when: Parameters,
     pub store: String,
     pub request: Request,
+    /// `namespace/name`, if its PV has since been bound to a claim of another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebound_to: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub notes: String,
     /// Set before the storage is made.
@@ -68,8 +76,10 @@ impl Mark {
             created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             provisioner: provisioner.into(),
             backend: backend.into(),
+            when: Parameters::new(),
             store: String::new(),
             request,
+            rebound_to: None,
             notes: String::new(),
             place: None,
             project: None,
@@ -88,6 +98,15 @@ impl Mark {
         self.offer.as_ref().map(|offer| &offer.source)
     }
 
+    /// `namespace/name` of the claim that had it last.
+    pub fn last_claim(&self) -> String {
+        self.rebound_to.clone().unwrap_or_else(|| self.request.claim.full_name())
+    }
+
+    pub fn rebind(&mut self, claim: String) {
+        self.rebound_to = (claim != self.request.claim.full_name()).then_some(claim);
+    }
+
     /// Whether the storage comes with data, whose filesystem and owners are to stay as they are.
     pub fn brings_data(&self) -> bool {
         self.imported.is_some() || self.request.origin.is_some()
@@ -98,9 +117,30 @@ impl Mark {
     }
 }
 
+/// What a host remembers of a mark, to tell without reading it that it still agrees with the PV.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gist {
+    pub bytes: u64,
+    claim: u64,
+}
+
+impl Gist {
+    pub fn of(mark: &Mark) -> Self {
+        Self { bytes: mark.offer.as_ref().map_or(0, |offer| offer.bytes), claim: Self::hash(&mark.last_claim()) }
+    }
+
+    pub fn has_claim(self, full_name: &str) -> bool {
+        self.claim == Self::hash(full_name)
+    }
+
+    fn hash(text: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
+    }
+}
+
 /// What is known of storage that commands made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Made {
     /// What the grant's `store` command printed.
     pub pool: String,
@@ -112,7 +152,7 @@ pub struct Made {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Copying {
     /// From this snapshot of the origin.
     From(Progress),
@@ -125,6 +165,7 @@ pub enum Copying {
 
 /// How far a pass over an LV has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Progress {
     /// Its UUID.
     pub lv: String,
@@ -190,7 +231,7 @@ impl Place {
 
 /// What the PV says of the storage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Offer {
     pub bytes: u64,
     pub size_enforced: bool,
@@ -203,7 +244,11 @@ pub fn decode<T: DeserializeOwned>(json: &[u8], version: u32, what: &str) -> Res
     struct Versioned {
         version: u32,
     }
-    let damaged = |error| Kind::Retry.error(format!("{what} is damaged, or a later release's ({error}): restore it from a backup, or upgrade the host"));
+    let damaged = |error| {
+        Kind::Retry.error(format!(
+            "{what} is damaged, or a later release's ({error}): restore it from a backup, or upgrade the host"
+        ))
+    };
     match serde_json::from_slice::<Versioned>(json).map_err(damaged)?.version {
         found if found == version => serde_json::from_slice(json).map_err(damaged),
         found => Err(Kind::Retry
@@ -236,8 +281,13 @@ mod tests {
 
     #[test]
     fn a_newer_or_damaged_mark_is_an_unknown_outcome() {
-        let later = SAMPLE.replace("\"notes\"", "\"novelty\"");
-        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&later, "later release"), (&SAMPLE[..80], "damaged")] {
+        for known in ["\"notes\"", "\"uid\"", "\"sizeEnforced\"", "\"server\""] {
+            let later = SAMPLE.replace(known, &format!("\"novelty\": 1, {known}"));
+            assert!(
+                decode::<Mark>(later.as_bytes(), Mark::VERSION, "it").unwrap_err().message.contains("later release")
+            );
+        }
+        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&SAMPLE[..80], "damaged")] {
             let error = decode::<Mark>(json.as_bytes(), Mark::VERSION, "the mark").unwrap_err();
             assert!(error.kind == Kind::Retry && error.message.contains(hint), "{error}");
         }

@@ -7,10 +7,14 @@ use super::text::{choose, clip, comma_list, unknown};
 /// The prefix of our annotations and labels.
 pub const PREFIX: &str = "wharfinger.dev/";
 
+/// Kept free for whatever the host comes to read.
+pub const RESERVED_PREFIX: &str = "host.wharfinger.dev/";
 pub const NODES: &str = "nodes";
 const SIZE_FROM: &str = "sizeFrom";
 const CLAIM_PARAMETERS: &str = "claimParameters";
 pub const READ_BY_HOST: [&str; 3] = [NODES, SIZE_FROM, CLAIM_PARAMETERS];
+/// On a claim, these set no parameter.
+pub const OWN_ANNOTATIONS: [&str; 3] = ["node", "import", "fresh"];
 
 /// They are stored with every mark, and a claim's are a tenant's text.
 const MAX_BYTES: usize = 8 * 1024;
@@ -67,7 +71,7 @@ pub fn resolve(
         } else if plugin.parameter(name).is_some() {
             Err(format!("the class does not allow it: remove it, or add {name} to the class's {CLAIM_PARAMETERS}"))
         } else {
-            Err(unknown("annotation", name, comma_list(&allowed).chain(["node", "import", "fresh"])))
+            Err(unknown("annotation", name, comma_list(&allowed).chain(OWN_ANNOTATIONS)))
         };
         let blame = |problem| format!("annotation {PREFIX}{}: {problem}", clip(name, 63));
         all.insert(name.clone(), checked.map_err(blame)?);

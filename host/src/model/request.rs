@@ -32,6 +32,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Origin {
     /// In the namespace of the copy's own.
     pub claim: String,
@@ -39,10 +40,10 @@ pub struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ClaimRef {
     pub namespace: String,
     pub name: String,
-    /// Empty for whichever claim comes to have the name.
     pub uid: String,
 }
 

@@ -8,7 +8,7 @@ use super::csi::Made;
 use super::text::choose;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Source {
     Local {
         path: String,
@@ -24,7 +24,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Iscsi {
     pub portal: SocketAddr,
     pub iqn: String,
@@ -38,6 +38,7 @@ pub struct Iscsi {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct SecretRef {
     pub namespace: String,
     pub name: String,

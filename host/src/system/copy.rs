@@ -44,6 +44,14 @@ pub fn tree(from: &Dir, parent: &Dir, name: &str, may_go_on: &dyn Fn() -> Result
     Ok(fs::syncfs(handle)?)
 }
 
+/// Whether a copy of so many bytes could be made in a folder. With reflinks it takes next to no room.
+pub fn fits(folder: &str, bytes: u64) -> io::Result<bool> {
+    let has_reflinks = [nix::libc::XFS_SUPER_MAGIC, nix::libc::BTRFS_SUPER_MAGIC].contains(&fs::statfs(folder)?.f_type);
+    let disk = fs::statvfs(folder)?;
+    // A CephFS with no manager cannot tell.
+    Ok(has_reflinks || disk.f_blocks == 0 || bytes <= disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// A path to exactly what a descriptor refers to, even if that is a symlink.
 fn reopened(pin: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", pin.as_raw_fd()).into()
@@ -58,9 +66,7 @@ impl Copier<'_> {
             let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let Some(pin) = fs::openat(from, &name, flags, Mode::empty()).if_found()?.map(File::from) else { continue };
             let found = pin.metadata()?;
-            if tree::is_mount_point(from, &name).if_found()? == Some(true) {
-                return Err(io::Error::other(format!("something is mounted at {name:?} inside it; unmount that")));
-            }
+            tree::check_not_mounted(from, &name).if_found()?;
             self.entry(&pin, &found, to, name.as_ref(), &path.join(&name))?;
         }
         Ok(())

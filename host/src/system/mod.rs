@@ -3,7 +3,7 @@
 
 pub mod ceph;
 pub mod command;
-mod copy;
+pub mod copy;
 pub mod csi;
 pub mod exports;
 pub mod files;

@@ -31,7 +31,12 @@ impl Mount {
 
 /// As this thread sees them, which may have entered the node.
 pub fn list() -> Result<Vec<Mount>> {
-    let table = std::fs::read("/proc/thread-self/mountinfo").during("list the mounts")?;
+    seen_by(Path::new("/proc/thread-self"))
+}
+
+/// `process` is its folder in /proc.
+pub fn seen_by(process: &Path) -> Result<Vec<Mount>> {
+    let table = std::fs::read(process.join("mountinfo")).during("list the mounts")?;
     Ok(String::from_utf8_lossy(&table).lines().filter_map(parse).collect())
 }
 

@@ -28,7 +28,7 @@ pub fn empty(top: &Dir) -> io::Result<()> {
     Ok(())
 }
 
-/// The bytes that a tree takes up. A file with several names counts once.
+/// The bytes that a tree's files take up. One with several names counts once.
 pub fn size(top: &Dir) -> io::Result<u64> {
     fn visit(dir: &Dir, seen: &mut HashSet<u64>, depth: usize) -> io::Result<u64> {
         check_depth(depth)?;
@@ -36,9 +36,15 @@ pub fn size(top: &Dir) -> io::Result<u64> {
         for entry in dir.entries()? {
             let name = entry?.file_name();
             let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
-            bytes +=
-                if found.nlink() == 1 || found.is_dir() || seen.insert(found.ino()) { found.blocks() * 512 } else { 0 };
-            bytes += if found.is_dir() { visit(&dir.open_dir_nofollow(&name)?, seen, depth + 1)? } else { 0 };
+            // CephFS gives a directory the size of all that is in it.
+            if found.is_dir() {
+                let mut below = || {
+                    check_not_mounted(dir, &name).and_then(|()| visit(&dir.open_dir_nofollow(&name)?, seen, depth + 1))
+                };
+                bytes += below().if_found()?.unwrap_or(0);
+            } else if found.nlink() == 1 || seen.insert(found.ino()) {
+                bytes += found.blocks() * 512;
+            }
         }
         Ok(bytes)
     }
@@ -69,9 +75,7 @@ fn remove_entry(top: &Dir, dir: &Dir, name: &OsStr, depth: usize) -> io::Result<
     if !metadata.is_dir() {
         return dir.remove_file(name);
     }
-    if is_mount_point(dir, name)? {
-        return Err(io::Error::other(format!("something is mounted at {name:?} inside it; unmount that")));
-    }
+    check_not_mounted(dir, name)?;
     if metadata.mode() & 0o700 != 0o700 {
         dir.set_permissions(name, Permissions::from_mode(0o700))?;
     }
@@ -82,7 +86,14 @@ fn remove_entry(top: &Dir, dir: &Dir, name: &OsStr, depth: usize) -> io::Result<
     dir.remove_dir(name)
 }
 
-pub(super) fn is_mount_point(dir: &Dir, name: &OsStr) -> io::Result<bool> {
+pub(super) fn check_not_mounted(dir: &Dir, name: &OsStr) -> io::Result<()> {
+    if is_mount_point(dir, name)? {
+        return Err(io::Error::other(format!("something is mounted at {name:?} inside it; unmount that")));
+    }
+    Ok(())
+}
+
+fn is_mount_point(dir: &Dir, name: &OsStr) -> io::Result<bool> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
     match rustix::fs::statx(dir, name, flags, StatxFlags::empty()) {
         Ok(stat) if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) => {

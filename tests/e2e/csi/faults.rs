@@ -212,7 +212,8 @@ fn an_intent_of_another_cluster_or_a_later_release_is_left_alone() {
     wait_until_settled(&world, &driver, 0);
     drop(host);
     let journal: Value = serde_json::from_str(include_str!("../../fixtures/journal-v1.json")).unwrap();
-    let sample: Value = serde_json::from_str(&text(journal["data"].as_object().unwrap().values().next().unwrap())).unwrap();
+    let sample: Value =
+        serde_json::from_str(&text(journal["data"].as_object().unwrap().values().next().unwrap())).unwrap();
     let foreign = merged(sample, json!({ "provisioner": world.provisioner(), "store": driver.state().name }));
     let later = world.claim("later");
     let data = json!({ text(&foreign["volume"]): foreign.to_string(), &later.volume: r#"{"version":2}"# });

@@ -62,12 +62,22 @@ fn an_imported_directory_comes_under_a_quota() {
     let claim = world
         .claim_with("data", json!({ "metadata": { "annotations": { "wharfinger.dev/import": "" } }, "spec": spec }));
     let (path, line) = ("/srv/xfs/root/old", format!("import /srv/xfs/root/old --claim {}/data --yes", world.name));
-    rig.on_server(&format!("mkdir -p {path} /mnt/old; {}; mount --bind {path} /mnt/old", fill(path)));
-    assert_fails(rig.operate("server", &line, ""), "it is mounted at /mnt/old");
-    rig.on_server("umount /mnt/old");
+    rig.on_server(&format!("mkdir -p {path} /mnt/old; {}; mkfifo /run/container", fill(path)));
+    let container =
+        format!("unshare --mount sh -c 'mount --bind {path} /mnt/old; echo >/run/container; cat /run/container'");
+    rig.on_server(&format!("{container} >/dev/null 2>&1 & cat /run/container"));
+    assert_fails(rig.operate("server", &line, ""), "has it open or mounted");
+    rig.on_server("echo >/run/container");
     rig.operate("server", &line, "").unwrap();
     assert_eq!(claim.bound()["metadata"]["annotations"]["wharfinger.dev/size-enforced"], "true");
     assert!(rig.server.sh(&format!("head -c 3M /dev/zero >{path}/more")).is_err(), "the old files count");
+    // As a share's might, its files now take up more than its claim says.
+    let project = format!("$(lsattr -pd {path} | awk '{{ print $1 }}')");
+    rig.on_server(&format!(
+        "xfs_quota -x -c \"limit -p bhard=9m {project}\" /srv/xfs; head -c 4M /dev/zero >{path}/more; sync"
+    ));
+    let clone = world.clone_of(&claim, "clone", spec);
+    clone.refused("the source's files take up");
     claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
-    rig.reclaim(&[&claim]);
+    rig.reclaim(&[&clone, &claim]);
 }

@@ -127,11 +127,13 @@ fn its_volumes_are_migrated_and_read_back_and_its_claims_keep_working() {
 
     let users =
         [&olds[0], &olds[4]].map(|claim| (drop(add_pod(claim, json!({ "never": "scheduled" }))), &claim.name).1);
-    let left = migrate("pvc-files=update-the-PV#3:lost").unwrap_err();
+    let left = migrate("pvc-files=delete-the-PV#1:lost").unwrap_err();
     for words in ["/disk uses claim", "they move together", "its files lie in the bare directory", "as the test asked"]
     {
         assert!(left.split("some are left").nth(1).unwrap().contains(words), "{left}");
     }
+    // As if it had got one step further. Kubernetes may or may not have put its finalizer back.
+    let _ = API.patch(PVS, "pvc-files", &json!({ "metadata": { "finalizers": null } }));
     assert!(olds[1].pv().is_null() && olds[0].pv()["spec"]["iscsi"]["iqn"] == IQN);
     users.iter().for_each(|name| drop(API.delete(&pods, name).unwrap()));
     rig.on_server(

@@ -98,6 +98,13 @@ impl Backend for Wayward {
             }
             "fail-in-new-words" => directory::create(volume)
                 .map_err(|_| Error::new(ErrorKind::Failed, &format!("failure at {}", monotonic_clock::now())))?,
+            "open-after-copy" if volume.has_origin() && volume.notes().is_empty() => {
+                volume.set_notes("copying")?;
+                directory::create(volume)?
+            }
+            "open-after-copy" if volume.has_origin() => {
+                dirs::open().map_err(|error| Error::new(ErrorKind::Retry, &error.message()))?
+            }
             "path-with-nul" => dirs::create("a\0b", &Ownership::new())?,
             _ => directory::create(volume)?,
         };

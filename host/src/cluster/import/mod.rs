@@ -36,6 +36,7 @@ pub struct Wanted {
     /// To take off the claim, beside those that are plainly the old provisioner's.
     pub finalizers: Vec<String>,
     pub assume_stopped: bool,
+    pub assume_same: bool,
     /// The caller will take the storage from its old server, once the old PV is safe.
     pub is_still_served: bool,
 }
@@ -153,7 +154,7 @@ impl Import<'_> {
         }
         hold.step(move |volume| {
             let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
-            volume.update(|mark| (mark.state, mark.offer) = (State::Published, Some(offer)))
+            volume.publish_import(offer)
         })
         .await
     }

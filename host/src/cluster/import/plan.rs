@@ -8,7 +8,7 @@ use kube::{Api, ResourceExt};
 use super::predecessor::Predecessor;
 use super::{Import, Wanted, mention, pods};
 use crate::capabilities::import::Contents;
-use crate::cluster::api::{find, list};
+use crate::cluster::api::{Live, find, list};
 use crate::cluster::objects::{Claim, Class, Pv, Wish, volume_name};
 use crate::cluster::{Yard, admission};
 use crate::model::error::{Kind, Result};
@@ -16,6 +16,7 @@ use crate::model::mark::{Mark, Place, State};
 use crate::model::request::{Policy, Request, VolumeMode};
 use crate::model::size;
 use crate::model::source::FsType;
+use crate::model::text::is_dns_name;
 
 /// Leaves room in an LV's name for its group and its helper, and in an IQN for the rest.
 const MAX_LV_NAME: usize = 80;
@@ -39,6 +40,10 @@ impl<'a> Import<'a> {
             return refuse(format!("claim {named} is being deleted: make it again"));
         }
         let volume = claim.volume.clone().unwrap_or_else(|| volume_name(&claim.id.uid));
+        // Kubernetes takes any text for it.
+        if !is_dns_name(&volume) {
+            return refuse(format!("the volumeName of claim {named} is no name for a PV: make the claim again"));
+        }
         if storage.lv_name().is_some() && volume.len() > MAX_LV_NAME {
             return refuse(format!(
                 "the name of the claim's PV is too long for an LV: the most is {MAX_LV_NAME} characters"
@@ -62,7 +67,7 @@ impl<'a> Import<'a> {
             matches!(mark.state, State::Importing | State::Published)
                 && (mark.imported.as_ref(), &mark.request.claim, &mark.cluster)
                     == (Some(&storage.name), &claim.id, &site.cluster)
-                && (mark.place.as_ref() == Some(&storage.place) && yard.backend.config.owns(&mark.backend))
+                && (mark.place.as_ref() == Some(&storage.place) && yard.backend.config.owns(mark))
         };
         let earlier = hold.mark().cloned();
         let pv = find("read the PV", live.volumes().get(&volume)).await?;
@@ -83,16 +88,29 @@ impl<'a> Import<'a> {
 
         let predecessor = pv.filter(|_| !is_ours).map(|pv| Predecessor::new(pv, object)).transpose()?;
         if let Some(old) = &predecessor {
+            if earlier.is_none()
+                && !wanted.assume_same
+                && !mention::names(&old.object, &storage, &yard.backend.config.grants, &yard.node)
+            {
+                return refuse(format!(
+                    "the claim's PV does not seem to lead to {} on this node: see `wharfinger volumes`, or give --assume-same",
+                    storage.name
+                ));
+            }
             old.check_unused(live).await?;
             if !wanted.assume_stopped {
-                check_stopped(yard, old.provisioner()).await?;
+                check_stopped(live, old.provisioner()).await?;
             }
         }
-        if earlier.is_none() && !matches!(storage.place, Place::Share(_)) {
+        if earlier.is_none() {
+            // Others may use a share, so long as none would delete it.
+            let matters = |pv: &Pv| {
+                pv.record.is_err() && (pv.policy == Policy::Delete || !matches!(storage.place, Place::Share(_)))
+            };
             let names_it = |pv: PersistentVolume| {
                 let is_rival =
                     pv.name_any() != volume && mention::names(&pv, &storage, &yard.backend.config.grants, &yard.node);
-                is_rival.then(|| Pv::from(pv)).filter(|pv| pv.record.is_err()).map(|pv| pv.name)
+                is_rival.then(|| Pv::from(pv)).filter(matters).map(|pv| pv.name)
             };
             if let Some(pv) = list("list the PVs", &live.volumes(), "", names_it).await?.first() {
                 return refuse(format!(
@@ -122,8 +140,8 @@ impl<'a> Import<'a> {
     }
 }
 
-pub async fn check_stopped(yard: &Yard<'_>, provisioner: &str) -> Result<()> {
-    match pods::running(yard.live, provisioner).await?.first() {
+pub async fn check_stopped(live: &Live, provisioner: &str) -> Result<()> {
+    match pods::running(live, provisioner).await?.first() {
         Some(pod) => Err(Kind::Busy.error(format!(
             "pod {pod} seems to run {provisioner}, which could destroy the data: stop it, or give --assume-stopped"
         ))),

@@ -14,7 +14,7 @@ use crate::config::BackendConfig;
 use crate::model::description::{Description, Parameter};
 use crate::model::dialect::{self, Dialect};
 use crate::model::parameters;
-use crate::model::request::{ClaimRef, Parameters};
+use crate::model::request::Parameters;
 use crate::model::text::sha256;
 use crate::runtime::Plugin;
 
@@ -62,14 +62,14 @@ pub struct Awaited {
     has_more: bool,
 }
 
-pub fn claim_digest(claim: &ClaimRef) -> String {
-    sha256(claim.full_name())[..10].into()
+pub fn claim_digest(full_name: impl AsRef<[u8]>) -> String {
+    sha256(full_name)[..10].into()
 }
 
 impl Awaited {
     const MOST: usize = 5000;
 
-    pub fn new<'a>(claims: impl Iterator<Item = &'a ClaimRef>) -> Self {
+    pub fn new(claims: impl Iterator<Item = String>) -> Self {
         match claims.map(claim_digest).collect::<BTreeSet<_>>() {
             digests if digests.len() > Self::MOST => Self { has_more: true, ..Default::default() },
             digests => Self { digests, has_more: false },
@@ -80,8 +80,17 @@ impl Awaited {
         self.digests.is_empty() && !self.has_more
     }
 
+    pub fn and(mut self, other: Self) -> Self {
+        self.digests.extend(other.digests);
+        Self { has_more: self.has_more || other.has_more, ..self }
+    }
+
     pub fn includes(&self, digest: &str) -> bool {
-        self.has_more || self.digests.contains(digest)
+        self.has_more || self.lists(digest)
+    }
+
+    pub fn lists(&self, digest: &str) -> bool {
+        self.digests.contains(digest)
     }
 }
 
@@ -164,7 +173,11 @@ impl Advert {
     }
 
     pub fn lease_name(&self) -> String {
-        lease_name(&format!("host {} {}", self.node, dialect::duty(&self.provisioner, &self.dialect.when)))
+        Self::lease_of(&self.node, &dialect::duty(&self.provisioner, &self.dialect.when))
+    }
+
+    pub fn lease_of(node: &str, duty: &str) -> String {
+        lease_name(&format!("host {node} {duty}"))
     }
 
     pub fn lease(&self) -> Value {
@@ -189,22 +202,20 @@ impl Advert {
 pub struct Peer {
     pub lease: String,
     pub advert: Option<Advert>,
-    /// With its provisioner and node. That data is there however long the host is silent.
-    pub awaited: Option<(String, String, Awaited)>,
+    /// For a host with old data. That is there however long the host is silent.
+    pub keeper: Option<Advert>,
     seen: Instant,
 }
 
 impl From<Lease> for Peer {
     fn from(lease: Lease) -> Self {
         let name = lease.metadata.name.clone().unwrap_or_default();
-        let mut advert = Advert::read(lease);
-        let awaited = advert.as_mut().filter(|(advert, _)| !advert.awaited.is_empty());
-        let awaited =
-            awaited.map(|(host, _)| (host.provisioner.clone(), host.node.clone(), std::mem::take(&mut host.awaited)));
         // Placement needs nothing of the plugin.
-        let advert =
-            advert.filter(|(_, age)| *age < CLOCK_SKEW_SECONDS).map(|(advert, _)| Advert { plugin: None, ..advert });
-        Self { lease: name, advert, awaited, seen: Instant::now() }
+        let read = Advert::read(lease).map(|(advert, age)| (Advert { plugin: None, ..advert }, age));
+        let keeper = read.as_ref().filter(|(advert, _)| !advert.awaited.is_empty()).map(|(advert, _)| advert.clone());
+        let advert = read.filter(|(_, age)| *age < CLOCK_SKEW_SECONDS);
+        let advert = advert.map(|(advert, _)| Advert { awaited: Awaited::default(), ..advert });
+        Self { lease: name, advert, keeper, seen: Instant::now() }
     }
 }
 

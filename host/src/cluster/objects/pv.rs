@@ -123,6 +123,11 @@ impl Pv {
         recorded.or_else(|| self.csi.as_ref()?.node.as_ref())
     }
 
+    /// `namespace/name`
+    pub fn bound_claim(&self) -> Option<String> {
+        self.claim.as_ref().filter(|_| self.phase == "Bound").map(ClaimRef::full_name)
+    }
+
     pub fn lies_in(&self, stores: &[String]) -> bool {
         self.record.as_ref().is_ok_and(|record| stores.contains(&record.store))
     }

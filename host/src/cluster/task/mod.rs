@@ -24,7 +24,7 @@ use crate::capabilities::{Hold, Operation};
 use crate::config::BackendConfig;
 use crate::metrics;
 use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, State};
+use crate::model::mark::{Gist, Mark, State};
 use crate::model::request::{Policy, Request};
 use crate::runtime::{Backend, Outcome};
 use order::Order;
@@ -141,8 +141,11 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     };
     // Reading a mark may cost a run of lvm, so it is spared where it could change nothing.
     match (subject, &order, condition) {
-        (Subject::Pv(pv, None), _, Some(Condition::Sound(bytes)))
-            if pv.lies_in(&site.ids) && is_at_rest(pv) && !expand::is_outgrown(pv, bytes) =>
+        (Subject::Pv(pv, None), _, Some(Condition::Sound(gist)))
+            if pv.lies_in(&site.ids)
+                && is_at_rest(pv)
+                && !expand::is_outgrown(pv, gist.bytes)
+                && pv.bound_claim().is_none_or(|claim| gist.has_claim(&claim)) =>
         {
             return Ok(());
         }
@@ -164,9 +167,7 @@ async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, s
     }
     // After a failure that is not final there may be a mark that nobody has read.
     match (task.state(), &result) {
-        (Some(State::Published), Ok(())) => {
-            duty.ledger.set(volume, Some(Condition::Sound(task.mark()?.offer.map_or(0, |offer| offer.bytes))))
-        }
+        (Some(State::Published), Ok(())) => duty.ledger.set(volume, Some(Condition::Sound(Gist::of(&task.mark()?)))),
         (None | Some(State::Kept | State::Importing), Ok(())) => duty.ledger.set(volume, None),
         (None, Err(error)) if !matches!(subject, Subject::Pv(..)) && error.kind != Kind::Retry => {
             duty.ledger.set(volume, None)
@@ -232,7 +233,7 @@ impl Task<'_> {
             (
                 "backend",
                 &mark.backend,
-                if self.backend.config.owns(&mark.backend) { &mark.backend } else { &self.backend.config.name },
+                if self.backend.config.owns(mark) { &mark.backend } else { &self.backend.config.name },
             ),
         ];
         match expected.iter().find(|(_, found, ours)| found != ours) {

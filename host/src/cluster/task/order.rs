@@ -13,6 +13,7 @@ use crate::model::description::Scope;
 use crate::model::dialect;
 use crate::model::error::{Kind, Result};
 use crate::model::parameters::NODES;
+use crate::model::request::Parameters;
 
 /// The claim and the class are in our own words, whatever aliases they use.
 pub struct Order {
@@ -35,8 +36,10 @@ pub async fn take(
     if class.provisioner != config.provisioner || (class.waits_for_consumer && claim.wish.selected_node.is_none()) {
         return Ok(None);
     }
-    if config.taker(&class.parameters).map_err(|problem| Kind::Invalid.error(problem))? != config.name {
-        return Ok(None);
+    match config.taker(&class.parameters) {
+        Ok(name) if name == config.name && !is_for_a_peer(controller, &class, Some(&config.dialect.when)) => {}
+        Err(problem) if !is_for_a_peer(controller, &class, None) => return Err(Kind::Invalid.error(problem)),
+        _ => return Ok(None),
     }
     if !config.dialect.aliases.is_empty() {
         claim = Arc::unwrap_or_clone(claim).in_dialect(&config.dialect).into();
@@ -70,21 +73,36 @@ fn check_no_old_data(controller: &Controller, claim: &Claim) -> Result<()> {
         Some(Reservation::JustEnded) => return Err(Kind::Pending.error("the claim is being bound")),
         None => {}
     }
-    let (digest, provisioner, mut nodes) = (claim_digest(&claim.id), &claim.wish.provisioner, Vec::new());
-    for (_, duty) in controller.duties_of(provisioner) {
+    let (digest, provisioner, mut keepers) = (claim_digest(claim.id.full_name()), &claim.wish.provisioner, Vec::new());
+    let me = &controller.node_name;
+    for (name, duty) in &controller.duties_of(provisioner) {
         let post = duty.post().ok_or_else(|| Kind::Pending.error("a backend's marks have not been read yet"))?;
-        nodes.extend(post.awaited.includes(&digest).then(|| controller.node_name.clone()));
+        keepers.extend(post.awaited.includes(&digest).then(|| (me.clone(), Advert::lease_of(me, name))));
     }
+    // Under cluster scope every host has the same store, so a silent one knows nothing more.
     for peer in controller.cache.peers.all() {
-        let awaited =
-            peer.awaited.as_ref().filter(|(theirs, _, awaited)| theirs == provisioner && awaited.includes(&digest));
-        nodes.extend(awaited.map(|(_, node, _)| node.clone()));
+        let counts =
+            |host: &&Advert| host.provisioner == *provisioner && (host.standing.is_none() || peer.live().is_some());
+        let keeper = peer.keeper.as_ref().filter(|host| counts(host) && host.awaited.includes(&digest));
+        keepers.extend(keeper.map(|host| (host.node.clone(), peer.lease.clone())));
     }
-    nodes.into_iter().min().map_or(Ok(()), |node| {
+    keepers.into_iter().min().map_or(Ok(()), |(node, lease)| {
         Err(Kind::Invalid.error(format!(
-            "node {node} has data that another cluster kept for a claim of this name: run `wharfinger recover` there. {OR_FRESH}"
+            "node {node} has data that another cluster kept for a claim of this name: run `wharfinger recover` there, or \
+             if its host is gone for good, delete Lease {lease}. {OR_FRESH}"
         )))
     })
+}
+
+/// Hosts with different configs may share a provisioner.
+fn is_for_a_peer(controller: &Controller, class: &Class, own: Option<&Parameters>) -> bool {
+    let asks_more = |host: &Advert| {
+        let when = &host.dialect.when;
+        host.provisioner == class.provisioner
+            && own.is_none_or(|own| when.len() > own.len())
+            && dialect::takes(when, &class.parameters)
+    };
+    controller.cache.peers.find(|peer| peer.live().is_some_and(asks_more)).is_some()
 }
 
 /// What gives the claim to this host, if anything does.

@@ -1,5 +1,8 @@
 //! From a waiting claim to a PV, and back to nothing if no PV comes of it.
 
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{Order, Task};
@@ -16,7 +19,7 @@ impl Task<'_> {
     /// For a volume that has no mark, or is `making`. With no order, undoes what there is.
     pub(super) async fn provision(&mut self, order: Option<Result<Order>>) -> Result<()> {
         let wanted = match order {
-            Some(Ok(order)) => self.admit(order).await,
+            Some(Ok(order)) => self.admit_and_protect(order).await,
             Some(Err(error)) => Err(error),
             None => Ok(None),
         };
@@ -31,7 +34,6 @@ impl Task<'_> {
         }
         let Some((order, request)) = wanted? else { return Ok(()) };
         if let Some(source) = &order.source {
-            origins::protect(self.writer()?, &source.claim, &request).await?;
             let message = format!("Copying claim {}", source.claim.id.name);
             self.controller.events.progress(self.note(&order.claim.id, "Provisioning", &message)).await;
         }
@@ -82,11 +84,32 @@ impl Task<'_> {
         Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
     }
 
+    async fn admit_and_protect(&self, order: Order) -> Result<Option<(Order, Request)>> {
+        let admitted = self.admit(order).await?;
+        if let Some((Order { source: Some(source), .. }, request)) = &admitted {
+            origins::protect(self.writer()?, &source.claim, request).await?;
+        }
+        Ok(admitted)
+    }
+
     /// Ends in `offered`.
     async fn make(&mut self, request: Request) -> Result<()> {
         let mark = self.new_mark(request);
-        self.hold.step(|volume| volume.begin(mark)).await?;
-        let outcome = self.call(Operation::Provision).await?;
+        let abandoned = CancellationToken::new();
+        let (signal, claims, name) = (abandoned.clone(), &self.controller.cache.claims, self.name);
+        self.hold.step(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal))).await?;
+        // A copy may take hours, and its claim go meanwhile.
+        let watch = async {
+            while claims.get(name).is_some_and(|claim| claim.is_waiting()) {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            abandoned.cancel();
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = self.call(Operation::Provision) => outcome?,
+            never = watch => never,
+        };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         self.hold
             .step(move |volume| {

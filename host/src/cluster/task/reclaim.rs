@@ -36,6 +36,10 @@ impl Task<'_> {
         if self.hold.mark().is_none() {
             return Err(Kind::Missing.error("the volume's storage and its mark are gone: restore them from a backup"));
         }
+        // Recovery has only the mark to go by.
+        if let Some(claim) = pv.bound_claim() {
+            self.hold.step(|volume| volume.update(|mark| mark.rebind(claim))).await?;
+        }
         self.restore().await?;
         if let Some(claim) = resizing {
             self.expand(&pv, claim).await?;

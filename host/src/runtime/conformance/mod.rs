@@ -12,7 +12,7 @@ use crate::model::description::Description;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::Offer;
-use crate::model::parameters::READ_BY_HOST;
+use crate::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESERVED_PREFIX};
 use crate::model::request::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -227,7 +227,8 @@ fn flaws(plugin: &Description) -> Vec<String> {
     let strange = plugin.grants.iter().filter(|grant| !Grants::NAMES.contains(&grant.name.as_str()));
     flaws.extend(strange.map(|grant| format!("there is no grant {}", grant.name)));
     for (index, known) in plugin.parameters.iter().enumerate() {
-        if READ_BY_HOST.contains(&known.name.as_str())
+        if READ_BY_HOST.iter().chain(&OWN_ANNOTATIONS).any(|name| known.name == *name)
+            || known.name.starts_with(RESERVED_PREFIX)
             || plugin.parameters[..index].iter().any(|other| other.name == known.name)
         {
             flaws.push(format!("the parameter name {} is taken", known.name));

@@ -87,22 +87,23 @@ struct Move<'a> {
 }
 
 async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
-    let mut yards = Vec::new();
-    for entry in errand.entries().filter(|entry| entry.dialect.when.contains_key("type")) {
-        match errand.yard_with_plugin(entry).await {
+    let entries: Vec<_> = errand.entries().filter(|entry| entry.dialect.when.contains_key("type")).collect();
+    let Some(first) = entries.first() else {
+        bail!("no backend on this node takes LabDisk's classes: install the config that --print-config gives");
+    };
+    if !args.takeover.assume_stopped {
+        check_stopped(&errand.live, &first.provisioner).await?;
+        check_stopped(&errand.live, "lab-disk").await?;
+    }
+    let (mut pvs, mut yards) = (volumes::pvs(errand).await?, Vec::new());
+    for entry in entries {
+        match if pvs.is_empty() { errand.yard(entry).await } else { errand.yard_with_plugin(entry).await } {
             Ok(yard) => yards.push(yard),
             Err(error) => eprintln!("Backend {} cannot serve here: {error:#}", entry.name),
         }
     }
-    let Some(first) = yards.first() else {
-        bail!("no backend on this node takes LabDisk's classes: install the config that --print-config gives");
-    };
-    if !args.takeover.assume_stopped {
-        check_stopped(first, &first.backend.config.provisioner).await?;
-        check_stopped(first, "lab-disk").await?;
-    }
 
-    let (mut pvs, mut problems, mut leftovers) = (volumes::pvs(errand).await?, Vec::new(), Vec::new());
+    let (mut problems, mut roots) = (Vec::new(), Vec::new());
     for yard in &yards {
         let Some(root) = yard.backend.config.grants.root().filter(|root| exports::has_foreign(root) != Ok(false))
         else {
@@ -113,12 +114,9 @@ async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
                 problems.push(format!("the shares of {root} have one export, so they move together: stop pod {pod}"));
                 pvs.retain(|pv| volumes::shared_root(yard, pv).is_none());
             }
-            None => leftovers.push(Leftover::RootExport(root.into())),
+            None => roots.push((yard, root)),
         }
     }
-    let target = node::target_of(&errand.node);
-    leftovers.extend(lio::is_discovery_guarded().then_some(Leftover::GuardedDiscovery));
-    let last = lio::exists(&target).then_some(Leftover::EmptyTarget(target));
 
     let mut olds = Vec::new();
     for pv in &pvs {
@@ -143,6 +141,16 @@ async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
         }
     }
 
+    // Ours takes its place only with a volume in the root, and until then the old PVs need it.
+    let may_end = |(yard, _): &(&Yard, &str)| {
+        moves.iter().any(|planned| std::ptr::eq(planned.old.yard, *yard))
+            || pvs.iter().all(|pv| volumes::shared_root(yard, pv).is_none())
+    };
+    let mut leftovers: Vec<_> =
+        roots.into_iter().filter(may_end).map(|(_, root)| Leftover::RootExport(root.into())).collect();
+    leftovers.extend(lio::is_discovery_guarded().then_some(Leftover::GuardedDiscovery));
+    let target = node::target_of(&errand.node);
+    let last = lio::exists(&target).then_some(Leftover::EmptyTarget(target));
     let mut lines: Vec<String> = leftovers.iter().map(Leftover::describe).collect();
     for Move { old, import, policy } in &moves {
         lines.extend(
@@ -193,7 +201,9 @@ async fn user_of_root(errand: &Errand, yard: &Yard<'_>, pvs: &[PersistentVolume]
 
 async fn plan<'a>(errand: &Errand, args: &Args, old: Old<'a>) -> Result<Move<'a>> {
     let wanted = args.takeover.wanted(old.storage.clone(), &old.claim.namespace, &old.claim.name);
-    let import = Import::plan(old.yard, Wanted { is_still_served: true, assume_stopped: true, ..wanted }).await?;
+    let import =
+        Import::plan(old.yard, Wanted { is_still_served: true, assume_stopped: true, assume_same: true, ..wanted })
+            .await?;
     if !import.has_begun() {
         old.serving.iter().try_for_each(|serving| serving.check_data_is_on(&old.storage.name))?;
     }

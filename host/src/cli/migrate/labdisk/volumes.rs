@@ -13,6 +13,7 @@ use crate::cluster::api::list;
 use crate::cluster::objects::Pv;
 use crate::model::mark::State;
 use crate::model::request::ClaimRef;
+use crate::model::text::is_dns_name;
 use crate::system::lvm::Lvm;
 
 pub struct Old<'a> {
@@ -31,10 +32,14 @@ pub async fn pvs(errand: &Errand) -> Result<Vec<PersistentVolume>> {
     Ok(list("list the PVs", &errand.live.volumes(), "", |pv| Some(pv).filter(is_here)).await?)
 }
 
+fn is_own_mount(path: &str) -> bool {
+    path.strip_prefix("/srv/nfs/pvc-").is_some_and(is_dns_name)
+}
+
 /// The root of this yard that the PV is a share of.
 pub fn shared_root<'a>(yard: &'a Yard, pv: &PersistentVolume) -> Option<&'a str> {
     let (path, root) = (&pv.spec.as_ref()?.nfs.as_ref()?.path, yard.backend.config.grants.root()?);
-    (is_for(yard, SHARED) && std::path::Path::new(path).starts_with(root)).then_some(root)
+    (is_for(yard, SHARED) && !is_own_mount(path) && std::path::Path::new(path).starts_with(root)).then_some(root)
 }
 
 /// `None` for a PV that no claim is bound to.
@@ -52,11 +57,7 @@ pub async fn locate<'a>(errand: &Errand, yards: &'a [Yard<'a>], object: &Persist
     }
     let (kind, serving) = match (spec.iscsi, spec.nfs) {
         (Some(iscsi), _) if iscsi.iqn == node::target_of(&errand.node) => (ISCSI, Serving::Lun { iqn: iscsi.iqn }),
-        (None, Some(nfs))
-            if node::tidy(&nfs.path).strip_prefix("/srv/nfs/").is_some_and(|name| !name.contains(['/', '.'])) =>
-        {
-            (NFS, Serving::Export { path: nfs.path })
-        }
+        (None, Some(nfs)) if is_own_mount(&nfs.path) => (NFS, Serving::Export { path: nfs.path }),
         _ => bail!("it is not laid out as LabDisk does it, or no backend has its shared root: use `wharfinger import`"),
     };
     // The class may be gone, so the LV is looked for.
