@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, ControlPlane, Host, eventually, wait_for};
+use wharfinger_tests::{Api, ControlPlane, Host, eventually, run, wait_for};
 
 use crate::world::*;
 
@@ -237,4 +237,22 @@ fn an_orphan_of_this_cluster_gets_its_pv_back_only_when_it_is_named() {
     assert!(world.on_node("recover --yes", "").unwrap().contains("Recovered 0"));
     world.on_node(&format!("recover --yes --use {}", old.volume), "").unwrap();
     assert!(world.has_data(&world.claim("data").bound_to(&old.volume)));
+}
+
+#[test]
+fn a_volume_that_binds_during_a_second_run_is_not_recovered_again() {
+    let world = World::new("local");
+    world.class(json!({}));
+    let volume = lose_a_cluster(&world, |_, bind| bind("data"));
+    assert!(world.on_node("recover --yes", "").unwrap().contains("Recovered 1"));
+
+    let (proxy, read_claim) = (world.proxy(), format!("GET {}/data", world.claims()));
+    proxy.stall(Some(&read_claim));
+    let mut command = world.node_command("recover", "");
+    command.env("KUBECONFIG", &proxy.kubeconfig);
+    let again = std::thread::spawn(move || run(&mut command));
+    eventually("it has listed the PVs, and asks for the claim", || !proxy.requests(&read_claim).is_empty());
+    world.claim("data").bound_to(&volume);
+    proxy.stall(None);
+    assert!(again.join().unwrap().unwrap().contains("Recovered 0"));
 }

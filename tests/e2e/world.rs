@@ -181,12 +181,15 @@ impl World {
     }
 
     pub fn on_node_with_faults(&self, line: &str, input: &str, faults: &str) -> Result<String, String> {
+        run(self.node_command(line, input).env("WHARFINGER_FAULTS", faults)).map_err(|error| error.to_string())
+    }
+
+    pub fn node_command(&self, line: &str, input: &str) -> Command {
         fs::write(self.folder.join("input"), input).unwrap();
         let mut command = Command::new(built("wharfinger"));
         command.args(line.split(' ')).args(["--node", &self.name, "--config"]).arg(self.config_file());
-        command.env("WHARFINGER_FAULTS", faults);
         command.env("KUBECONFIG", PLANE.host_kubeconfig()).stdin(fs::File::open(self.folder.join("input")).unwrap());
-        run(&mut command).map_err(|error| error.to_string())
+        command
     }
 
     /// Spares the wait for the Lease of a host that is known to be dead.

@@ -21,6 +21,8 @@ struct State {
     refusals: Vec<(String, u16, usize)>,
     /// The start of a request line, and how many more times it is passed on and its reply dropped.
     losses: Vec<(String, usize)>,
+    /// Requests that start with this wait until it changes.
+    stall: Option<String>,
     /// Watches of this resource deliver only what arrived before this time.
     lag: Option<(String, Instant)>,
     /// Decides the fate of each request, during a storm.
@@ -93,6 +95,12 @@ impl Proxy {
         self.shared.state().losses.push((start.into(), times));
     }
 
+    /// Keeps the requests that start with `start` from the API server, until the next call.
+    pub fn stall(&self, start: Option<&str>) {
+        self.shared.state().stall = start.map(Into::into);
+        self.shared.changed.notify_all();
+    }
+
     /// Holds back, from now on, what watches of `resource` send. A second call lets through what
     /// came before `since`.
     pub fn lag(&self, resource: &str, since: Instant) {
@@ -136,7 +144,7 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.shared.state().lag = None;
         self.set_down(true);
-        self.shared.changed.notify_all();
+        self.stall(None);
     }
 }
 
@@ -152,6 +160,8 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
     if let Some(code) = note_request(shared, &line) {
         return answer(client, code);
     }
+    let is_stalled = |state: &mut State| state.stall.as_ref().is_some_and(|start| line.starts_with(start));
+    drop(shared.changed.wait_while(shared.state(), is_stalled));
     let is_watch = line.contains("watch=true");
     let (is_down, silencings, fate, is_expired) = {
         let mut state = shared.state();

@@ -125,7 +125,11 @@ impl<'a> Find<'a> {
                 _ if find.mark.state != State::Published => false,
                 None => may_be_old,
                 // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
-                Some(pv) if pv.reserved_for.is_some() => find.restored_claim().await?.is_some(),
+                Some(pv) if pv.reserved_for.is_some() => {
+                    // An ordinary binding writes the PV before the claim, and may have come after the listing.
+                    find.restored_claim().await?.is_some()
+                        && yard.live.pv(&pv.name).await?.is_some_and(|now| now.reserved_for.is_some())
+                }
                 Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
             };
             if !is_due {
