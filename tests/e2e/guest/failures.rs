@@ -82,8 +82,10 @@ fn a_kill_halfway_leaves_nothing_once_the_claim_is_gone() {
     let claims = [&disks, &files].map(|world| sized(world, "data", "16Mi", json!({})));
     claims.iter().for_each(|claim| drop(claim.refused("cannot create the PV")));
     // This one's lvcreate waits for the group's lock, and so outlives the host.
+    // LVM unlinks a lock file that nobody holds, which it may do between the open and the flock.
     rig.on_server(
-        "exec 9>>/run/lock/lvm/V_vg-a; flock --shared 9; sleep 1000 >/dev/null 2>&1 & echo $! >/run/locker.pid",
+        "lock=/run/lock/lvm/V_vg-a; until exec 9>>$lock; flock --shared 9; [ /proc/$$/fd/9 -ef $lock ]; do :; done
+         sleep 1000 >/dev/null 2>&1 & echo $! >/run/locker.pid",
     );
     let begun = sized(&files, "begun", "16Mi", json!({}));
     let is_running = format!("pgrep -f 'lvcreate.*{}'", begun.volume);
