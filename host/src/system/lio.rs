@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::command;
+use crate::fault;
 use crate::model::chap::Chap;
 use crate::model::error::{IoResult, Kind, Result};
 
@@ -33,6 +34,25 @@ pub struct Target<'a> {
     pub chap: Option<&'a Chap>,
 }
 
+/// Work on one target, part by part, so that the crash sweep can strike between the parts.
+struct Parts<'a> {
+    iqn: &'a str,
+    verb: &'static str,
+    /// Each resync looks over every whole target, and that is no effect.
+    changes_something: bool,
+}
+
+impl Parts<'_> {
+    fn take(&self, name: &str, part: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        let part = || part().during(format_args!("{} the target {}", self.verb, self.iqn));
+        let volume = self.iqn.strip_prefix(IQN_PREFIX).and_then(|name| name.rsplit_once('-'));
+        match volume {
+            Some((volume, _suffix)) if self.changes_something => fault::around(volume, name, part),
+            _ => part(),
+        }
+    }
+}
+
 fn group(iqn: &str) -> PathBuf {
     Path::new(FABRIC).join(iqn).join("tpgt_1")
 }
@@ -54,21 +74,22 @@ pub fn ensure(target: &Target) -> Result<()> {
         command::run(&["modprobe", module], None)?;
     }
     let (group, backstore) = (group(target.iqn), backstore(target.iqn));
-    let build = || {
-        ensure_backstore(target, &backstore)?;
+    let is_new = !get(&group.join("enable")).is_ok_and(|flag| flag == "1");
+    let parts = Parts { iqn: target.iqn, verb: "set up", changes_something: is_new };
+    parts.take("make the backstore", || ensure_backstore(target, &backstore))?;
+    parts.take("map the LUN", || {
         // The kernel remembers the initiators that an open target let in, and would go on letting them in.
         if target.initiators.is_some()
             && get(&group.join("attrib/generate_node_acls")).if_found()?.as_deref() == Some("1")
         {
             remove_group(&group)?;
         }
-        ensure_link(&group.join("lun/lun_0"), &backstore)?;
-        ensure_access(target, &group)?;
-        // Last, so that nobody finds the target before it is guarded.
-        ensure_portal(&group, target.portal)?;
-        set(&group.join("enable"), "1")
-    };
-    build().during(format_args!("set up the target {}", target.iqn))
+        ensure_link(&group.join("lun/lun_0"), &backstore)
+    })?;
+    parts.take("guard the target", || ensure_access(target, &group))?;
+    // Last, so that nobody finds the target before it is guarded.
+    parts.take("open the portal", || ensure_portal(&group, target.portal))?;
+    set(&group.join("enable"), "1").during(format_args!("set up the target {}", target.iqn))
 }
 
 /// The credentials that a target has now.
@@ -88,12 +109,10 @@ pub fn remove(iqn: &str) -> Result<()> {
             Kind::Busy.error(format!("an initiator is still logged in to {iqn}, so the volume stays: log it out"))
         );
     }
-    let remove = || {
-        remove_group(&group(iqn))?;
-        fs::remove_dir(&target).if_found()?;
-        fs::remove_dir(backstore(iqn)).if_found().map(drop)
-    };
-    remove().during(format_args!("remove the target {iqn}"))
+    let parts = Parts { iqn, verb: "remove", changes_something: target.exists() };
+    parts.take("remove the portal group", || remove_group(&group(iqn)))?;
+    parts.take("remove the target", || fs::remove_dir(&target).if_found().map(drop))?;
+    fs::remove_dir(backstore(iqn)).if_found().map(drop).during(format_args!("remove the target {iqn}"))
 }
 
 /// Takes the backstore of this name, and its LUNs, out of a target that another program made.

@@ -11,6 +11,7 @@ use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
 use super::layout::{Holder, explain, taken};
 use super::{ARCHIVE, BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
+use crate::fault;
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, Place, State};
 use crate::model::path::SubPath;
@@ -92,8 +93,8 @@ impl Record {
             return self.root.reserve(path, holder, &layout);
         }
         ownership.map_or(Ok(()), |ownership| ownership::set(&dock, DATA, ownership))?;
-        self.root.reserve(path, holder, &layout)?;
-        self.root.move_in(&dock, DATA, path, &layout)
+        fault::around(&self.volume, "reserve the path", || self.root.reserve(path, holder, &layout))?;
+        fault::around(&self.volume, "move into place", || self.root.move_in(&dock, DATA, path, &layout))
     }
 
     /// Refuses a directory that [`Self::adopt`] would refuse, and changes nothing.
@@ -204,7 +205,9 @@ impl Record {
         if has_ceph_quota {
             record.open_dir_nofollow(format!("{TRASH}/{DATA}")).iter().for_each(ceph::lift);
         }
-        tree::remove(&record, TRASH).map_err(explain).during(format_args!("remove the data that was at {path}"))?;
+        fault::around(&self.volume, "empty the trash", || {
+            tree::remove(&record, TRASH).map_err(explain).during(format_args!("remove the data that was at {path}"))
+        })?;
         // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
         self.root.release(path, &self.volume)
     }
@@ -239,7 +242,9 @@ impl Record {
                 }
                 files::sync(&parent)
             };
-            rename().map_err(explain).during(format_args!("move {} out of the root", path.below(&self.root.path)))?;
+            fault::around(&self.volume, "move out of place", || {
+                rename().map_err(explain).during(format_args!("move {} out of the root", path.below(&self.root.path)))
+            })?;
         }
         Ok(Some(dock))
     }
