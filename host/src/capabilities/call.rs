@@ -49,14 +49,14 @@ pub struct Device {
 
 /// What a call needs to know of the cluster.
 #[derive(Clone, Debug)]
-pub struct Surroundings {
+pub struct NodeInfo {
     /// The node's InternalIP.
     pub address: Option<IpAddr>,
     /// The host's own.
     pub namespace: String,
 }
 
-impl Surroundings {
+impl NodeInfo {
     pub fn address(&self) -> Result<IpAddr> {
         self.address.ok_or_else(|| {
             Kind::Retry.error("this node has no InternalIP: check --node, or set the grant's `server` or `portal`")
@@ -67,7 +67,7 @@ impl Surroundings {
 pub struct Call {
     pub(super) backend: Arc<BackendConfig>,
     pub(super) scope: Scope,
-    pub(super) surroundings: Surroundings,
+    pub(super) node_info: NodeInfo,
     pub(super) volume: OwnedMutexGuard<Volume>,
     pub(super) operation: Operation,
     pub(super) deadline: Instant,
@@ -77,7 +77,7 @@ impl Call {
     /// Refuses an operation that the mark's state does not call for.
     pub fn new(
         scope: Scope,
-        surroundings: Surroundings,
+        node_info: NodeInfo,
         volume: OwnedMutexGuard<Volume>,
         operation: Operation,
         deadline: Instant,
@@ -86,7 +86,7 @@ impl Call {
             (Operation::Provision, State::Making | State::Importing)
             | (Operation::Expand { .. }, State::Published)
             | (Operation::Delete, State::Undoing | State::Deleting) => {
-                Ok(Self { backend: volume.backend.clone(), scope, surroundings, volume, operation, deadline })
+                Ok(Self { backend: volume.backend.clone(), scope, node_info, volume, operation, deadline })
             }
             (_, state) => Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name()))),
         }
@@ -110,7 +110,7 @@ impl Call {
     }
 
     pub fn set_notes(&mut self, notes: String) -> Result<()> {
-        self.check_live()?;
+        self.check_may_act()?;
         if self.backend.grants.csi.is_some() {
             return Err(Kind::Unsupported.error("a CSI volume has no mark to keep notes in: fix the plugin"));
         }
@@ -121,7 +121,7 @@ impl Call {
     }
 
     /// A call that has outlived its deadline or the host's Lease may do nothing more.
-    pub(super) fn check_live(&self) -> Result<()> {
+    pub(super) fn check_may_act(&self) -> Result<()> {
         if Instant::now() > self.deadline {
             return Err(Kind::Retry.error("the call is past its deadline"));
         }
@@ -138,7 +138,7 @@ impl Call {
 
     /// The gate of every capability.
     pub(super) fn granted<'a, T>(&self, grant: &'a Option<T>, name: &str, example: &str) -> Result<&'a T> {
-        self.check_live()?;
+        self.check_may_act()?;
         grant.as_ref().ok_or_else(|| Error::ungranted(&self.backend.name, name, example))
     }
 }

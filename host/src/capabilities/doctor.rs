@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::fs::Access;
 
 use super::store::PATIENCE;
-use super::{Pool, Survey, commands};
+use super::{Pool, StoreHealth, commands};
 use crate::config::grants::{CommandsGrant, DirsGrant, Grants, LvmGrant, Quota};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::system::lvm::{Group, Lvm};
@@ -55,7 +55,7 @@ pub fn attached_growth() -> Vec<Finding> {
     [root_user()].into_iter().chain(GROWERS.map(tool)).collect()
 }
 
-pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
+pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> StoreHealth {
     let mut findings = Vec::new();
     if grants.lvm.is_some()
         || grants.kernel_nfs().is_some()
@@ -92,7 +92,7 @@ pub(super) fn survey(grants: &Grants, lvm: Option<&Lvm>) -> Survey {
         findings.push(Finding::unless("configfs", is_mounted, lack));
         findings.extend(lio::MODULES.map(module));
     }
-    Survey { ids, room, pools, findings }
+    StoreHealth { ids, room, pools, findings }
 }
 
 fn survey_root(

@@ -3,7 +3,7 @@
 use cap_std::fs::Dir;
 
 use super::disk::Disk;
-use super::volume::Chore;
+use super::volume::LongJob;
 use super::{Call, Directory, iscsi};
 use crate::config::grants::FilesystemGrant;
 use crate::model::error::{IoResult, Kind, Result};
@@ -41,7 +41,7 @@ pub fn format(call: &mut Call, kind: &str) -> Result<()> {
         Some(_) if call.mark()?.brings_data() => Ok(()),
         None if call.mark()?.imported.is_some() => misuse("format an imported device"),
         None if call.mark()?.request.origin.is_some() => {
-            call.volume.chore = Some(Chore::RenewFilesystem);
+            call.volume.long_job = Some(LongJob::RenewFilesystem);
             Err(Kind::Pending.error("Checking the copy's filesystem"))
         }
         Some(earlier) if earlier == kind => Ok(()),

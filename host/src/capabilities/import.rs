@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::volume::Record;
+use super::volume::Backing;
 use super::{Volume, iscsi, nfs};
 use crate::config::grants::{Grants, Quota, Shares};
 use crate::model::error::{IoResult, Kind, Result};
@@ -69,7 +69,7 @@ impl Volume {
 
     /// Refuses what is another volume's. It activates an LV, and changes nothing else.
     pub fn inspect(&mut self, storage: &Storage, volume: &str) -> Result<Contents> {
-        if let Record::Dir(record) = &self.record {
+        if let Backing::Dir(record) = &self.record {
             record.check_adoptable(&storage.place)?;
             let Place::Directory(path) = &storage.place else {
                 return Ok(Contents { bytes: 0, format: String::new() });
@@ -126,7 +126,7 @@ impl Volume {
     pub fn adopt(&mut self, storage: &Storage, mut mark: Mark) -> Result<()> {
         (mark.state, mark.place, mark.imported) =
             (State::Importing, Some(storage.place.clone()), Some(storage.name.clone()));
-        let Record::Dir(record) = &self.record else {
+        let Backing::Dir(record) = &self.record else {
             if self.stored.is_none() {
                 let lv = self.lv_to_import(storage)?;
                 mark.store.clone_from(&self.lvm()?.group(&lv.group)?.uuid);
@@ -151,8 +151,8 @@ impl Volume {
     }
 
     /// A share's path is reserved for ever, so only now.
-    pub fn publish_import(&mut self, offer: Offer) -> Result<()> {
-        if let (Record::Dir(record), Some(place @ Place::Share(_))) = (&self.record, &self.mark()?.place) {
+    pub fn finish_import(&mut self, offer: Offer) -> Result<()> {
+        if let (Backing::Dir(record), Some(place @ Place::Share(_))) = (&self.record, &self.mark()?.place) {
             record.adopt(place)?;
         }
         self.update(|mark| (mark.state, mark.offer) = (State::Published, Some(offer)))
@@ -163,7 +163,7 @@ impl Volume {
         if self.stored.as_ref().is_some_and(|mark| mark.state != State::Importing) {
             return storage.refuse("has been imported already");
         }
-        if let Record::Dir(record) = &self.record {
+        if let Backing::Dir(record) = &self.record {
             self.mark()?.project.map_or(Ok(()), |project| quota::lift(&record.root.path, project, &record.lock))?;
             record.disown(&storage.place)?;
             return nfs::restore_root(&record.root, &self.backend);

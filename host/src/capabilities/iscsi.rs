@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::disk::Disk;
-use super::{Call, Surroundings};
+use super::{Call, NodeInfo};
 use crate::config::BackendConfig;
 use crate::config::grants::IscsiGrant;
 use crate::model::chap::Chap;
@@ -25,8 +25,8 @@ pub(super) fn iqn(disk: &Disk) -> String {
     format!("{IQN_PREFIX}{}-{}", disk.volume, suffix(disk))
 }
 
-pub(super) fn portal(grant: &IscsiGrant, surroundings: &Surroundings) -> Result<SocketAddr> {
-    grant.portal.map_or_else(|| Ok(SocketAddr::new(surroundings.address()?, IscsiGrant::PORT)), Ok)
+pub(super) fn portal(grant: &IscsiGrant, node_info: &NodeInfo) -> Result<SocketAddr> {
+    grant.portal.map_or_else(|| Ok(SocketAddr::new(node_info.address()?, IscsiGrant::PORT)), Ok)
 }
 
 pub fn serve(call: &mut Call) -> Result<Source> {
@@ -46,9 +46,9 @@ pub fn serve(call: &mut Call) -> Result<Source> {
     if let Some(misuse) = misuse {
         return Err(Kind::Denied.error(format!("a plugin may not serve a device {misuse}: fix the plugin")));
     }
-    let portal = portal(grant, &call.surroundings)?;
+    let portal = portal(grant, &call.node_info)?;
     let disk = &call.volume.disk()?;
-    let secret = || SecretRef::for_volume(&call.surroundings.namespace, &disk.volume, &suffix(disk));
+    let secret = || SecretRef::for_volume(&call.node_info.namespace, &disk.volume, &suffix(disk));
     let source = Iscsi { portal, iqn: iqn(disk), fs_type: mark.filesystem, read_only, secret: grant.chap.then(secret) };
     ensure_target(disk, &source, &call.backend, None)?;
     Ok(Source::Iscsi(source))

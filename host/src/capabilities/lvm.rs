@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::volume::Chore;
+use super::volume::LongJob;
 use super::{Call, Device, Volume, origin};
 use crate::config::grants::LvmGrant;
 use crate::model::error::{Error, Kind, Result};
@@ -12,7 +12,7 @@ use crate::model::size;
 use crate::model::source::{Iscsi, Source};
 use crate::model::text::clip;
 use crate::system::filesystem;
-use crate::system::lvm::{Group, Lv, NO_EXTENTS, Record, Shape};
+use crate::system::lvm::{Group, LockedLv, Lv, NO_EXTENTS, Shape};
 
 /// A full thin pool fails the writes of all its volumes, so none is added or grown past this.
 const POOL_FULL_PERCENT: f64 = 90.0;
@@ -76,7 +76,7 @@ fn make(call: &mut Call, grant: &LvmGrant, bytes: u64, layout: Layout) -> Result
     if record.is_name_taken() {
         return Err(Kind::Failed.error(format!("an LV named {} exists, and is not ours: rename it", mark.volume)));
     }
-    let _allocating = Record::allocating();
+    let _allocating = LockedLv::allocating();
     if let Shape::Thin(pool) = &shape
         && !check_pool(record, grant, &name, pool, bytes)?
         && must_read_as_zeros
@@ -123,7 +123,7 @@ fn extend(call: &mut Call, grant: &LvmGrant, lv: &Lv, bytes: u64) -> Result<()> 
         return call.volume.lvm()?.extend_onto_spare(&spare);
     }
     let record = call.volume.lvm()?;
-    let _allocating = Record::allocating();
+    let _allocating = LockedLv::allocating();
     if let Some(pool) = &lv.pool {
         check_pool(record, grant, &lv.group, pool, bytes - lv.bytes)?;
     }
@@ -159,7 +159,7 @@ fn allowed_size(call: &mut Call, grant: &LvmGrant, group: &str, bytes: u64) -> R
 }
 
 /// Checks that a thin pool can take `bytes` more, and returns whether it zeroes new blocks.
-fn check_pool(record: &mut Record, grant: &LvmGrant, group: &str, name: &str, bytes: u64) -> Result<bool> {
+fn check_pool(record: &mut LockedLv, grant: &LvmGrant, group: &str, name: &str, bytes: u64) -> Result<bool> {
     let find = |group: &Group| {
         let found = group.lv(name).and_then(|lv| Some((lv.clone(), lv.as_pool?)));
         let (group, name) = (&group.name, clip(name, 128));
@@ -209,7 +209,7 @@ fn require_zeroed(volume: &mut Volume, lv: &Lv) -> Result<()> {
     if zeroed_so_far(volume, lv)? >= lv.bytes {
         return Ok(());
     }
-    volume.chore = Some(Chore::Zero(lv.clone().into()));
+    volume.long_job = Some(LongJob::Zero(lv.clone().into()));
     Err(still_zeroing(lv))
 }
 

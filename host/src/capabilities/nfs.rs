@@ -1,6 +1,6 @@
 //! The `nfs` import: a directory that a NAS or this node's kernel exports.
 
-use super::{Call, Directory, Surroundings, Volume, dirs};
+use super::{Call, Directory, NodeInfo, Volume, dirs};
 use crate::config::BackendConfig;
 use crate::config::grants::{KernelNfs, NfsGrant};
 use crate::model::error::{Error, Result};
@@ -13,17 +13,17 @@ fn grant(call: &Call) -> Result<NfsGrant> {
     call.granted(&call.backend.grants.nfs, "nfs", NfsGrant::EXAMPLE).cloned()
 }
 
-pub(super) fn server(grant: &NfsGrant, surroundings: &Surroundings) -> Result<String> {
+pub(super) fn server(grant: &NfsGrant, node_info: &NodeInfo) -> Result<String> {
     match grant {
         NfsGrant::Nas { server, .. } | NfsGrant::Kernel(KernelNfs { server: Some(server), .. }) => Ok(server.clone()),
-        NfsGrant::Kernel(_) => Ok(surroundings.address()?.to_string()),
+        NfsGrant::Kernel(_) => Ok(node_info.address()?.to_string()),
     }
 }
 
 pub fn serve(call: &mut Call, directory: &Directory) -> Result<Source> {
     let grant = grant(call)?;
     call.only_in("provision", "export a directory")?;
-    let server = server(&grant, &call.surroundings)?;
+    let server = server(&grant, &call.node_info)?;
     let path = match (directory, &grant) {
         (Directory::InRoot(place), NfsGrant::Nas { path, .. }) => place.path()?.below(path),
         (Directory::InRoot(place), NfsGrant::Kernel(_)) => {

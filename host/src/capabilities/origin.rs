@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Volume;
 use super::lvm::SLICE;
-use super::volume::{Chore, Record};
+use super::volume::{Backing, LongJob};
 use crate::config::grants::Quota;
 use crate::fault;
 use crate::model::error::{Error, IoResult, Kind, Result};
@@ -24,9 +24,9 @@ pub(super) fn mark(volume: &Volume) -> Result<Mark> {
     let own = volume.mark()?;
     let origin = own.request.origin.as_ref().ok_or_else(|| Kind::Failed.error("the volume is no copy"))?;
     let found = match &volume.record {
-        Record::Dir(record) | Record::Made(record) => record.root.mark(&origin.volume)?,
-        Record::Lv(record) => find_lv(record, &origin.volume)?.map(|(_, mark)| mark),
-        Record::Csi(_) => None,
+        Backing::Dir(record) | Backing::Made(record) => record.root.mark(&origin.volume)?,
+        Backing::Lv(record) => find_lv(record, &origin.volume)?.map(|(_, mark)| mark),
+        Backing::Csi(_) => None,
     };
     let is_fit = |found: &Mark| {
         (found.state, &found.volume, &found.cluster) == (State::Published, &origin.volume, &own.cluster)
@@ -36,7 +36,7 @@ pub(super) fn mark(volume: &Volume) -> Result<Mark> {
     found.filter(is_fit).ok_or_else(|| gone(&origin.volume))
 }
 
-fn find_lv(record: &lvm::Record, name: &str) -> Result<Option<(Lv, Mark)>> {
+fn find_lv(record: &lvm::LockedLv, name: &str) -> Result<Option<(Lv, Mark)>> {
     record.named(name).find_map(|lv| lvm::mark_of(lv).transpose().map(|mark| Ok((lv.clone(), mark?)))).transpose()
 }
 
@@ -50,7 +50,7 @@ pub(super) fn require_copied(volume: &mut Volume) -> Result<()> {
     if !volume.mark()?.awaits_copy() {
         return Ok(());
     }
-    volume.chore = Some(Chore::Copy);
+    volume.long_job = Some(LongJob::Copy);
     Err(still_copying(volume.mark()?))
 }
 
@@ -59,7 +59,7 @@ fn still_copying(mark: &Mark) -> Error {
 }
 
 pub(super) fn copy(volume: &mut Volume) -> Result<()> {
-    if matches!(volume.record, Record::Lv(_)) { copy_lv(volume) } else { copy_directory(volume) }
+    if matches!(volume.record, Backing::Lv(_)) { copy_lv(volume) } else { copy_directory(volume) }
 }
 
 fn check_in(volume: &Volume) -> Result<()> {

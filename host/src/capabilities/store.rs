@@ -7,8 +7,8 @@ use tokio::sync::Semaphore;
 
 use super::doctor::{self, Finding};
 use super::sweep::{self, Chaps, Listed};
-use super::volume::Record;
-use super::{Hold, Volume, csi};
+use super::volume::Backing;
+use super::{LockedVolume, Volume, csi};
 use crate::config::grants::Grants;
 use crate::config::{BackendConfig, Limits};
 use crate::model::error::{IoResult, Kind, Result};
@@ -36,7 +36,7 @@ enum Medium {
     /// A root that holds only marks, of what commands make.
     State,
     Groups(Arc<Lvm>),
-    Driver(Arc<csi::Outlet>),
+    Driver(Arc<csi::Connection>),
 }
 
 impl PartialEq for Store {
@@ -46,7 +46,7 @@ impl PartialEq for Store {
 }
 
 /// How a backend's storage stands.
-pub struct Survey {
+pub struct StoreHealth {
     /// The root's id, the UUIDs of the groups that are visible, or the driver's name. Empty for a blank root.
     pub ids: Result<Vec<String>>,
     /// The largest volume that might fit.
@@ -81,7 +81,7 @@ impl Store {
             }
             Grants { commands: Some(commands), .. } => (commands.state.clone(), Medium::State),
             Grants { csi: Some(csi), .. } => {
-                (format!("the CSI driver at {}", csi.socket), Medium::Driver(csi::Outlet::new(&csi.socket).into()))
+                (format!("the CSI driver at {}", csi.socket), Medium::Driver(csi::Connection::new(&csi.socket).into()))
             }
             _ => return None,
         };
@@ -94,13 +94,13 @@ impl Store {
     }
 
     /// Changes nothing.
-    pub async fn survey(&self, backend: &Arc<BackendConfig>) -> Survey {
+    pub async fn survey(&self, backend: &Arc<BackendConfig>) -> StoreHealth {
         let lvm = match &self.medium {
             Medium::Root | Medium::State => None,
             Medium::Groups(lvm) => Some(lvm.clone()),
-            Medium::Driver(outlet) => {
-                let ids = outlet.socket.driver().await.map(|driver| vec![driver.name.clone()]);
-                return Survey {
+            Medium::Driver(connection) => {
+                let ids = connection.socket.driver().await.map(|driver| vec![driver.name.clone()]);
+                return StoreHealth {
                     findings: vec![Finding::new(&self.name, ids.clone().map(drop))],
                     ids,
                     room: 0,
@@ -110,7 +110,7 @@ impl Store {
         };
         let backend = backend.clone();
         let survey = self.run(PATIENCE, move || Ok(doctor::survey(&backend.grants, lvm.as_deref()))).await;
-        survey.unwrap_or_else(|error| Survey {
+        survey.unwrap_or_else(|error| StoreHealth {
             findings: vec![Finding::new(&self.name, Err(error.clone()))],
             ids: Err(error),
             room: 0,
@@ -181,27 +181,31 @@ impl Store {
     }
 
     /// Locks a volume, and reads its mark.
-    pub async fn hold(&self, access: Access, volume: &str) -> Result<Hold> {
-        if let Medium::Driver(outlet) = &self.medium {
-            let record = outlet.hold(self.driver(&access.ids).await?, volume)?;
-            return Ok(Hold::new(self.clone(), Volume::load(Record::Csi(record.into()), access)?));
+    pub async fn lock_volume(&self, access: Access, volume: &str) -> Result<LockedVolume> {
+        if let Medium::Driver(connection) = &self.medium {
+            let record = connection.lock_volume(self.driver(&access.ids).await?, volume)?;
+            return Ok(LockedVolume::new(self.clone(), Volume::load(Backing::Csi(record.into()), access)?));
         }
         let (store, name) = (self.clone(), volume.to_string());
         let load = move || {
             let record = match &store.medium {
-                Medium::Groups(lvm) => Record::Lv(lvm::Record::hold(lvm.clone(), &access.ids, &name, None)?.into()),
-                Medium::State => Record::Made(store.open_root(&access)?.hold(&name)?),
-                _ => Record::Dir(store.open_root(&access)?.hold(&name)?),
+                Medium::Groups(lvm) => {
+                    Backing::Lv(lvm::LockedLv::lock_volume(lvm.clone(), &access.ids, &name, None)?.into())
+                }
+                Medium::State => Backing::Made(store.open_root(&access)?.lock_volume(&name)?),
+                _ => Backing::Dir(store.open_root(&access)?.lock_volume(&name)?),
             };
             Volume::load(record, access)
         };
-        Ok(Hold::new(self.clone(), self.run(PATIENCE, load).await?))
+        Ok(LockedVolume::new(self.clone(), self.run(PATIENCE, load).await?))
     }
 
     /// The CSI driver, provided that it still is the one that a survey found.
     pub async fn driver(&self, ids: &[String]) -> Result<Arc<Driver>> {
-        let Medium::Driver(outlet) = &self.medium else { return Err(Kind::Failed.error("the store is no CSI driver")) };
-        let driver = Some(outlet.socket.driver().await?).filter(|driver| ids.contains(&driver.name));
+        let Medium::Driver(connection) = &self.medium else {
+            return Err(Kind::Failed.error("the store is no CSI driver"));
+        };
+        let driver = Some(connection.socket.driver().await?).filter(|driver| ids.contains(&driver.name));
         driver.ok_or_else(|| Kind::Retry.error(format!("{} is no longer {}", self.name, ids.concat())))
     }
 

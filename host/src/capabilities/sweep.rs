@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use tracing::{debug, warn};
 
-use super::volume::Record;
+use super::volume::Backing;
 use super::{Access, Volume, nfs};
 use crate::config::grants::Quota;
 use crate::model::chap::Chap;
 use crate::model::error::Result;
-use crate::model::mark::{Gist, Mark, Place, State};
+use crate::model::mark::{Mark, MarkSummary, Place, State};
 use crate::model::source::{SecretRef, Source};
 use crate::system::lvm::{self, Lv, Lvm};
 use crate::system::root::Root;
@@ -25,7 +25,7 @@ pub struct Listed {
     pub state: State,
     /// Published, present and served.
     pub is_sound: bool,
-    pub gist: Gist,
+    pub summary: MarkSummary,
     /// Where that is cheap to learn.
     pub used: Option<u64>,
 }
@@ -40,15 +40,15 @@ fn ours(mark: Result<Option<Mark>>, name: &str, access: &Access) -> Option<Mark>
 
 impl Listed {
     fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
-        Self { gist: Gist::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
+        Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
     }
 }
 
 /// Of any cluster.
 pub(super) fn in_root<'a>(root: &'a Root, access: &'a Access) -> Result<impl Iterator<Item = Mark> + 'a> {
-    let live = root.volumes()?.into_iter().filter_map(|name| ours(root.mark(&name), &name, access));
+    let current = root.volumes()?.into_iter().filter_map(|name| ours(root.mark(&name), &name, access));
     let archived = root.archives()?.into_iter().filter_map(|name| ours(root.archived_mark(&name), &name, access));
-    Ok(live.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
+    Ok(current.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
 }
 
 pub(super) fn root(root: &Root, access: &Access, cluster: &str) -> Result<Vec<Listed>> {
@@ -80,7 +80,7 @@ pub(super) fn state(
     root.sweep()?;
     let restore = |mark: &Mark| -> Result<bool> {
         let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());
-        let mut volume = Volume::load(Record::Made(open()?.hold(&mark.volume)?), access.clone())?;
+        let mut volume = Volume::load(Backing::Made(open()?.lock_volume(&mark.volume)?), access.clone())?;
         // The mark may have moved on before the lock was taken.
         let can_be_restored =
             volume.mark()?.state == State::Published && !matches!(chap, Some(None)) && volume.tool()?.is_at_hand()?;
@@ -120,13 +120,13 @@ pub(super) fn groups(lvm: &Arc<Lvm>, access: &Access, cluster: &str, chaps: &Cha
     }
     let restore = |lv: &Lv, mark: &Mark| -> Result<bool> {
         let chap = mark.source().and_then(Source::secret).map(|secret| chaps.get(secret).cloned());
-        let record = lvm::Record::hold(lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
+        let record = lvm::LockedLv::lock_volume(lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
         // A lost Secret needs the API server, and the report is stale for a volume that has changed.
         if !lv.is_active || matches!(chap, Some(None)) || lvm.has_changed(&lv.name) {
             return Ok(false);
         }
         let has_spare = record.spare()?.is_some();
-        Volume::load(Record::Lv(record.into()), access.clone())?.restore(chap.flatten()).map(|_| !has_spare)
+        Volume::load(Backing::Lv(record.into()), access.clone())?.restore(chap.flatten()).map(|_| !has_spare)
     };
     let list = |(lv, mark): (Lv, Mark)| {
         let is_restored = || restore(&lv, &mark).inspect_err(|error| debug!(volume = lv.name, "{error}")) == Ok(true);

@@ -18,30 +18,30 @@ use crate::model::source::Source;
 use crate::system::lock::Lock;
 use crate::system::{self, exports, fstab, lio, mounts, root};
 
-pub(super) enum Record {
-    Dir(root::Record),
-    Lv(Box<system::lvm::Record>),
-    Csi(Box<csi::Record>),
+pub(super) enum Backing {
+    Dir(root::RootEntry),
+    Lv(Box<system::lvm::LockedLv>),
+    Csi(Box<csi::CsiVolume>),
     /// In the state folder of a `commands` grant.
-    Made(root::Record),
+    Made(root::RootEntry),
 }
 
 /// Long work that the host must do before the call is repeated.
-pub(super) enum Chore {
+pub(super) enum LongJob {
     Zero(Box<system::lvm::Lv>),
     Copy,
     RenewFilesystem,
 }
 
 pub struct Volume {
-    pub(super) record: Record,
+    pub(super) record: Backing,
     pub(super) backend: Arc<BackendConfig>,
     pub(super) fence: Fence,
     /// May be ahead of what is stored. A new mark is stored only with the first effect, so that a
     /// refused claim leaves no trace.
     mark: Option<Mark>,
     pub(super) stored: Option<Mark>,
-    pub(super) chore: Option<Chore>,
+    pub(super) long_job: Option<LongJob>,
     /// Fires when the copy is no longer wanted.
     pub(super) abandoned: CancellationToken,
     /// Whether this hold has set a quota.
@@ -51,14 +51,14 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub(super) fn load(mut record: Record, Access { backend, fence, .. }: Access) -> Result<Self> {
-        if let (Record::Dir(record), Some(grant)) = (&mut record, &backend.grants.dirs) {
+    pub(super) fn load(mut record: Backing, Access { backend, fence, .. }: Access) -> Result<Self> {
+        if let (Backing::Dir(record), Some(grant)) = (&mut record, &backend.grants.dirs) {
             record.nests_shares = grant.shares == Shares::Nested;
         }
         let mark = match &record {
-            Record::Dir(record) | Record::Made(record) => record.mark()?,
-            Record::Lv(record) => record.mark()?,
-            Record::Csi(_) => None,
+            Backing::Dir(record) | Backing::Made(record) => record.mark()?,
+            Backing::Lv(record) => record.mark()?,
+            Backing::Csi(_) => None,
         };
         Ok(Self {
             record,
@@ -66,23 +66,23 @@ impl Volume {
             fence,
             stored: mark.clone(),
             mark,
-            chore: None,
+            long_job: None,
             abandoned: CancellationToken::new(),
             is_limited: false,
             is_given_up: false,
         })
     }
 
-    pub(super) fn dir(&self) -> Result<&root::Record> {
-        if let Record::Dir(record) = &self.record {
+    pub(super) fn dir(&self) -> Result<&root::RootEntry> {
+        if let Backing::Dir(record) = &self.record {
             Ok(record)
         } else {
             Err(Kind::Failed.error("the volume is no directory"))
         }
     }
 
-    pub(super) fn lvm(&mut self) -> Result<&mut system::lvm::Record> {
-        if let Record::Lv(record) = &mut self.record {
+    pub(super) fn lvm(&mut self) -> Result<&mut system::lvm::LockedLv> {
+        if let Backing::Lv(record) = &mut self.record {
             Ok(record)
         } else {
             Err(Kind::Failed.error("the volume is no LV"))
@@ -90,15 +90,17 @@ impl Volume {
     }
 
     pub(super) fn tool(&self) -> Result<Tool<'_>> {
-        let Record::Made(record) = &self.record else { return Err(Kind::Failed.error("no command makes this volume")) };
+        let Backing::Made(record) = &self.record else {
+            return Err(Kind::Failed.error("no command makes this volume"));
+        };
         Tool::new(&self.backend, record, self.mark.as_ref())
     }
 
     pub(super) fn lock(&self) -> Result<&Lock> {
         match &self.record {
-            Record::Dir(record) | Record::Made(record) => Ok(&record.lock),
-            Record::Lv(record) => Ok(&record.lock),
-            Record::Csi(_) => Err(Kind::Failed.error("a CSI volume does not lie on this node")),
+            Backing::Dir(record) | Backing::Made(record) => Ok(&record.lock),
+            Backing::Lv(record) => Ok(&record.lock),
+            Backing::Csi(_) => Err(Kind::Failed.error("a CSI volume does not lie on this node")),
         }
     }
 
@@ -106,7 +108,7 @@ impl Volume {
     pub(super) fn find_disk(&self) -> Result<Option<Disk>> {
         let Mark { volume, place, made, .. } = self.mark()?;
         Ok(match (&self.record, place, made) {
-            (Record::Lv(record), ..) => record.find()?.map(Disk::from),
+            (Backing::Lv(record), ..) => record.find()?.map(Disk::from),
             (_, Some(Place::Made(path)), Some(made)) => Some(Disk {
                 volume: volume.clone(),
                 identity: made.identity.clone(),
@@ -122,8 +124,8 @@ impl Volume {
         self.find_disk()?.ok_or_else(|| Kind::Missing.error("the volume has no device"))
     }
 
-    pub fn csi(&mut self) -> Result<&mut csi::Record> {
-        if let Record::Csi(record) = &mut self.record {
+    pub fn csi(&mut self) -> Result<&mut csi::CsiVolume> {
+        if let Backing::Csi(record) = &mut self.record {
             Ok(record)
         } else {
             Err(Kind::Failed.error("the volume is no CSI volume"))
@@ -131,8 +133,8 @@ impl Volume {
     }
 
     /// Gives a CSI volume the mark that its intent or its PV stands for. That lives in memory alone.
-    pub fn assume(&mut self, mark: Mark, papers: csi::Papers) -> Result<()> {
-        self.csi()?.begin(papers);
+    pub fn assume(&mut self, mark: Mark, context: csi::CallContext) -> Result<()> {
+        self.csi()?.begin(context);
         (self.mark, self.stored) = (Some(mark.clone()), Some(mark));
         Ok(())
     }
@@ -143,7 +145,7 @@ impl Volume {
 
     /// Starts a new volume, unless one has been started.
     pub fn begin(&mut self, mut mark: Mark) -> Result<()> {
-        if let Record::Dir(record) | Record::Made(record) = &self.record {
+        if let Backing::Dir(record) | Backing::Made(record) = &self.record {
             mark.store.clone_from(&record.root.id);
         }
         self.mark.get_or_insert(mark);
@@ -179,7 +181,7 @@ impl Volume {
         self.fence.check()?;
         match self.record {
             _ if self.stored.as_ref() == Some(&new) => self.mark = Some(new),
-            Record::Csi(_) => self.save(new)?,
+            Backing::Csi(_) => self.save(new)?,
             _ => fault::around(&new.volume.clone(), &format!("mark {:?}", new.state), || self.save(new))?,
         }
         Ok(())
@@ -187,21 +189,21 @@ impl Volume {
 
     fn save(&mut self, new: Mark) -> Result<()> {
         match &mut self.record {
-            Record::Dir(record) | Record::Made(record) => record.save(&new)?,
+            Backing::Dir(record) | Backing::Made(record) => record.save(&new)?,
             // Until there is an LV to carry it.
-            Record::Lv(record) if record.find()?.is_none() => {
+            Backing::Lv(record) if record.find()?.is_none() => {
                 self.mark = Some(new);
                 return Ok(());
             }
-            Record::Lv(record) => record.save(&new)?,
-            Record::Csi(_) => {}
+            Backing::Lv(record) => record.save(&new)?,
+            Backing::Csi(_) => {}
         }
         (self.mark, self.stored) = (Some(new.clone()), Some(new));
         Ok(())
     }
 
     pub fn is_size_enforced(&self) -> bool {
-        self.is_limited || matches!(self.record, Record::Lv(_))
+        self.is_limited || matches!(self.record, Backing::Lv(_))
     }
 
     /// Fails unless the plugin's provision left what was asked for.
@@ -218,25 +220,25 @@ impl Volume {
     pub fn check_present(&self) -> Result<()> {
         match (&self.record, &self.mark()?.place) {
             (_, None) => Err(Kind::Missing.error("the volume has no storage")),
-            (Record::Lv(record), _) => record.lv().map(drop),
-            (Record::Csi(_), _) => Ok(()),
-            (Record::Made(_), _) => self.tool()?.bring_up(),
+            (Backing::Lv(record), _) => record.lv().map(drop),
+            (Backing::Csi(_), _) => Ok(()),
+            (Backing::Made(_), _) => self.tool()?.bring_up(),
             // What lies at its path until then is someone else's.
-            (Record::Dir(record), Some(Place::Directory(_))) if record.docked()?.is_some() => {
+            (Backing::Dir(record), Some(Place::Directory(_))) if record.docked()?.is_some() => {
                 Err(Kind::Missing.error("the volume's directory is not in its place yet"))
             }
-            (Record::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
-            (Record::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
+            (Backing::Dir(record), Some(place)) if record.root.has(place)? => Ok(()),
+            (Backing::Dir(record), Some(place)) => Err(record.missing(place.path()?)),
         }
     }
 
     /// Whether something lies at a place that a volume would own.
     pub fn is_occupied(&self, place: &Place) -> Result<bool> {
         match (&self.record, place) {
-            (_, Place::Share(_)) | (Record::Csi(_), _) => Ok(false),
-            (Record::Dir(record), _) => record.root.has(place),
-            (Record::Lv(record), _) => Ok(record.is_name_taken()),
-            (Record::Made(_), _) => self.tool()?.probe(),
+            (_, Place::Share(_)) | (Backing::Csi(_), _) => Ok(false),
+            (Backing::Dir(record), _) => record.root.has(place),
+            (Backing::Lv(record), _) => Ok(record.is_name_taken()),
+            (Backing::Made(_), _) => self.tool()?.probe(),
         }
     }
 
@@ -247,9 +249,9 @@ impl Volume {
         self.check_present()?;
         let (mark, backend) = (self.mark()?.clone(), self.backend.clone());
         match &mut self.record {
-            Record::Dir(record) => return nfs::restore_root(&record.root, &backend).map(|()| None),
-            Record::Lv(record) => record.activate().map(drop)?,
-            Record::Csi(_) | Record::Made(_) => {}
+            Backing::Dir(record) => return nfs::restore_root(&record.root, &backend).map(|()| None),
+            Backing::Lv(record) => record.activate().map(drop)?,
+            Backing::Csi(_) | Backing::Made(_) => {}
         }
         if let (Some(path), Some(kind)) = (&mark.mount, mark.filesystem) {
             filesystem::ensure_mounted(&self.disk()?, kind, path, self.lock()?)?;
@@ -263,13 +265,13 @@ impl Volume {
 
     /// Does a slice of the long work that the last call asked for. `false` if there is none, and
     /// `pending` if there is more.
-    pub fn do_chore(&mut self) -> Result<bool> {
-        let Some(chore) = self.chore.take() else { return Ok(false) };
+    pub fn do_long_job(&mut self) -> Result<bool> {
+        let Some(long_job) = self.long_job.take() else { return Ok(false) };
         let name = self.mark()?.volume.clone();
-        match chore {
-            Chore::Zero(lv) => lvm::zero(self, &lv),
-            Chore::Copy => fault::around(&name, "copy the origin", || origin::copy(self)),
-            Chore::RenewFilesystem => fault::around(&name, "renew the filesystem", || origin::renew_filesystem(self)),
+        match long_job {
+            LongJob::Zero(lv) => lvm::zero(self, &lv),
+            LongJob::Copy => fault::around(&name, "copy the origin", || origin::copy(self)),
+            LongJob::RenewFilesystem => fault::around(&name, "renew the filesystem", || origin::renew_filesystem(self)),
         }
         .map(|()| true)
     }
@@ -287,12 +289,12 @@ impl Volume {
     pub fn clear_remains(&mut self, name: &str, source: &Source) -> Result<()> {
         self.fence.check()?;
         match (&self.record, source) {
-            (Record::Lv(_), Source::Iscsi(source))
+            (Backing::Lv(_), Source::Iscsi(source))
                 if source.iqn.starts_with(&format!("{}{name}-", lio::IQN_PREFIX)) && !source.iqn.contains('/') =>
             {
                 lio::remove(&source.iqn)
             }
-            (Record::Lv(record), Source::Nfs { path, .. }) if path.ends_with(&format!("/{name}")) => {
+            (Backing::Lv(record), Source::Nfs { path, .. }) if path.ends_with(&format!("/{name}")) => {
                 exports::remove_at(path, &record.lock)?;
                 mounts::remove_mount_point(path);
                 fstab::remove(path)
@@ -304,14 +306,14 @@ impl Volume {
     /// After the plugin's delete: fails if it has not let go of the storage.
     pub fn check_given_up(&self) -> Result<()> {
         let is_given_up = match (&self.record, &self.mark()?.place) {
-            (Record::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
-            (Record::Dir(_), _) => true,
+            (Backing::Dir(record), Some(Place::Directory(_))) => record.is_discarded()?,
+            (Backing::Dir(_), _) => true,
             (_, None) => true,
-            (Record::Made(_), _) if self.is_to_be_kept()? => self.disk()?.check_unused(self.lock()?).map(|()| true)?,
-            (Record::Made(_), _) => {
+            (Backing::Made(_), _) if self.is_to_be_kept()? => self.disk()?.check_unused(self.lock()?).map(|()| true)?,
+            (Backing::Made(_), _) => {
                 self.disk()?.check_unused(self.lock()?).and_then(|()| self.tool()?.probe().map(|found| !found))?
             }
-            (Record::Lv(_) | Record::Csi(_), _) => self.is_given_up,
+            (Backing::Lv(_) | Backing::Csi(_), _) => self.is_given_up,
         };
         let left = || Kind::Failed.error("the plugin's delete left the storage in place: fix or replace the plugin");
         is_given_up.then_some(()).ok_or_else(left)
@@ -327,10 +329,10 @@ impl Volume {
         self.check_given_up()?;
         let is_kept = self.is_to_be_kept()?;
         match &mut self.record {
-            Record::Dir(_) => dirs::clear(self),
-            Record::Csi(_) | Record::Made(_) => Ok(()),
-            Record::Lv(record) if record.find()?.is_none() => Ok(()),
-            Record::Lv(record) => {
+            Backing::Dir(_) => dirs::clear(self),
+            Backing::Csi(_) | Backing::Made(_) => Ok(()),
+            Backing::Lv(record) if record.find()?.is_none() => Ok(()),
+            Backing::Lv(record) => {
                 record.remove_spare()?;
                 if is_kept { Ok(()) } else { record.remove() }
             }
@@ -345,12 +347,12 @@ impl Volume {
     fn end_mark(&mut self) -> Result<()> {
         self.fence.check()?;
         match &self.record {
-            Record::Lv(_) | Record::Made(_) if self.is_to_be_kept()? => {
+            Backing::Lv(_) | Backing::Made(_) if self.is_to_be_kept()? => {
                 return self.update(|mark| mark.state = State::Kept);
             }
-            Record::Lv(_) | Record::Csi(_) => {}
-            Record::Made(record) => record.forget()?,
-            Record::Dir(record) => {
+            Backing::Lv(_) | Backing::Csi(_) => {}
+            Backing::Made(record) => record.forget()?,
+            Backing::Dir(record) => {
                 record.forget()?;
                 nfs::restore_root(&record.root, &self.backend)?;
             }

@@ -39,13 +39,13 @@ pub struct Row {
 impl From<PersistentVolumeClaim> for Row {
     fn from(object: PersistentVolumeClaim) -> Self {
         let phase = object.status.as_ref().and_then(|status| status.phase.clone()).unwrap_or_default();
-        let Claim { id, wish, volume, is_deleting, resize, .. } = object.into();
+        let Claim { id, spec, volume, is_deleting, resize, .. } = object.into();
         Self {
             namespace: id.namespace,
             name: id.name,
             phase: if is_deleting { "Terminating".into() } else { phase },
-            size: resize.and_then(|resize| resize.capacity).unwrap_or(wish.size),
-            class: wish.class,
+            size: resize.and_then(|resize| resize.capacity).unwrap_or(spec.size),
+            class: spec.class,
             volume,
             node: None,
             handle: None,
@@ -60,15 +60,15 @@ impl Row {
 }
 
 pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {
-    let live = remote.connect().await?;
-    let api = if selection.all_namespaces { Api::all } else { Api::default_namespaced }(live.client.clone());
+    let kube = remote.connect().await?;
+    let api = if selection.all_namespaces { Api::all } else { Api::default_namespaced }(kube.client.clone());
     let mut rows =
         list("list the claims", &api, &selection.selector, |claim: PersistentVolumeClaim| Some(Row::from(claim)))
             .await?;
     if rows.iter().any(|row| row.volume.is_some()) {
         // A tenant may see its claims, but not the PVs.
         let volumes =
-            volumes::rows(&live, "").await.inspect_err(|error| eprintln!("Nodes and handles are left out: {error}"));
+            volumes::rows(&kube, "").await.inspect_err(|error| eprintln!("Nodes and handles are left out: {error}"));
         let volumes: HashMap<_, _> = volumes.into_iter().flatten().map(|row| (Some(row.name.clone()), row)).collect();
         for row in &mut rows {
             volumes.get(&row.volume).inspect(|volume| row.add(volume));
@@ -87,7 +87,7 @@ pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {
     let scope = if selection.all_namespaces {
         String::new()
     } else {
-        format!(" in namespace {}", live.client.default_namespace())
+        format!(" in namespace {}", kube.client.default_namespace())
     };
     output.list(&rows, &columns[usize::from(!selection.all_namespaces)..], &format!("No claims found{scope}."))
 }

@@ -11,9 +11,9 @@ use serde_json::json;
 use super::claim::{MANAGED_BY, report};
 use super::output::Output;
 use super::remote::Remote;
-use crate::cluster::api::{self, Live, ask, find};
+use crate::cluster::api::{self, KubeApi, ask, find};
 use crate::cluster::objects::Advert;
-use crate::model::dialect;
+use crate::model::class_match;
 use crate::model::error::Kind;
 use crate::model::request::Parameters;
 use crate::model::text::choose;
@@ -109,8 +109,8 @@ fn spelled(parameters: &Parameters) -> String {
     parameters.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-fn classes(live: &Live) -> Api<StorageClass> {
-    Api::all(live.client.clone())
+fn classes(kube: &KubeApi) -> Api<StorageClass> {
+    Api::all(kube.client.clone())
 }
 
 pub async fn list(ListArgs { selector, output, remote }: ListArgs) -> Result<()> {
@@ -129,16 +129,16 @@ pub async fn list(ListArgs { selector, output, remote }: ListArgs) -> Result<()>
 }
 
 pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
-    let live = remote.connect().await?;
+    let kube = remote.connect().await?;
     match command {
-        Command::Ensure(wanted) => report(&output, "storageclass", &wanted.name, ensure(&live, &wanted).await?),
+        Command::Ensure(wanted) => report(&output, "storageclass", &wanted.name, ensure(&kube, &wanted).await?),
         Command::Validate { name, provisioner } => {
             let class = Row::from(
-                find("read the class", classes(&live).get(&name))
+                find("read the class", classes(&kube).get(&name))
                     .await?
                     .with_context(|| format!("there is no class {name}"))?,
             );
-            let (mut problems, checked) = examine(&live, &class, remote.namespace.as_deref()).await?;
+            let (mut problems, checked) = examine(&kube, &class, remote.namespace.as_deref()).await?;
             let wrong = provisioner.filter(|wanted| *wanted != class.provisioner);
             problems.extend(wrong.map(|wanted| format!("its provisioner is {}, not {wanted}", class.provisioner)));
             let verdict = match checked {
@@ -157,16 +157,16 @@ pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
 }
 
 /// What is wrong, and whether a plugin could be asked.
-async fn examine(live: &Live, class: &Row, namespace: Option<&str>) -> Result<(BTreeSet<String>, bool)> {
-    let mut hosts = live.adverts(namespace).await?;
+async fn examine(kube: &KubeApi, class: &Row, namespace: Option<&str>) -> Result<(BTreeSet<String>, bool)> {
+    let mut hosts = kube.adverts(namespace).await?;
     hosts.retain(|(_, advert, age)| advert.provisioner == class.provisioner && !Advert::is_silent(*age));
-    let whens: Vec<_> = hosts.iter().map(|(_, advert, _)| advert.dialect.when.clone()).collect();
-    let taker = dialect::pick(&whens, |when| when, &class.parameters);
+    let whens: Vec<_> = hosts.iter().map(|(_, advert, _)| advert.class_match.when.clone()).collect();
+    let taker = class_match::pick(&whens, |when| when, &class.parameters);
     if taker.is_none() && !hosts.is_empty() {
-        return Ok(([dialect::explain(whens.iter())].into(), true));
+        return Ok(([class_match::explain(whens.iter())].into(), true));
     }
-    hosts.retain(|(_, advert, _)| Some(&advert.dialect.when) == taker);
-    let check = |advert: &Advert| advert.plugin.as_ref()?.check(&class.parameters, &advert.dialect);
+    hosts.retain(|(_, advert, _)| Some(&advert.class_match.when) == taker);
+    let check = |advert: &Advert| advert.plugin.as_ref()?.check(&class.parameters, &advert.class_match);
     let answers: Vec<Vec<String>> = hosts.iter().filter_map(|(_, advert, _)| check(advert)).collect();
     let mut problems: BTreeSet<String> = answers.iter().flatten().cloned().collect();
     if hosts.is_empty() && class.provisioner.ends_with(".wharfinger.dev") {
@@ -182,8 +182,8 @@ async fn examine(live: &Live, class: &Row, namespace: Option<&str>) -> Result<(B
     Ok((problems, !answers.is_empty()))
 }
 
-async fn ensure(live: &Live, wanted: &Wanted) -> Result<&'static str> {
-    let (api, name) = (classes(live), &wanted.name);
+async fn ensure(kube: &KubeApi, wanted: &Wanted) -> Result<&'static str> {
+    let (api, name) = (classes(kube), &wanted.name);
     let parameters: Parameters = wanted.parameters.iter().cloned().collect();
     let class = serde_json::from_value(json!({
         "metadata": { "name": name, "labels": { MANAGED_BY: "wharfinger" } },

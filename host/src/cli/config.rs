@@ -24,7 +24,7 @@ pub fn run(Command::Check { file }: Command) -> Result<()> {
         for entry in &config.backends {
             let plugin =
                 check(engine, entry, &config.settings).map_err(|problem| Error::msg(problem.in_file(&file)))?;
-            writeln!(report, "{}: serves {}\n  plugin: {plugin}", entry.name, entry.duty())?;
+            writeln!(report, "{}: serves {}\n  plugin: {plugin}", entry.name, entry.key())?;
             for (name, value) in entry.defaults() {
                 writeln!(report, "  default {name}: {value}")?;
             }

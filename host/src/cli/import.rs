@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::class::pair;
-use super::errand::{Errand, HostNamespace};
 use super::output::{Consent, print};
 use super::remote::Remote;
+use super::session::{HostNamespace, NodeSession};
 use super::{NodeArgs, volumes};
 use crate::capabilities::import::Storage;
 use crate::cluster::import::{Import, Wanted};
@@ -82,23 +82,23 @@ impl Takeover {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    Errand::run(&args.here, &args.remote, Some(&args.hosts), async |errand| {
-        let covering = covering(errand, args)?;
+    NodeSession::run(&args.here, &args.remote, Some(&args.hosts), async |session| {
+        let covering = covering(session, args)?;
         let Some(claim) = args.claim.as_ref().filter(|_| !args.cancel) else {
-            return cancel(errand, args, &covering).await;
+            return cancel(session, args, &covering).await;
         };
         let named =
             claim.split_once('/').or(args.remote.namespace.as_deref().map(|namespace| (namespace, claim.as_str())));
         let named = named.filter(|(namespace, name)| is_dns_name(namespace) && is_dns_name(name));
         let (namespace, name) = named.context("name the claim as NAMESPACE/NAME")?;
-        let (entry, storage) = choose(errand, covering, namespace, name).await?;
-        let yard = errand.yard_with_plugin(entry).await?;
+        let (entry, storage) = choose(session, covering, namespace, name).await?;
+        let local = session.open_with_plugin(entry).await?;
         let wanted = Wanted {
             parameters: args.parameters.iter().cloned().collect(),
             assume_same: args.assume_same,
             ..args.takeover.wanted(storage, namespace, name)
         };
-        let import = Import::plan(&yard, wanted).await?;
+        let import = Import::plan(&local, wanted).await?;
         if !import.is_done {
             args.consent.ask(&describe(&import, Policy::Retain))?;
             import
@@ -112,12 +112,12 @@ pub fn run(args: &Args) -> Result<()> {
 
 type Covering<'a> = Vec<(&'a BackendConfig, Storage)>;
 
-fn covering<'a>(errand: &'a Errand, args: &Args) -> Result<Covering<'a>> {
-    if let Some(name) = args.backend.as_ref().filter(|name| !errand.entries().any(|entry| entry.name == **name)) {
-        bail!(unknown("backend", name, errand.entries().map(|entry| &*entry.name)));
+fn covering<'a>(session: &'a NodeSession, args: &Args) -> Result<Covering<'a>> {
+    if let Some(name) = args.backend.as_ref().filter(|name| !session.entries().any(|entry| entry.name == **name)) {
+        bail!(unknown("backend", name, session.entries().map(|entry| &*entry.name)));
     }
     let mut found = Vec::new();
-    for entry in errand.entries().filter(|entry| args.backend.as_ref().is_none_or(|name| *name == entry.name)) {
+    for entry in session.entries().filter(|entry| args.backend.as_ref().is_none_or(|name| *name == entry.name)) {
         found.extend(Storage::new(&args.storage, args.share, &entry.grants)?.map(|storage| (entry, storage)));
     }
     let kind = if args.share {
@@ -130,16 +130,16 @@ fn covering<'a>(errand: &'a Errand, args: &Args) -> Result<Covering<'a>> {
 }
 
 async fn choose<'a>(
-    errand: &Errand,
+    session: &NodeSession,
     mut covering: Covering<'a>,
     namespace: &str,
     name: &str,
 ) -> Result<(&'a BackendConfig, Storage)> {
     let names = covering.iter().map(|(entry, _)| entry.name.as_str()).collect::<Vec<_>>().join(", ");
     if covering.len() > 1 {
-        let claim = errand.live.claim_named(namespace, name).await?.filter(|claim| !claim.wish.class.is_empty());
+        let claim = session.kube.claim_named(namespace, name).await?.filter(|claim| !claim.spec.class.is_empty());
         let class = match claim {
-            Some(claim) => errand.live.class(&claim.wish.class).await?,
+            Some(claim) => session.kube.class(&claim.spec.class).await?,
             None => None,
         };
         covering.retain(|(entry, _)| class.as_ref().is_some_and(|class| class.is_for(entry)));
@@ -149,14 +149,14 @@ async fn choose<'a>(
     })
 }
 
-async fn cancel(errand: &Errand, args: &Args, covering: &Covering<'_>) -> Result<()> {
+async fn cancel(session: &NodeSession, args: &Args, covering: &Covering<'_>) -> Result<()> {
     let mut count = 0;
     for (entry, storage) in covering {
-        let yard = errand.yard(entry).await?;
-        for mark in yard.unfinished_imports(storage).await? {
+        let local = session.open(entry).await?;
+        for mark in local.unfinished_imports(storage).await? {
             let claim = mark.request.claim.full_name();
             args.consent.ask(&[format!("End the import of {} into claim {claim}. Its data stays.", storage.name)])?;
-            yard.cancel_import(&mark).await?;
+            local.cancel_import(&mark).await?;
             count += 1;
         }
     }

@@ -5,7 +5,6 @@ mod claims;
 mod class;
 mod config;
 mod doctor;
-mod errand;
 mod health;
 mod here;
 mod import;
@@ -18,6 +17,7 @@ mod plugin;
 mod recover;
 mod remote;
 mod run;
+mod session;
 mod status;
 mod volumes;
 

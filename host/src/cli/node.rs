@@ -28,9 +28,9 @@ enum Command {
 }
 
 pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Args) -> Result<()> {
-    let live = remote.connect().await?;
-    let mut estate = forget::survey(&live, &name).await?;
-    if !estate.pvs.is_empty() {
+    let kube = remote.connect().await?;
+    let mut remains = forget::survey(&kube, &name).await?;
+    if !remains.pvs.is_empty() {
         let columns: [(_, fn(&Pv) -> _); _] = [
             ("PV", |pv| Some(pv.name.clone())),
             ("PHASE", |pv| Some(pv.phase.clone())),
@@ -41,12 +41,12 @@ pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Ar
         let intro = format!(
             "These PVs of node {name} will be set to Retain and deleted. A bound one goes when you delete its claim."
         );
-        consent.ask(&[vec![intro], table(&estate.pvs, &columns)].concat())?;
+        consent.ask(&[vec![intro], table(&remains.pvs, &columns)].concat())?;
         // The answer may have been long in coming.
-        let shown = estate.pvs;
-        estate = forget::survey(&live, &name).await?;
-        estate.pvs.retain(|pv| shown.iter().any(|seen| seen.uid == pv.uid));
+        let shown = remains.pvs;
+        remains = forget::survey(&kube, &name).await?;
+        remains.pvs.retain(|pv| shown.iter().any(|seen| seen.uid == pv.uid));
     }
-    forget::release(&live, &estate).await?;
-    print(&format!("Released {} PVs of node {name}.\n", estate.pvs.len()))
+    forget::release(&kube, &remains).await?;
+    print(&format!("Released {} PVs of node {name}.\n", remains.pvs.len()))
 }

@@ -4,9 +4,9 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::NodeArgs;
-use super::errand::Errand;
 use super::output::{Column, Consent, Output, print, table};
 use super::remote::Remote;
+use super::session::NodeSession;
 use crate::config::BackendConfig;
 use crate::model::mark::{Mark, Place, State};
 use crate::model::size;
@@ -86,10 +86,10 @@ impl Row {
 pub fn run(args: &Args) -> Result<()> {
     let here = args.command.as_ref().map(|Command::Purge { here, .. }| here).or(args.here.as_ref());
     let Some(here) = here else { bail!("name this node with --node") };
-    Errand::run(here, &args.remote, None, async |errand| {
+    NodeSession::run(here, &args.remote, None, async |session| {
         let (mut rows, mut failures) = (Vec::new(), 0);
-        for entry in errand.entries() {
-            match async { anyhow::Ok(errand.yard(entry).await?.orphans().await?) }.await {
+        for entry in session.entries() {
+            match async { anyhow::Ok(session.open(entry).await?.orphans().await?) }.await {
                 Ok(found) => rows.extend(found.into_iter().map(|mark| Row::new(mark, entry))),
                 Err(error) => {
                     eprintln!("Backend {} cannot be listed: {error}", entry.name);
@@ -104,7 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
         };
         let row = rows.into_iter().find(|row| row.name == *name);
         let Some((entry, row)) =
-            row.and_then(|row| Some((errand.entries().find(|entry| entry.name == row.backend)?, row)))
+            row.and_then(|row| Some((session.entries().find(|entry| entry.name == row.backend)?, row)))
         else {
             bail!("{name} is no orphan on this node, and is left alone: see `wharfinger orphans`");
         };
@@ -114,7 +114,7 @@ pub fn run(args: &Args) -> Result<()> {
             "This data will be destroyed for good:"
         };
         consent.ask(&[vec![effect.into()], table(&[row], &COLUMNS)].concat())?;
-        errand.yard_with_plugin(entry).await?.purge(name).await?;
+        session.open_with_plugin(entry).await?.purge(name).await?;
         print(&format!("Purged {name}.\n"))
     })
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 
 use super::NodeArgs;
-use super::errand::{Errand, HostNamespace};
 use super::output::{Column, Consent, print, table};
 use super::remote::Remote;
+use super::session::{HostNamespace, NodeSession};
 use crate::cluster::recovery::{self, Find, Step};
 use crate::model::size;
 
@@ -49,16 +49,16 @@ fn action(find: &Find) -> String {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    Errand::run(&args.here, &args.remote, Some(&args.hosts), async |errand| {
-        let mut yards = Vec::new();
+    NodeSession::run(&args.here, &args.remote, Some(&args.hosts), async |session| {
+        let mut locals = Vec::new();
         let mut problems = Vec::new();
-        for entry in errand.entries().filter(|entry| entry.grants.csi.is_none()) {
-            match errand.yard(entry).await {
-                Ok(yard) => yards.push(yard),
+        for entry in session.entries().filter(|entry| entry.grants.csi.is_none()) {
+            match session.open(entry).await {
+                Ok(local) => locals.push(local),
                 Err(error) => problems.push(format!("backend {} cannot be read: {error}", entry.name)),
             }
         }
-        let mut finds = recovery::survey(&errand.live, &yards, &args.named, args.from_cluster.as_deref()).await?;
+        let mut finds = recovery::survey(&session.kube, &locals, &args.named, args.from_cluster.as_deref()).await?;
         if let Some(name) = args.named.iter().find(|name| !finds.iter().any(|find| find.mark.volume == **name)) {
             eprintln!("Volume {name} is not on this node, or needs no recovery.");
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::cluster::api::Live;
+use crate::cluster::api::KubeApi;
 
 #[derive(clap::Args)]
 pub struct Remote {
@@ -42,13 +42,13 @@ impl Remote {
         find_cluster(self.kubeconfig.as_deref(), self.context.clone()).await
     }
 
-    pub async fn connect(&self) -> Result<Live> {
+    pub async fn connect(&self) -> Result<KubeApi> {
         connect(self.config().await?)
     }
 }
 
-pub fn connect(config: kube::Config) -> Result<Live> {
-    Ok(Live { client: config.try_into().context("cannot use the kubeconfig")? })
+pub fn connect(config: kube::Config) -> Result<KubeApi> {
+    Ok(KubeApi { client: config.try_into().context("cannot use the kubeconfig")? })
 }
 
 pub async fn find_cluster(file: Option<&Path>, context: Option<String>) -> Result<kube::Config> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output::Output;
 use super::remote::{Remote, Selection};
-use crate::cluster::api::{Live, list};
+use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::Pv;
 use crate::model::mark::Place;
 use crate::model::request::Policy;
@@ -83,8 +83,8 @@ fn pinned_to(spec: &PersistentVolumeSpec) -> Option<String> {
     Some(rules.find(|rule| rule.operator == "In" && is_about_node(&rule.key))?.values.as_ref()?.join(","))
 }
 
-pub async fn rows(live: &Live, labels: &str) -> Result<Vec<Row>> {
-    Ok(list("list the PVs", &live.volumes(), labels, |pv| Some(Row::from(pv))).await?)
+pub async fn rows(kube: &KubeApi, labels: &str) -> Result<Vec<Row>> {
+    Ok(list("list the PVs", &kube.volumes(), labels, |pv| Some(Row::from(pv))).await?)
 }
 
 pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {

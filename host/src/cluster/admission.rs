@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::objects::{Claim, Class, DataSource, Wish};
+use super::objects::{Claim, ClaimSpec, Class, DataSource};
 use crate::config::BackendConfig;
 use crate::model::csi::OriginKind;
 use crate::model::description::Description;
@@ -11,21 +11,21 @@ use crate::model::request::{Parameters, Request};
 use crate::model::{parameters, size};
 
 pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &BackendConfig) -> Result<Request> {
-    let (wish, is_csi) = (&claim.wish, backend.grants.csi.is_some());
+    let (spec, is_csi) = (&claim.spec, backend.grants.csi.is_some());
     let refuse = |what: &str| Err(Kind::Unsupported.error(format!("plugin {} {what}", plugin.name)));
-    if wish.awaits_import {
+    if spec.awaits_import {
         return Err(Kind::Invalid.error(format!(
             "the claim waits for its data: on the node that has it, run `wharfinger import STORAGE --claim {}`",
             claim.id.full_name()
         )));
     }
-    if wish.has_selector {
+    if spec.has_selector {
         return refuse("makes new volumes, which no selector can pick: remove the claim's selector");
     }
-    if wish.attributes_class.is_some() && !is_csi {
+    if spec.attributes_class.is_some() && !is_csi {
         return refuse("has no volume attributes: remove the claim's volumeAttributesClassName");
     }
-    match wish.data_source {
+    match spec.data_source {
         Some(DataSource::Abroad) => return refuse("copies nothing from another namespace: remove dataSourceRef"),
         Some(DataSource::Copy(OriginKind::Snapshot, _)) if !is_csi => {
             return refuse("cannot restore a snapshot: remove dataSource, or use another class");
@@ -35,16 +35,16 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
         }
         _ => {}
     }
-    let mode = offered(plugin, "volume mode", wish.mode.as_deref().unwrap_or("Filesystem"), &plugin.volume_modes)?;
-    let access_modes = wish.access_modes.iter().map(|mode| offered(plugin, "access mode", mode, &plugin.access_modes));
+    let mode = offered(plugin, "volume mode", spec.mode.as_deref().unwrap_or("Filesystem"), &plugin.volume_modes)?;
+    let access_modes = spec.access_modes.iter().map(|mode| offered(plugin, "access mode", mode, &plugin.access_modes));
     // A driver may have parameters of the same names as the host's.
     let is_drivers = |(name, _): &(String, String)| is_csi && parameters::READ_BY_HOST.contains(&name.as_str());
     let (verbatim, mut given): (Parameters, Parameters) = class.parameters.clone().into_iter().partition(is_drivers);
-    given.retain(|name, _| !backend.dialect.only_picks(name, plugin));
-    let mut resolved = parameters::resolve(plugin, &backend.defaults(), &given, &wish.parameters)
+    given.retain(|name, _| !backend.class_match.only_picks(name, plugin));
+    let mut resolved = parameters::resolve(plugin, &backend.defaults(), &given, &spec.parameters)
         .map_err(|problem| Kind::Invalid.error(problem))?;
     resolved.for_plugin.extend(verbatim);
-    let (bytes, limit) = size_range(wish)?;
+    let (bytes, limit) = size_range(spec)?;
     Ok(Request {
         claim: claim.id.clone(),
         class: class.name.clone(),
@@ -61,15 +61,15 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
 }
 
 /// The claim's request and limit, in bytes.
-pub fn size_range(wish: &Wish) -> Result<(u64, Option<u64>)> {
+pub fn size_range(spec: &ClaimSpec) -> Result<(u64, Option<u64>)> {
     let parse = |field: &str, text: &str| {
         size::parse(text).map_err(|problem| Kind::Invalid.error(format!("{field}.storage: {problem}")))
     };
-    let bytes = parse("requests", &wish.size)?;
-    let limit = wish.limit.as_deref().map(|limit| parse("limits", limit)).transpose()?;
+    let bytes = parse("requests", &spec.size)?;
+    let limit = spec.limit.as_deref().map(|limit| parse("limits", limit)).transpose()?;
     match limit.filter(|limit| *limit < bytes).map(size::format) {
         Some(limit) => {
-            Err(Kind::Invalid.error(format!("{} is more than the claim's limit: ask for {limit} or less", wish.size)))
+            Err(Kind::Invalid.error(format!("{} is more than the claim's limit: ask for {limit} or less", spec.size)))
         }
         None => Ok((bytes, limit)),
     }

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::api::{ask, find};
+use super::backend_state::BackendState;
 use super::controller::Controller;
-use super::duty::Duty;
 use super::objects::Advert;
 use crate::model::error::Result;
 
@@ -20,18 +20,18 @@ const TICK: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// When `end` fires the advert is withdrawn, so that the other hosts take over at once.
-pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: CancellationToken) {
-    let api = Api::<Lease>::default_namespaced(controller.live.client.clone());
-    let mut published: Option<(Advert, Instant)> = None;
+pub async fn advertise(controller: Arc<Controller>, state: Arc<BackendState>, end: CancellationToken) {
+    let api = Api::<Lease>::default_namespaced(controller.kube.client.clone());
+    let mut written: Option<(Advert, Instant)> = None;
     let renew = async {
         loop {
-            let post = duty.post();
+            let status = state.status();
             let is_due = |advert: &Advert| {
-                published.as_ref().is_none_or(|(old, time)| old != advert || time.elapsed() > Advert::RENEW_AFTER)
+                written.as_ref().is_none_or(|(old, time)| old != advert || time.elapsed() > Advert::RENEW_AFTER)
             };
-            if let Some(advert) = post.map(|post| duty.advert(&post, &controller)).filter(is_due) {
-                match publish(&api, &advert).await {
-                    Ok(()) => published = Some((advert, Instant::now())),
+            if let Some(advert) = status.map(|status| state.advert(&status, &controller)).filter(is_due) {
+                match write_advert(&api, &advert).await {
+                    Ok(()) => written = Some((advert, Instant::now())),
                     Err(error) => {
                         warn!("{error}");
                         tokio::time::sleep(RETRY_AFTER).await;
@@ -42,20 +42,22 @@ pub async fn advertise(controller: Arc<Controller>, duty: Arc<Duty>, end: Cancel
         }
     };
     end.run_until_cancelled(renew).await;
-    let withdrawn = match published {
+    let withdrawn = match written {
         None => Ok(()),
-        Some((advert, _)) if advert.awaited.is_empty() || advert.standing.is_some() => {
+        Some((advert, _)) if advert.awaited.is_empty() || advert.leadership.is_some() => {
             find("withdraw this host's Lease", api.delete(&advert.lease_name(), &Default::default())).await.map(drop)
         }
         // The others must go on holding those claims back.
-        Some((advert, _)) => publish(&api, &Advert { problem: Some("its host has stopped".into()), ..advert }).await,
+        Some((advert, _)) => {
+            write_advert(&api, &Advert { problem: Some("its host has stopped".into()), ..advert }).await
+        }
     };
     if let Err(error) = withdrawn {
         warn!("{error}");
     }
 }
 
-async fn publish(api: &Api<Lease>, advert: &Advert) -> Result<()> {
+async fn write_advert(api: &Api<Lease>, advert: &Advert) -> Result<()> {
     let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(advert.lease()));
     ask("publish this host's Lease", api.patch(&advert.lease_name(), &params, &patch)).await.map(drop)
 }

@@ -76,11 +76,11 @@ fn finalizer_patch(version: &str, finalizer: &str, wanted: bool) -> Value {
 }
 
 /// Live reads and writes of claims and PVs.
-pub struct Live {
+pub struct KubeApi {
     pub client: Client,
 }
 
-impl Live {
+impl KubeApi {
     fn claims(&self, claim: &ClaimRef) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.client.clone(), &claim.namespace)
     }

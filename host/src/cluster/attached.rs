@@ -71,7 +71,7 @@ async fn grow(controller: &Controller, claim: &Claim) -> Result<()> {
     let Some(disk) = blocking(move || Ok(reachable_disks().find(|disk| disk.iqn.contains(&volume)))).await? else {
         return Ok(());
     };
-    let Some(pv) = controller.live.pv(&name).await?.filter(|pv| pv.record.is_ok()) else { return Ok(()) };
+    let Some(pv) = controller.kube.pv(&name).await?.filter(|pv| pv.record.is_ok()) else { return Ok(()) };
     let Some(Source::Iscsi(source)) =
         pv.source.filter(|source| matches!(source, Source::Iscsi(to) if to.iqn == disk.iqn))
     else {
@@ -80,7 +80,7 @@ async fn grow(controller: &Controller, claim: &Claim) -> Result<()> {
     let bytes = size::parse(&pv.capacity).map_err(|problem| Kind::Invalid.error(problem))?;
     if blocking(move || disk.grow(bytes, source.fs_type)).await? {
         let message = format!("Node {} has taken in the size of {}", controller.node_name, pv.capacity);
-        controller.live.patch_claim(claim, Some("status"), resize.finished(pv.capacity).patch()).await?;
+        controller.kube.patch_claim(claim, Some("status"), resize.finished(pv.capacity).patch()).await?;
         info!(volume = name, "grew an attached volume");
         controller.events.normal(note(claim, "FileSystemResizeSuccessful", &message)).await;
     }

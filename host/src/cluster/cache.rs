@@ -79,7 +79,7 @@ impl Cache {
     pub fn is_fresh(&self, claim: &Claim) -> bool {
         let is_young = Timestamp::now().as_second().abs_diff(claim.created) < YOUNG.as_secs();
         // Silent peers may mean that it is our own watches that have stalled.
-        let is_in_touch = self.peers.find(|peer| peer.live().is_none()).is_none();
+        let is_in_touch = self.peers.find(|peer| peer.alive().is_none()).is_none();
         is_young && is_in_touch && claim.id.uid.parse().is_ok_and(|uid| !self.served().contains_key(&uid))
     }
 

@@ -13,15 +13,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{Instrument, info, info_span, warn};
 
-use super::api::Live;
+use super::api::KubeApi;
+use super::backend_state::BackendState;
 use super::cache::Cache;
-use super::duty::Duty;
 use super::events::Recorder;
 use super::objects::Node;
 use super::queue::{Key, Queue, Urgency};
 use super::task::{self, Next};
 use super::{attached, supervisor};
-use crate::capabilities::Surroundings;
+use crate::capabilities::NodeInfo;
 use crate::fault;
 use crate::runtime::{Backends, Plan};
 
@@ -32,12 +32,12 @@ const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 pub struct Controller {
     pub(super) node_name: String,
-    pub(super) live: Live,
+    pub(super) kube: KubeApi,
     pub(super) cache: Cache,
     pub(super) events: Recorder,
     pub(super) leases: TaskTracker,
-    /// By `BackendConfig::duty`.
-    pub(super) duties: watch::Sender<BTreeMap<String, Arc<Duty>>>,
+    /// By `BackendConfig::key`.
+    pub(super) backends: watch::Sender<BTreeMap<String, Arc<BackendState>>>,
     pub(super) queue: Queue,
     workers: TaskTracker,
     stop: CancellationToken,
@@ -48,10 +48,10 @@ impl Controller {
         Arc::new(Self {
             node_name: node.into(),
             events: Recorder::new(client.clone(), node),
-            live: Live { client },
+            kube: KubeApi { client },
             cache: Cache::default(),
             leases: TaskTracker::new(),
-            duties: Default::default(),
+            backends: Default::default(),
             queue: Queue::default(),
             workers: TaskTracker::new(),
             stop,
@@ -67,15 +67,15 @@ impl Controller {
         if !self.cache.is_synced() {
             return (false, "waiting for the API server\n".into());
         }
-        let line = |duty: &Arc<Duty>| {
-            let state = duty.post().map_or("starting".into(), |post| match post.check_able() {
-                Ok(()) if post.fence.is_open() => "serving".into(),
+        let line = |state: &Arc<BackendState>| {
+            let report = state.status().map_or("starting".into(), |status| match status.check_able() {
+                Ok(()) if status.fence.is_open() => "serving".into(),
                 Ok(()) => "standing by".into(),
                 Err(error) => error.message,
             });
-            format!("{}: {state}\n", duty.backend.borrow().config.name)
+            format!("{}: {report}\n", state.backend.borrow().config.name)
         };
-        (true, std::iter::once("ok\n".into()).chain(self.duties.borrow().values().map(line)).collect())
+        (true, std::iter::once("ok\n".into()).chain(self.backends.borrow().values().map(line)).collect())
     }
 
     /// Serves until `stop` fires, and then winds down.
@@ -120,26 +120,26 @@ impl Controller {
         }
     }
 
-    fn assign(self: &Arc<Self>, backends: Backends, running: &mut BTreeMap<String, AbortOnDropHandle<()>>) {
-        running.retain(|name, _| backends.contains_key(name));
-        self.duties.send_modify(|duties| {
-            duties.retain(|name, _| backends.contains_key(name));
-            for (name, backend) in backends {
-                if let Some(duty) = duties.get(&name) {
-                    duty.backend.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, backend), old));
+    fn assign(self: &Arc<Self>, wanted: Backends, running: &mut BTreeMap<String, AbortOnDropHandle<()>>) {
+        running.retain(|name, _| wanted.contains_key(name));
+        self.backends.send_modify(|backends| {
+            backends.retain(|name, _| wanted.contains_key(name));
+            for (name, backend) in wanted {
+                if let Some(state) = backends.get(&name) {
+                    state.backend.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, backend), old));
                     continue;
                 }
                 let span = info_span!("backend", provisioner = name);
-                let (duty, controller) = (Arc::new(Duty::new(backend)), self.clone());
-                duties.insert(name.clone(), duty.clone());
-                let task = tokio::spawn(supervisor::supervise(controller, duty).instrument(span));
+                let (state, controller) = (Arc::new(BackendState::new(backend)), self.clone());
+                backends.insert(name.clone(), state.clone());
+                let task = tokio::spawn(supervisor::supervise(controller, state).instrument(span));
                 running.insert(name, AbortOnDropHandle::new(task));
             }
         });
     }
 
-    pub(super) fn surroundings(&self) -> Surroundings {
-        Surroundings { address: self.node().address, namespace: self.live.client.default_namespace().into() }
+    pub(super) fn node_info(&self) -> NodeInfo {
+        NodeInfo { address: self.node().address, namespace: self.kube.client.default_namespace().into() }
     }
 
     pub(super) fn node(&self) -> Arc<Node> {
@@ -147,15 +147,15 @@ impl Controller {
     }
 
     /// This host's backends of one provisioner.
-    pub(super) fn duties_of(&self, provisioner: &str) -> Vec<(String, Arc<Duty>)> {
-        let duties = self.duties.borrow();
-        let theirs = duties.iter().filter(|(_, duty)| duty.backend.borrow().config.provisioner == provisioner);
-        theirs.map(|(name, duty)| (name.clone(), duty.clone())).collect()
+    pub(super) fn backends_of(&self, provisioner: &str) -> Vec<(String, Arc<BackendState>)> {
+        let backends = self.backends.borrow();
+        let theirs = backends.iter().filter(|(_, state)| state.backend.borrow().config.provisioner == provisioner);
+        theirs.map(|(name, state)| (name.clone(), state.clone())).collect()
     }
 
     pub(super) fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {
         if self.queue.add(&key, urgency) {
-            let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.duty);
+            let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.backend);
             self.workers.spawn(self.clone().work(key).instrument(span));
         }
     }
@@ -166,19 +166,19 @@ impl Controller {
         loop {
             let turn = async {
                 self.cache.synced().await;
-                let duty = self.duties.borrow().get(&key.duty).cloned()?;
-                let slot = duty.post()?.slots.clone().acquire_owned().await;
-                Some((duty, slot))
+                let state = self.backends.borrow().get(&key.backend).cloned()?;
+                let slot = state.status()?.slots.clone().acquire_owned().await;
+                Some((state, slot))
             };
             let Some(turn) = self.stop.run_until_cancelled(turn).await else { return };
             let hurry = self.queue.begin(&key);
             let mut wait = None;
-            if let Some((duty, _slot)) = turn {
+            if let Some((state, _slot)) = turn {
                 let attempt =
-                    Box::pin(fault::working_on(&key.volume, task::attempt(&self, &duty, &key.volume, failures)));
+                    Box::pin(fault::working_on(&key.volume, task::attempt(&self, &state, &key.volume, failures)));
                 let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
                 failures = if next == Next::Rest { 0 } else { failures.saturating_add(1) };
-                let backoff = duty.backend.borrow().settings.backoff.after(failures);
+                let backoff = state.backend.borrow().settings.backoff.after(failures);
                 wait = match next {
                     Next::Rest => None,
                     Next::Soon => Some(backoff.min(Duration::from_secs(3))),

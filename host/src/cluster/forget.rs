@@ -5,27 +5,27 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
 
-use super::api::{Live, find};
+use super::api::{KubeApi, find};
 use super::objects::{Advert, FINALIZER, Pv};
 use crate::model::error::{Kind, Result};
 use crate::model::source::Source;
 
-pub struct Estate {
+pub struct NodeRemains {
     pub pvs: Vec<Pv>,
     /// By namespace and name.
     leases: Vec<(String, String)>,
 }
 
 /// Refuses while anything says that the node may come back.
-pub async fn survey(live: &Live, node: &str) -> Result<Estate> {
-    if find("read the node", Api::<Node>::all(live.client.clone()).get(node)).await?.is_some() {
+pub async fn survey(kube: &KubeApi, node: &str) -> Result<NodeRemains> {
+    if find("read the node", Api::<Node>::all(kube.client.clone()).get(node)).await?.is_some() {
         return Err(Kind::Invalid.error(format!(
             "node {node} is still in the cluster, and one that is NotReady may come back: if it is gone for good, run \
              `kubectl delete node {node}` first"
         )));
     }
     let mut leases = Vec::new();
-    for (namespace, advert, age) in live.adverts(None).await?.into_iter().filter(|(_, advert, _)| advert.node == node) {
+    for (namespace, advert, age) in kube.adverts(None).await?.into_iter().filter(|(_, advert, _)| advert.node == node) {
         if !Advert::is_silent(age) {
             return Err(
                 Kind::Invalid.error(format!("a host on node {node} was alive {age} s ago: stop it, or wait a minute"))
@@ -34,22 +34,22 @@ pub async fn survey(live: &Live, node: &str) -> Result<Estate> {
         leases.push((namespace, advert.lease_name()));
     }
     let is_left = |pv: &Pv| pv.node().is_some_and(|found| found == node) && (pv.has_finalizer || !pv.is_terminating);
-    Ok(Estate { pvs: live.pvs("", is_left).await?, leases })
+    Ok(NodeRemains { pvs: kube.pvs("", is_left).await?, leases })
 }
 
 /// Destroys no data, even should the node come back: each PV is under Retain before it is deleted.
-pub async fn release(live: &Live, Estate { pvs, leases }: &Estate) -> Result<()> {
+pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases }: &NodeRemains) -> Result<()> {
     for pv in pvs {
         let metadata = json!({ "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
-        live.patch_pv(pv, json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
+        kube.patch_pv(pv, json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
             .await?;
         if let Some(secret) = pv.source.as_ref().and_then(Source::secret).filter(|secret| secret.is_for(&pv.name)) {
-            live.delete_chap(secret).await?;
+            kube.delete_chap(secret).await?;
         }
-        find("delete the PV", live.volumes().delete(&pv.name, &Default::default())).await?;
+        find("delete the PV", kube.volumes().delete(&pv.name, &Default::default())).await?;
     }
     for (namespace, name) in leases {
-        let leases = Api::<Lease>::namespaced(live.client.clone(), namespace);
+        let leases = Api::<Lease>::namespaced(kube.client.clone(), namespace);
         find("delete the host's Lease", leases.delete(name, &Default::default())).await?;
     }
     Ok(())

@@ -18,33 +18,34 @@ impl Controller {
         let unhealthy =
             scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
         let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
-        for duty in self.duties.borrow().values() {
-            let (config, post) = (duty.backend.borrow().config.clone(), duty.post());
+        for state in self.backends.borrow().values() {
+            let (config, status) = (state.backend.borrow().config.clone(), state.status());
             let backend = ("backend", config.name.as_str());
-            ready.set(&[backend], post.as_ref().is_some_and(|post| post.check_able().is_ok()).into());
-            queue.set(&[backend], self.queue.depth(&config.duty()) as u64);
-            for pool in post.iter().flat_map(|post| &post.pools) {
+            ready.set(&[backend], status.as_ref().is_some_and(|status| status.check_able().is_ok()).into());
+            queue.set(&[backend], self.queue.depth(&config.key()) as u64);
+            for pool in status.iter().flat_map(|status| &status.pools) {
                 free.set(&[backend, ("pool", &pool.name)], pool.free);
                 size.set(&[backend, ("pool", &pool.name)], pool.bytes);
             }
-            let (missing, unserved) = duty.ledger.count_unhealthy();
+            let (missing, unserved) = state.index.count_unhealthy();
             unhealthy.set(&[backend, ("reason", "missing")], missing as u64);
             unhealthy.set(&[backend, ("reason", "unserved")], unserved as u64);
 
-            let stock = duty.stock.borrow();
-            let mut fullest: Vec<_> = stock.iter().filter_map(|found| Some((found.used?, found))).collect();
-            fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.gist.bytes.div_ceil(1000).max(1)));
+            let last_sweep = state.last_sweep.borrow();
+            let mut fullest: Vec<_> = last_sweep.iter().filter_map(|found| Some((found.used?, found))).collect();
+            fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.summary.bytes.div_ceil(1000).max(1)));
             for (bytes, found) in fullest.into_iter().take(MAX_VOLUMES) {
                 used.set(&[backend, ("volume", &found.volume)], bytes);
             }
-            let is_orphan = |state, volume: &str| {
-                state == State::Kept
-                    || (state == State::Published
+            let is_orphan = |marked, volume: &str| {
+                marked == State::Kept
+                    || (marked == State::Published
                         && self.cache.pvs.get(volume).is_none()
-                        && duty.ledger.get(volume).is_some())
+                        && state.index.get(volume).is_some())
             };
-            let intents = post.iter().flat_map(|post| &post.desk).flat_map(|desk| desk.journal.marks());
-            let count = stock.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
+            let intents =
+                status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.journal.marks());
+            let count = last_sweep.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
             orphans.set(&[backend], (count + intents.filter(|mark| mark.state == State::Kept).count()) as u64);
         }
         scrape.finish()

@@ -29,7 +29,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum Leadership {
     Leading,
     Following,
     /// Nobody serves the backend.
@@ -39,7 +39,7 @@ pub enum Standing {
 /// Dropping this gives the Lease up.
 pub struct Lease {
     pub fence: Fence,
-    pub standing: watch::Receiver<Standing>,
+    pub leadership: watch::Receiver<Leadership>,
     /// A host that cannot serve the backend leaves the Lease to one that can.
     pub is_able: watch::Sender<bool>,
 }
@@ -55,9 +55,9 @@ impl Lease {
             seen: None,
             next_write: Instant::now(),
         };
-        let (standing, is_able) = (watch::Sender::new(Standing::Following), watch::Sender::new(false));
-        let lease = Self { fence: candidate.fence.clone(), standing: standing.subscribe(), is_able };
-        tasks.spawn(candidate.run(standing, lease.is_able.subscribe()));
+        let (leadership, is_able) = (watch::Sender::new(Leadership::Following), watch::Sender::new(false));
+        let lease = Self { fence: candidate.fence.clone(), leadership: leadership.subscribe(), is_able };
+        tasks.spawn(candidate.run(leadership, lease.is_able.subscribe()));
         lease
     }
 }
@@ -73,17 +73,17 @@ struct Candidate {
 }
 
 impl Candidate {
-    async fn run(mut self, standing: watch::Sender<Standing>, mut is_able: watch::Receiver<bool>) {
+    async fn run(mut self, leadership: watch::Sender<Leadership>, mut is_able: watch::Receiver<bool>) {
         let mut changes = watcher::watch_object(self.api.clone(), &self.name).default_backoff().boxed();
         loop {
             let wants_it = *is_able.borrow_and_update();
             self.act(wants_it).await;
             let now = match (self.fence.is_open(), self.is_vacant()) {
-                (true, _) => Standing::Leading,
-                (false, true) => Standing::Vacant,
-                (false, false) => Standing::Following,
+                (true, _) => Leadership::Leading,
+                (false, true) => Leadership::Vacant,
+                (false, false) => Leadership::Following,
             };
-            if standing.send_if_modified(|before| std::mem::replace(before, now) != now) {
+            if leadership.send_if_modified(|before| std::mem::replace(before, now) != now) {
                 info!(lease = self.name, standing = ?now, "the Lease changed hands");
             }
             tokio::select! {

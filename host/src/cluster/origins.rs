@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::api::Live;
+use super::api::KubeApi;
+use super::backend_state::BackendState;
 use super::controller::Controller;
-use super::duty::Duty;
 use super::objects::{Claim, DataSource, Pv};
 use crate::config::BackendConfig;
 use crate::model::csi::OriginKind;
@@ -27,11 +27,11 @@ pub fn check_fits(kind: &str, name: &str, size: &str, request: &Request) -> Resu
 }
 
 /// A claim, and the PV that it is bound to.
-pub async fn bound_claim(live: &Live, namespace: &str, name: &str) -> Result<(Claim, Pv)> {
+pub async fn bound_claim(kube: &KubeApi, namespace: &str, name: &str) -> Result<(Claim, Pv)> {
     let claim =
-        live.claim_named(namespace, name).await?.ok_or_else(|| unfit("claim", name, "does not exist: create it"))?;
+        kube.claim_named(namespace, name).await?.ok_or_else(|| unfit("claim", name, "does not exist: create it"))?;
     let pv = match &claim.volume {
-        Some(volume) if claim.resize.is_some() => live.pv(volume).await?,
+        Some(volume) if claim.resize.is_some() => kube.pv(volume).await?,
         _ => None,
     };
     match pv.filter(|pv| pv.phase == "Bound" && pv.claim.as_ref() == Some(&claim.id)) {
@@ -41,17 +41,17 @@ pub async fn bound_claim(live: &Live, namespace: &str, name: &str) -> Result<(Cl
 }
 
 /// Checks that the request can be a copy of the claim, and keeps that claim from going.
-pub async fn protect(live: &Live, claim: &Claim, request: &Request) -> Result<()> {
+pub async fn protect(kube: &KubeApi, claim: &Claim, request: &Request) -> Result<()> {
     let name = &claim.id.name;
     if claim.is_deleting && !claim.is_protected {
         return Err(unfit("claim", name, "is being deleted: choose another"));
     }
-    let mode = if claim.wish.mode.as_deref() == Some("Block") { VolumeMode::Block } else { VolumeMode::Filesystem };
+    let mode = if claim.spec.mode.as_deref() == Some("Block") { VolumeMode::Block } else { VolumeMode::Filesystem };
     if mode != request.mode {
         return Err(unfit("claim", name, format!("has volumeMode {mode:?}: ask for the same")));
     }
-    check_fits("claim", name, &claim.wish.size, request)?;
-    if claim.is_protected { Ok(()) } else { live.protect_claim(claim, true).await }
+    check_fits("claim", name, &claim.spec.size, request)?;
+    if claim.is_protected { Ok(()) } else { kube.protect_claim(claim, true).await }
 }
 
 fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
@@ -66,8 +66,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub async fn find(live: &Live, backend: &BackendConfig, namespace: &str, name: &str) -> Result<Self> {
-        match bound_claim(live, namespace, name).await? {
+    pub async fn find(kube: &KubeApi, backend: &BackendConfig, namespace: &str, name: &str) -> Result<Self> {
+        match bound_claim(kube, namespace, name).await? {
             (claim, pv) if is_of(backend, &pv) => Ok(Self { claim, pv }),
             _ => Err(unfit("claim", name, "is another backend's: use its class")),
         }
@@ -78,29 +78,29 @@ impl Source {
     }
 }
 
-/// Frees each of a backend's claims once none waits to be a copy of it. Under `csi` the desk does that.
-pub async fn release_for_ever(controller: Arc<Controller>, duty: Arc<Duty>) {
-    let (Controller { live, cache, .. }, mut failures) = (&*controller, 0u32);
+/// Frees each of a backend's claims once none waits to be a copy of it. Under `csi` the CSI tasks do that.
+pub async fn release_for_ever(controller: Arc<Controller>, state: Arc<BackendState>) {
+    let (Controller { kube, cache, .. }, mut failures) = (&*controller, 0u32);
     loop {
-        let backoff = duty.backend.borrow().settings.backoff.after(failures);
+        let backoff = state.backend.borrow().settings.backoff.after(failures);
         tokio::time::sleep(backoff.max(Duration::from_secs(1))).await;
         cache.synced().await;
-        let Some(post) = duty.post().filter(|post| post.fence.is_open()) else { continue };
+        let Some(status) = state.status().filter(|status| status.fence.is_open()) else { continue };
         let is_ours = |claim: &Claim| {
             claim
                 .volume
                 .as_ref()
                 .and_then(|volume| cache.pvs.get(volume))
-                .is_some_and(|pv| is_of(&post.backend.config, &pv))
+                .is_some_and(|pv| is_of(&status.backend.config, &pv))
         };
         let mut has_failed = false;
         for claim in cache.claims.all().iter().filter(|claim| claim.is_protected && is_ours(claim)) {
             let source = Some(DataSource::Copy(OriginKind::Claim, claim.id.name.clone()));
             let waits = |other: &Claim| {
-                other.is_waiting() && other.id.namespace == claim.id.namespace && other.wish.data_source == source
+                other.is_waiting() && other.id.namespace == claim.id.namespace && other.spec.data_source == source
             };
             if cache.claims.find(waits).is_none()
-                && let Err(error) = live.protect_claim(claim, false).await
+                && let Err(error) = kube.protect_claim(claim, false).await
                 && ![Kind::Busy, Kind::Missing].contains(&error.kind)
             {
                 warn!("{error}");

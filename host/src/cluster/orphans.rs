@@ -5,12 +5,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
-use super::Yard;
+use super::LocalBackend;
 use super::api::list;
 use super::csi::{journal, secrets};
 use super::objects::Pv;
-use crate::capabilities::csi::Papers;
-use crate::capabilities::{Hold, Operation};
+use crate::capabilities::csi::CallContext;
+use crate::capabilities::{LockedVolume, Operation};
 use crate::model::csi::Purpose;
 use crate::model::description::Scope;
 use crate::model::error::{Kind, Result};
@@ -50,7 +50,7 @@ impl Mention {
     }
 }
 
-impl Yard<'_> {
+impl LocalBackend<'_> {
     fn journal(&self) -> String {
         journal::name(
             &self.backend.config.provisioner,
@@ -61,7 +61,7 @@ impl Yard<'_> {
     /// The marks are read before the PVs, so a volume that is made meanwhile is not listed.
     pub async fn orphans(&self) -> Result<Vec<Mark>> {
         let mut marks = match &self.backend.config.grants.csi {
-            Some(_) => journal::read_kept(&self.live.client, &self.journal()).await?,
+            Some(_) => journal::read_kept(&self.kube.client, &self.journal()).await?,
             None => self.marks().await?,
         };
         marks.retain(|mark| {
@@ -71,11 +71,11 @@ impl Yard<'_> {
                 && mark.cluster == self.cluster
                 && self.access.ids.contains(&mark.store)
         });
-        let mentions = list("list the PVs", &self.live.volumes(), "", |pv| Some(Mention::of(pv))).await?;
+        let mentions = list("list the PVs", &self.kube.volumes(), "", |pv| Some(Mention::of(pv))).await?;
         let mut orphans = Vec::new();
         for mark in marks.into_iter().filter(|mark| !mentions.iter().any(|mention| mention.names(mark))) {
             // A claim that still waits gets its PV back, and one that is Lost may be given it.
-            let (id, claim) = (&mark.request.claim, self.live.claim_by_full_name(&mark.last_claim()).await?);
+            let (id, claim) = (&mark.request.claim, self.kube.claim_by_full_name(&mark.last_claim()).await?);
             if claim.is_none_or(|claim| claim.volume.map_or(claim.id != *id, |volume| volume != mark.volume)) {
                 orphans.push(mark);
             }
@@ -86,33 +86,33 @@ impl Yard<'_> {
     /// Checks once more, under the volume's lock, that it is an orphan.
     pub async fn purge(&self, volume: &str) -> Result<()> {
         self.backend.equipped()?;
-        let mut hold = self.hold(&self.access.ids, volume).await?;
+        let mut locked = self.lock_volume(&self.access.ids, volume).await?;
         let orphan = self.orphans().await?.into_iter().find(|mark| mark.volume == volume);
         let orphan =
             orphan.ok_or_else(|| Kind::Invalid.error(format!("{volume} is no longer an orphan, and is left alone")))?;
-        match (&orphan.csi, hold.mark()) {
+        match (&orphan.csi, locked.mark()) {
             (Some(terms), _) => {
-                let credentials = secrets::read(self.live, terms.secrets.get(&Purpose::Provisioner)).await?;
+                let credentials = secrets::read(self.kube, terms.secrets.get(&Purpose::Provisioner)).await?;
                 let mark = Mark { state: State::Undoing, ..orphan.clone() };
-                hold.touch(|held| held.assume(mark, Papers { credentials, enter: None }))?;
-                self.destroy(&mut hold, &orphan).await?;
-                journal::remove_kept(&self.live.client, &self.journal(), volume).await
+                locked.touch(|held| held.assume(mark, CallContext { credentials, enter: None }))?;
+                self.destroy(&mut locked, &orphan).await?;
+                journal::remove_kept(&self.kube.client, &self.journal(), volume).await
             }
-            (None, None) => hold.lend(Duration::from_hours(24), |mut held| held.remove_archive()).await,
+            (None, None) => locked.lend(Duration::from_hours(24), |mut held| held.remove_archive()).await,
             (None, Some(mark)) if mark.state == orphan.state => {
-                hold.step(|held| held.condemn()).await?;
-                self.destroy(&mut hold, &orphan).await
+                locked.step(|held| held.condemn()).await?;
+                self.destroy(&mut locked, &orphan).await
             }
             (None, Some(_)) => Err(Kind::Busy.error("a host is still at work on it: try again")),
         }
     }
 
-    async fn destroy(&self, hold: &mut Hold, orphan: &Mark) -> Result<()> {
-        self.backend.call(hold, Operation::Delete, self.surroundings()).await?;
-        hold.step(|held| held.check_given_up()).await?;
+    async fn destroy(&self, locked: &mut LockedVolume, orphan: &Mark) -> Result<()> {
+        self.backend.call(locked, Operation::Delete, self.node_info()).await?;
+        locked.step(|held| held.check_given_up()).await?;
         if let Some(secret) = orphan.source().and_then(Source::secret) {
-            self.live.delete_chap(secret).await?;
+            self.kube.delete_chap(secret).await?;
         }
-        hold.lend(Duration::from_hours(24), |mut held| held.clear().and_then(|()| held.forget())).await
+        locked.lend(Duration::from_hours(24), |mut held| held.clear().and_then(|()| held.forget())).await
     }
 }

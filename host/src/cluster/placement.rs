@@ -3,14 +3,14 @@
 
 use sha2::{Digest, Sha256};
 
-use super::objects::{Advert, Wish};
+use super::objects::{Advert, ClaimSpec};
 use crate::model::request::Parameters;
 use crate::model::text::{comma_list, sha256};
 
 pub struct Case<'a> {
     /// The volume's name.
     pub id: &'a str,
-    pub wish: &'a Wish,
+    pub spec: &'a ClaimSpec,
     /// From [`kind_of`].
     pub kind: &'a str,
     /// The class's `nodes`.
@@ -35,26 +35,26 @@ pub enum Verdict<'a> {
 }
 
 /// Claims of one kind draw on the same space.
-pub fn kind_of(wish: &Wish, class: &Parameters) -> String {
-    let traits = (class, &wish.parameters, &wish.mode, &wish.limit);
+pub fn kind_of(spec: &ClaimSpec, class: &Parameters) -> String {
+    let traits = (class, &spec.parameters, &spec.mode, &spec.limit);
     sha256(serde_json::json!(traits).to_string())[..16].into()
 }
 
 pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
-    let wish = case.wish;
-    let bytes = wish.bytes();
+    let spec = case.spec;
+    let bytes = spec.bytes();
     let is_full = |host: &'a Advert| host.refusals.get(case.kind).filter(|refusal| bytes >= refusal.bytes);
     let on = |node: &str| match hosts.iter().find(|host| host.node == node) {
         Some(host) => obstacle(case, host).map_or(Ok(host), Err),
-        None => Err(format!("no host there serves {}: start one, or choose another node", wish.provisioner)),
+        None => Err(format!("no host there serves {}: start one, or choose another node", spec.provisioner)),
     };
-    if let Some(node) = &wish.node {
+    if let Some(node) = &spec.node {
         return match on(node) {
             Ok(host) => Verdict::Host(&host.node, Chooser::Fixed),
             Err(reason) => Verdict::Nobody(format!("the claim asks for node {node}, but {reason}"), false),
         };
     }
-    match wish.selected_node.as_ref().map(|node| (node, on(node))) {
+    match spec.selected_node.as_ref().map(|node| (node, on(node))) {
         Some((_, Ok(host))) if case.is_local || is_full(host).is_none() => {
             return Verdict::Host(&host.node, Chooser::Scheduler);
         }
@@ -89,7 +89,7 @@ const LEFT_OUT: &str = "the class's `nodes` or allowedTopologies leave that node
 
 fn obstacle(case: &Case, host: &Advert) -> Option<String> {
     let is_listed = case.nodes.is_none_or(|nodes| comma_list(nodes).any(|name| name == host.node));
-    if is_listed && !host.outside.contains(&case.wish.class) { host.problem.clone() } else { Some(LEFT_OUT.into()) }
+    if is_listed && !host.outside.contains(&case.spec.class) { host.problem.clone() } else { Some(LEFT_OUT.into()) }
 }
 
 fn draw(id: &str, host: &Advert) -> u32 {
@@ -112,8 +112,8 @@ mod tests {
         Advert { node: node.into(), room: gibibytes << 30, ..Default::default() }
     }
 
-    fn wish() -> Wish {
-        Wish { class: "class".into(), size: "2Gi".into(), ..Default::default() }
+    fn spec() -> ClaimSpec {
+        ClaimSpec { class: "class".into(), size: "2Gi".into(), ..Default::default() }
     }
 
     fn full(mut host: Advert, gibibytes: u64) -> Advert {
@@ -133,8 +133,8 @@ mod tests {
             (None, None, true, Verdict::Host("large", Chooser::Room)),
         ];
         for (node, selected, is_local, expected) in cases {
-            let wish = Wish { node: node.map(Into::into), selected_node: selected.map(Into::into), ..wish() };
-            assert_eq!(place(&Case { id: "id", wish: &wish, kind: "kind", nodes: None, is_local }, &hosts), expected);
+            let spec = ClaimSpec { node: node.map(Into::into), selected_node: selected.map(Into::into), ..spec() };
+            assert_eq!(place(&Case { id: "id", spec: &spec, kind: "kind", nodes: None, is_local }, &hosts), expected);
         }
     }
 
@@ -143,7 +143,7 @@ mod tests {
         let broken = Advert { problem: Some("no disk".into()), ..host("c", 8) };
         let hosts = [host("a", 8), full(host("b", 8), 1), broken];
         let verdict =
-            place(&Case { id: "id", wish: &wish(), kind: "kind", nodes: Some("b, c"), is_local: false }, &hosts);
+            place(&Case { id: "id", spec: &spec(), kind: "kind", nodes: Some("b, c"), is_local: false }, &hosts);
         assert_eq!(
             verdict,
             Verdict::Nobody(format!("no host can take the claim. b: full; c: no disk; a: {LEFT_OUT}"), false)
@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn a_host_that_has_begun_keeps_the_claim_though_its_room_has_shrunk() {
         let hosts = [host("other", 64), Advert { making: vec!["id".into()], ..host("begun", 1) }];
-        let verdict = place(&Case { id: "id", wish: &wish(), kind: "kind", nodes: None, is_local: false }, &hosts);
+        let verdict = place(&Case { id: "id", spec: &spec(), kind: "kind", nodes: None, is_local: false }, &hosts);
         assert_eq!(verdict, Verdict::Host("begun", Chooser::Room));
     }
 
@@ -161,9 +161,9 @@ mod tests {
     fn claims_spread_in_proportion_to_room() {
         let hosts = [host("a", 16), host("b", 16), host("c", 32)];
         let wins = |node| {
-            let wish = wish();
+            let spec = spec();
             let goes_there = |id: &String| {
-                place(&Case { id, wish: &wish, kind: "kind", nodes: None, is_local: false }, &hosts)
+                place(&Case { id, spec: &spec, kind: "kind", nodes: None, is_local: false }, &hosts)
                     == Verdict::Host(node, Chooser::Room)
             };
             (0..2000).map(|index| index.to_string()).filter(goes_there).count()

@@ -7,14 +7,14 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// From `BackendConfig::duty`.
-    pub duty: String,
+    /// From `BackendConfig::key`.
+    pub backend: String,
     pub volume: String,
 }
 
 impl Key {
-    pub fn new(duty: &str, volume: &str) -> Self {
-        Self { duty: duty.into(), volume: volume.into() }
+    pub fn new(backend: &str, volume: &str) -> Self {
+        Self { backend: backend.into(), volume: volume.into() }
     }
 }
 
@@ -40,8 +40,8 @@ impl Queue {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn depth(&self, duty: &str) -> usize {
-        self.entries().keys().filter(|key| key.duty == duty).count()
+    pub fn depth(&self, backend: &str) -> usize {
+        self.entries().keys().filter(|key| key.backend == backend).count()
     }
 
     /// Returns whether the caller must start a worker.

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::Yard;
-use super::api::Live;
+use super::LocalBackend;
+use super::api::KubeApi;
 use super::objects::{Advert, Claim, Pv, claim_digest, new_pv};
 use crate::capabilities::recovery::source_now;
 use crate::fault;
-use crate::model::dialect;
+use crate::model::class_match;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::request::{ClaimRef, Policy, Request};
@@ -30,7 +30,7 @@ pub enum Step {
 }
 
 pub struct Find<'a> {
-    pub yard: &'a Yard<'a>,
+    pub local: &'a LocalBackend<'a>,
     pub mark: Mark,
     /// The one of its name, which a backup tool has restored.
     pub pv: Option<Pv>,
@@ -45,20 +45,20 @@ pub struct Find<'a> {
 /// What recovery would do. `named` are the volumes that the operator has chosen, and `from` the one
 /// cluster to take them from. Changes nothing.
 pub async fn survey<'a>(
-    live: &Live,
-    yards: &'a [Yard<'a>],
+    kube: &KubeApi,
+    locals: &'a [LocalBackend<'a>],
     named: &[String],
     from: Option<&str>,
 ) -> Result<Vec<Find<'a>>> {
-    let pvs: HashMap<String, Pv> = live.pvs("", |_| true).await?.into_iter().map(|pv| (pv.name.clone(), pv)).collect();
+    let pvs: HashMap<String, Pv> = kube.pvs("", |_| true).await?.into_iter().map(|pv| (pv.name.clone(), pv)).collect();
     let mut finds = Vec::new();
-    for yard in yards {
+    for local in locals {
         let is_wanted = |cluster: &str| {
-            cluster == yard.cluster || from.map_or(cluster != conformance::CLUSTER, |from| from == cluster)
+            cluster == local.cluster || from.map_or(cluster != conformance::CLUSTER, |from| from == cluster)
         };
-        for mark in yard.marks().await?.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
+        for mark in local.marks().await?.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
             let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
-            finds.extend(Find::new(yard, mark, pv, is_named).await?);
+            finds.extend(Find::new(local, mark, pv, is_named).await?);
         }
     }
     // One of this cluster's own volumes can be asked for on a root that a living cluster shares.
@@ -67,15 +67,17 @@ pub async fn survey<'a>(
         finds.retain(|find| !find.is_foreign());
     }
     let is_surveyed = |host: &Advert| {
-        let is_its = |yard: &Yard| yard.backend.config.duty() == dialect::duty(&host.provisioner, &host.dialect.when);
-        yards.iter().any(|yard| is_its(yard) && (host.node == yard.node.name || host.standing.is_some()))
+        let is_its = |local: &LocalBackend| {
+            local.backend.config.key() == class_match::backend_key(&host.provisioner, &host.class_match.when)
+        };
+        locals.iter().any(|local| is_its(local) && (host.node == local.node.name || host.leadership.is_some()))
     };
     let others: Vec<Advert> =
-        live.visible_adverts().await?.into_iter().map(|(_, host, _)| host).filter(|host| !is_surveyed(host)).collect();
+        kube.visible_adverts().await?.into_iter().map(|(_, host, _)| host).filter(|host| !is_surveyed(host)).collect();
     finds.sort_by(|a, b| (&a.claim, &a.mark.created).cmp(&(&b.claim, &b.mark.created)));
     let (mut rivals, skipped): (Vec<_>, Vec<_>) = finds.into_iter().partition(|find| find.step == Step::Reserve);
     for group in rivals.chunk_by_mut(|a, b| a.claim == b.claim) {
-        let bound = live.claim_by_full_name(&group[0].claim).await?.and_then(|claim| claim.volume);
+        let bound = kube.claim_by_full_name(&group[0].claim).await?.and_then(|claim| claim.volume);
         let is_outsider = |pv: &&Pv| {
             pv.reserved_for.as_ref() == Some(&group[0].claim) && !group.iter().any(|find| find.mark.volume == pv.name)
         };
@@ -114,13 +116,13 @@ fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) ->
 
 impl<'a> Find<'a> {
     /// `None` for a volume of this cluster that needs nothing.
-    async fn new(yard: &'a Yard<'a>, mark: Mark, pv: Option<Pv>, is_named: bool) -> Result<Option<Self>> {
+    async fn new(local: &'a LocalBackend<'a>, mark: Mark, pv: Option<Pv>, is_named: bool) -> Result<Option<Self>> {
         let by_pv = pv.as_ref().and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
         let claim = by_pv.unwrap_or_else(|| mark.last_claim());
-        let mut find = Self { yard, mark, pv, claim, step: Step::Reserve, rival: None, source: None };
+        let mut find = Self { local, mark, pv, claim, step: Step::Reserve, rival: None, source: None };
         if !find.is_foreign() {
             // With a fixed clusterID, the old cluster's marks look like our own.
-            let may_be_old = is_named || yard.backend.settings.cluster_id.is_some();
+            let may_be_old = is_named || local.backend.settings.cluster_id.is_some();
             let is_due = match &find.pv {
                 _ if find.mark.state != State::Published => false,
                 None => may_be_old,
@@ -128,7 +130,7 @@ impl<'a> Find<'a> {
                 Some(pv) if pv.reserved_for.is_some() => {
                     // An ordinary binding writes the PV before the claim, and may have come after the listing.
                     find.restored_claim().await?.is_some()
-                        && yard.live.pv(&pv.name).await?.is_some_and(|now| now.reserved_for.is_some())
+                        && local.kube.pv(&pv.name).await?.is_some_and(|now| now.reserved_for.is_some())
                 }
                 Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
             };
@@ -144,14 +146,14 @@ impl<'a> Find<'a> {
     }
 
     pub fn is_foreign(&self) -> bool {
-        self.mark.cluster != self.yard.cluster
+        self.mark.cluster != self.local.cluster
     }
 
     /// The claim, if it names this volume.
     async fn restored_claim(&self) -> Result<Option<Claim>> {
         Ok(self
-            .yard
-            .live
+            .local
+            .kube
             .claim_by_full_name(&self.claim)
             .await?
             .filter(|claim| claim.volume.as_ref() == Some(&self.mark.volume)))
@@ -166,9 +168,9 @@ impl<'a> Find<'a> {
             State::Undoing | State::Deleting => return Err(Step::Skip("half deleted")),
             State::Kept => return Err(Step::Skip("archived")),
         }
-        let now = source_now(&self.mark, &self.yard.backend.config.grants, &self.yard.surroundings());
+        let now = source_now(&self.mark, &self.local.backend.config.grants, &self.local.node_info());
         let Some(pv) = &self.pv else { return now.map_err(|error| Step::Blocked(error.message)) };
-        let is_here = |node: &String| *node == self.mark.host || *node == self.yard.node.name;
+        let is_here = |node: &String| *node == self.mark.host || *node == self.local.node.name;
         match &pv.record {
             _ if pv.is_terminating => {
                 Err(Step::Blocked("its PV is being deleted: take off that one's finalizers".into()))
@@ -190,14 +192,14 @@ impl<'a> Find<'a> {
     }
 
     async fn take_steps(&self) -> Result<()> {
-        let (Yard { live, node, .. }, site) = (self.yard, self.yard.site().await?);
-        let mut hold = self.yard.hold(&site.ids, &self.mark.volume).await?;
-        if hold.mark() != Some(&self.mark) {
+        let (LocalBackend { kube, node, .. }, store) = (self.local, self.local.verify_store().await?);
+        let mut locked = self.local.lock_volume(&store.ids, &self.mark.volume).await?;
+        if locked.mark() != Some(&self.mark) {
             return Err(Kind::Busy.error("its mark has changed, so the old cluster may still run: stop its hosts"));
         }
         let mut mark = Mark {
             state: State::Published,
-            cluster: site.cluster.clone(),
+            cluster: store.cluster.clone(),
             host: node.name.clone(),
             ..self.mark.clone()
         };
@@ -209,7 +211,7 @@ impl<'a> Find<'a> {
         mark.request.policy = Policy::Retain;
 
         let reserved = Mark { request: Request { claim, ..mark.request.clone() }, ..mark.clone() };
-        let new = new_pv(&reserved, node, &site.location, site.is_node_bound)?;
+        let new = new_pv(&reserved, node, &store.location, store.is_node_bound)?;
         if let Some(pv) = &self.pv {
             // Restored with its old claim's UID, it is Released, which under Delete would be an order.
             let mut spec = json!({ "persistentVolumeReclaimPolicy": "Retain" });
@@ -221,14 +223,14 @@ impl<'a> Find<'a> {
                     json!({ "namespace": namespace, "name": name, "uid": uuid::Uuid::nil().to_string() });
             }
             let metadata = json!({ "labels": new.metadata.labels, "annotations": new.metadata.annotations });
-            live.patch_pv(pv, json!({ "metadata": metadata, "spec": spec })).await?;
-            if live.pv(&pv.name).await?.is_none_or(|pv| pv.policy != Policy::Retain || pv.is_terminating) {
+            kube.patch_pv(pv, json!({ "metadata": metadata, "spec": spec })).await?;
+            if kube.pv(&pv.name).await?.is_none_or(|pv| pv.policy != Policy::Retain || pv.is_terminating) {
                 return Err(Kind::Busy.error("something deletes its PV, or sets that back to Delete: stop that"));
             }
         } else if self.step == Step::Reserve {
-            live.create_pv(&new).await?;
+            kube.create_pv(&new).await?;
         }
-        hold.step(move |volume| volume.update(|stored| *stored = mark)).await
+        locked.step(move |volume| volume.update(|stored| *stored = mark)).await
     }
 }
 

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 
-use super::api::{Live, ask, find};
-use crate::capabilities::{Chaps, Hold};
+use super::api::{KubeApi, ask, find};
+use crate::capabilities::{Chaps, LockedVolume};
 use crate::model::chap::Chap;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
@@ -31,20 +31,20 @@ fn read(secret: &Secret) -> Option<Chap> {
     )
 }
 
-impl Live {
+impl KubeApi {
     fn secrets(&self, secret: &SecretRef) -> Api<Secret> {
         Api::namespaced(self.client.clone(), &secret.namespace)
     }
 
     /// Sees to it that a volume is served, and that its Secret is there.
-    pub async fn restore(&self, hold: &mut Hold, fence: &Fence, node: &str) -> Result<()> {
-        let secret = hold.mark().and_then(|mark| mark.source()?.secret().cloned());
+    pub async fn restore(&self, locked: &mut LockedVolume, fence: &Fence, node: &str) -> Result<()> {
+        let secret = locked.mark().and_then(|mark| mark.source()?.secret().cloned());
         let known = match &secret {
             Some(secret) => self.chap(secret).await?,
             None => None,
         };
         let is_lost = known.is_none();
-        match (secret, hold.step(|volume| volume.restore(known)).await?) {
+        match (secret, locked.step(|volume| volume.restore(known)).await?) {
             (Some(secret), Some(chap)) if is_lost => {
                 fence.check()?;
                 self.create_chap(&secret, &chap, node).await

@@ -18,9 +18,9 @@ use super::queue::{Key, Urgency};
 impl Controller {
     /// Fills the cache with what concerns these provisioners, and queues the work that changes call for.
     pub(super) async fn watch(self: Arc<Self>, served: BTreeSet<String>, resync: Duration) {
-        let (client, all) = (|| self.live.client.clone(), || cache::watch_config(resync));
+        let (client, all) = (|| self.kube.client.clone(), || cache::watch_config(resync));
         let keep_claim = |claim: &Claim| {
-            let is_ours = claim.is_waiting() && served.contains(&claim.wish.provisioner);
+            let is_ours = claim.is_waiting() && served.contains(&claim.spec.provisioner);
             (volume_name(&claim.id.uid), is_ours || claim.is_resizing() || claim.is_protected)
         };
         let claims = self.cache.claims.follow(
@@ -29,8 +29,8 @@ impl Controller {
             keep_claim,
             |old, new| {
                 // Our own writes to a claim's status must not cut its backoff short.
-                let is_same_wish = old.zip(new).is_some_and(|(old, new)| old.wish == new.wish);
-                let urgency = if is_same_wish { Urgency::InTurn } else { Urgency::Now };
+                let is_same_spec = old.zip(new).is_some_and(|(old, new)| old.spec == new.spec);
+                let urgency = if is_same_spec { Urgency::InTurn } else { Urgency::Now };
                 old.into_iter().chain(new).for_each(|claim| self.enqueue_claim(claim, urgency));
             },
         );
@@ -49,13 +49,13 @@ impl Controller {
         });
         let keep_class = |class: &Class| (class.name.clone(), served.contains(&class.provisioner));
         let classes = self.cache.classes.follow(Api::<StorageClass>::all(client()), all(), keep_class, |_, new| {
-            self.enqueue_waiting(|claim| new.is_some_and(|class| class.name == claim.wish.class), Urgency::Now);
+            self.enqueue_waiting(|claim| new.is_some_and(|class| class.name == claim.spec.class), Urgency::Now);
         });
         let this_node = all().fields(&format!("metadata.name={}", self.node_name));
         let keep_node = |node: &Node| (node.name.clone(), true);
         let nodes = self.cache.nodes.follow(Api::<v1::Node>::all(client()), this_node, keep_node, |_, _| {
             // Its address is one of the things that a backend needs.
-            self.duties.borrow().values().for_each(|duty| duty.doubt.notify_one());
+            self.backends.borrow().values().for_each(|state| state.recheck.notify_one());
             self.enqueue_waiting(|_| true, Urgency::Now);
         });
         let labels: Vec<String> = served.iter().map(|provisioner| advert_label(provisioner)).collect();
@@ -65,7 +65,7 @@ impl Controller {
             self.cache.peers.follow(Api::<Lease>::default_namespaced(client()), theirs, keep_peer, |old, new| {
                 let awaits_otherwise =
                     old.and_then(|peer| peer.keeper.as_ref()) != new.and_then(|peer| peer.keeper.as_ref());
-                if awaits_otherwise || old.and_then(Peer::live) != new.and_then(Peer::live) {
+                if awaits_otherwise || old.and_then(Peer::alive) != new.and_then(Peer::alive) {
                     self.enqueue_waiting(|_| true, Urgency::InTurn);
                 }
             });
@@ -78,7 +78,7 @@ impl Controller {
             tokio::time::sleep(Duration::from_secs(15)).await;
             for pv in self.cache.pvs.all().iter().filter(|pv| !served.contains(&pv.provisioner)) {
                 // Another host on this node may serve it.
-                let adverts = self.live.adverts_of(&pv.provisioner).await;
+                let adverts = self.kube.adverts_of(&pv.provisioner).await;
                 if adverts.is_ok_and(|adverts| adverts.iter().all(|advert| advert.node != self.node_name)) {
                     let (node, provisioner) = (&self.node_name, &pv.provisioner);
                     let message =
@@ -106,7 +106,7 @@ impl Controller {
                 .peers
                 .all()
                 .iter()
-                .filter(|peer| peer.live().is_none())
+                .filter(|peer| peer.alive().is_none())
                 .map(|peer| peer.lease.clone())
                 .collect();
             if std::mem::replace(&mut silent, now) != silent {
@@ -120,14 +120,14 @@ impl Controller {
             Some(volume) => {
                 self.cache.pvs.get(volume).iter().for_each(|pv| self.enqueue_for(&pv.provisioner, volume, urgency))
             }
-            None => self.enqueue_for(&claim.wish.provisioner, &volume_name(&claim.id.uid), urgency),
+            None => self.enqueue_for(&claim.spec.provisioner, &volume_name(&claim.id.uid), urgency),
         }
     }
 
     /// Each backend of the provisioner sees for itself whether the volume is its own.
     fn enqueue_for(self: &Arc<Self>, provisioner: &str, volume: &str, urgency: Urgency) {
-        for (duty, _) in self.duties_of(provisioner) {
-            self.enqueue(Key::new(&duty, volume), urgency);
+        for (key, _) in self.backends_of(provisioner) {
+            self.enqueue(Key::new(&key, volume), urgency);
         }
     }
 
@@ -138,7 +138,7 @@ impl Controller {
     }
 
     pub(super) fn enqueue_all(self: &Arc<Self>, provisioner: &str, urgency: Urgency) {
-        for claim in self.cache.claims.all().iter().filter(|claim| claim.wish.provisioner == provisioner) {
+        for claim in self.cache.claims.all().iter().filter(|claim| claim.spec.provisioner == provisioner) {
             self.enqueue_claim(claim, urgency);
         }
         for pv in self.cache.pvs.all().iter().filter(|pv| pv.provisioner == provisioner) {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Problem;
 use super::field::Field;
 use super::grants::Grants;
+use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Scope};
-use crate::model::dialect::{self, Dialect};
 use crate::model::mark::Mark;
 use crate::model::parameters;
 use crate::model::request::{Parameters, Request};
@@ -21,7 +21,7 @@ pub struct BackendConfig {
     folders: Vec<PathBuf>,
     pub sha256: Option<String>,
     pub provisioner: String,
-    pub dialect: Dialect,
+    pub class_match: ClassMatch,
     /// The name and the `when` of every backend with this provisioner, this one too.
     pub(super) siblings: Vec<(String, Parameters)>,
     pub scope: Option<Scope>,
@@ -104,7 +104,7 @@ impl BackendConfig {
             folders: plugins.into(),
             sha256: section.optional("sha256", read_digest)?,
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
-            dialect: Dialect {
+            class_match: ClassMatch {
                 when: section.optional("when", read_when)?.unwrap_or_default(),
                 aliases: section.optional("aliases", read_aliases)?.unwrap_or_default(),
             },
@@ -139,20 +139,22 @@ impl BackendConfig {
     }
 
     /// The same on all hosts that serve the same classes.
-    pub fn duty(&self) -> String {
-        dialect::duty(&self.provisioner, &self.dialect.when)
+    pub fn key(&self) -> String {
+        class_match::backend_key(&self.provisioner, &self.class_match.when)
     }
 
     /// The backend of this provisioner that takes a class.
     pub fn taker(&self, class: &Parameters) -> Result<&str, String> {
-        let found = dialect::pick(&self.siblings, |(_, when)| when, class);
-        found.map(|(name, _)| name.as_str()).ok_or_else(|| dialect::explain(self.siblings.iter().map(|(_, when)| when)))
+        let found = class_match::pick(&self.siblings, |(_, when)| when, class);
+        found
+            .map(|(name, _)| name.as_str())
+            .ok_or_else(|| class_match::explain(self.siblings.iter().map(|(_, when)| when)))
     }
 
     /// Whether the volume is this backend's. One that has never had a `when` can be renamed.
     pub fn owns(&self, mark: &Mark) -> bool {
         let may_be_renamed =
-            self.dialect.when.is_empty() && mark.when.is_empty() && !self.leaves_to_sibling(&mark.backend);
+            self.class_match.when.is_empty() && mark.when.is_empty() && !self.leaves_to_sibling(&mark.backend);
         mark.provisioner == self.provisioner && (mark.backend == self.name || may_be_renamed)
     }
 
@@ -162,7 +164,7 @@ impl BackendConfig {
 
     pub fn new_mark(&self, volume: &str, cluster: &str, host: &str, request: Request) -> Mark {
         Mark {
-            when: self.dialect.when.clone(),
+            when: self.class_match.when.clone(),
             ..Mark::new(volume, cluster, host, &self.provisioner, &self.name, request)
         }
     }

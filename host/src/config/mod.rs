@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use backend::{BackendConfig, Limits};
 use field::Field;
 
-use crate::model::dialect::is_ambiguous;
+use crate::model::class_match::is_ambiguous;
 use crate::model::text::clip;
 
 pub const MAX_BYTES: u64 = 256 << 10;
@@ -98,7 +98,7 @@ impl Config {
         let all = backends.clone();
         for backend in &mut backends {
             let siblings = all.iter().filter(|other| other.provisioner == backend.provisioner);
-            backend.siblings = siblings.map(|other| (other.name.clone(), other.dialect.when.clone())).collect();
+            backend.siblings = siblings.map(|other| (other.name.clone(), other.class_match.when.clone())).collect();
         }
 
         let is_id = |id: &str| {
@@ -126,7 +126,7 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
     let competes = |other: &&BackendConfig| {
         let has_driver = other.grants.csi.is_some() || backend.grants.csi.is_some();
         other.provisioner == backend.provisioner
-            && (has_driver || is_ambiguous(&other.dialect.when, &backend.dialect.when))
+            && (has_driver || is_ambiguous(&other.class_match.when, &backend.class_match.when))
     };
     if let Some(other) = others.iter().find(competes) {
         return Err(format!(

@@ -119,12 +119,12 @@ impl Mark {
 
 /// What a host remembers of a mark, to tell without reading it that it still agrees with the PV.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gist {
+pub struct MarkSummary {
     pub bytes: u64,
     claim: u64,
 }
 
-impl Gist {
+impl MarkSummary {
     pub fn of(mark: &Mark) -> Self {
         Self { bytes: mark.offer.as_ref().map_or(0, |offer| offer.bytes), claim: Self::hash(&mark.last_claim()) }
     }

@@ -1,9 +1,9 @@
 //! The plain types that every layer shares.
 
 pub mod chap;
+pub mod class_match;
 pub mod csi;
 pub mod description;
-pub mod dialect;
 pub mod error;
 pub mod fence;
 pub mod mark;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Outcome, Plugin};
-use crate::capabilities::{Call, Hold, Operation, Store, Surroundings};
+use crate::capabilities::{Call, LockedVolume, NodeInfo, Operation, Store};
 use crate::config::grants::DirsGrant;
 use crate::config::{BackendConfig, Settings};
 use crate::model::description::Scope;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::size;
 
-/// By [`BackendConfig::duty`].
+/// By [`BackendConfig::key`].
 pub type Backends = BTreeMap<String, Arc<Backend>>;
 
 /// Never changes: a reload makes a new one, and work under way finishes with the old.
@@ -57,35 +57,37 @@ impl Backend {
 
     /// Calls the plugin for a held volume. Long work that it asks for is done outside its deadline,
     /// and then it is called again.
-    pub async fn call(&self, hold: &mut Hold, operation: Operation, surroundings: Surroundings) -> Result<Outcome> {
+    pub async fn call(&self, locked: &mut LockedVolume, operation: Operation, node_info: NodeInfo) -> Result<Outcome> {
         // A copy may need zeroing or a filesystem check after it.
         for _ in 0..3 {
-            let result = self.call_once(hold, operation, surroundings.clone()).await;
+            let result = self.call_once(locked, operation, node_info.clone()).await;
             let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
-            if !is_pending || !hold.lend(Duration::from_hours(24), |mut volume| volume.do_chore()).await? {
+            if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
                 return result;
             }
         }
-        self.call_once(hold, operation, surroundings).await
+        self.call_once(locked, operation, node_info).await
     }
 
     /// Also checks the size that the plugin reports.
-    async fn call_once(&self, hold: &mut Hold, operation: Operation, surroundings: Surroundings) -> Result<Outcome> {
+    async fn call_once(&self, locked: &mut LockedVolume, operation: Operation, node_info: NodeInfo) -> Result<Outcome> {
         // Lets the plugin's own deadline speak first. Past this, a host call hangs.
         const SLACK: Duration = Duration::from_secs(2);
         let (plugin, limits, scope) = (self.equipped()?.clone(), self.config.limits, self.scope());
         let deadline = Instant::now() + limits.timeout;
-        hold.lend(limits.timeout + SLACK, move |volume| {
-            let call = Call::new(scope, surroundings, volume, operation, deadline)?;
-            let (least, most) = call.size_range()?;
-            let outcome = plugin.call(operation, call, limits, deadline)?;
-            if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {
-                return Ok(outcome);
-            }
-            let (got, asked) = (size::format(outcome.bytes), size::format(least));
-            let limit = most.map(|most| format!(" and at most {}", size::format(most))).unwrap_or_default();
-            Err(Kind::Failed.error(format!("the plugin gave a size of {got}, where the claim needs {asked}{limit}")))
-        })
-        .await
+        locked
+            .lend(limits.timeout + SLACK, move |volume| {
+                let call = Call::new(scope, node_info, volume, operation, deadline)?;
+                let (least, most) = call.size_range()?;
+                let outcome = plugin.call(operation, call, limits, deadline)?;
+                if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {
+                    return Ok(outcome);
+                }
+                let (got, asked) = (size::format(outcome.bytes), size::format(least));
+                let limit = most.map(|most| format!(" and at most {}", size::format(most))).unwrap_or_default();
+                Err(Kind::Failed
+                    .error(format!("the plugin gave a size of {got}, where the claim needs {asked}{limit}")))
+            })
+            .await
     }
 }

@@ -9,7 +9,7 @@ use crate::model::mark::{Made, Mark, Place};
 use crate::model::text::clip;
 use crate::system::command::{self, Finished};
 use crate::system::lock::Lock;
-use crate::system::root::Record;
+use crate::system::root::RootEntry;
 use crate::system::{filesystem, mounts};
 
 /// What the grant's `store` prints.
@@ -31,14 +31,14 @@ pub fn execute(argv: &[String], lock: Option<&Lock>, deadline: Instant) -> Resul
 /// The grant, applied to one volume.
 pub struct Tool<'a> {
     pub grant: &'a CommandsGrant,
-    pub record: &'a Record,
+    pub record: &'a RootEntry,
     pub path: String,
     made: Option<&'a Made>,
     pub deadline: Instant,
 }
 
 impl<'a> Tool<'a> {
-    pub fn new(backend: &'a BackendConfig, record: &'a Record, mark: Option<&'a Mark>) -> Result<Self> {
+    pub fn new(backend: &'a BackendConfig, record: &'a RootEntry, mark: Option<&'a Mark>) -> Result<Self> {
         let grant = backend.grants.commands.as_ref();
         let grant = grant.ok_or_else(|| Error::ungranted(&backend.name, "commands", CommandsGrant::EXAMPLE))?;
         let (path, made) = (grant.path(&record.volume), mark.and_then(|mark| mark.made.as_ref()));

@@ -5,8 +5,8 @@ mod requests;
 
 use std::time::{Duration, Instant};
 
-pub(super) use record::Outlet;
-pub use record::{Papers, Record};
+pub(super) use record::Connection;
+pub use record::{CallContext, CsiVolume};
 use wharfinger_csi::{Code, ControllerExpandVolume, DeleteVolume, Rpc, controller};
 
 use super::{Call, Volume};
@@ -34,7 +34,7 @@ pub struct Reply {
     pub needs_node_step: bool,
 }
 
-fn record(call: &mut Call) -> Result<&mut Record> {
+fn record(call: &mut Call) -> Result<&mut CsiVolume> {
     call.granted(&call.backend.grants.csi, "csi", CsiGrant::EXAMPLE)?;
     call.volume.csi()
 }
@@ -60,7 +60,7 @@ fn send<R: Rpc>(volume: &mut Volume, request: R, patience: Duration) -> Result<R
     })??;
     Ok(answer.map_err(|status| Reply {
         code: status.code().into(),
-        message: clip(&record.papers.credentials.scrub(&describe::<R>(&status)), 900),
+        message: clip(&record.context.credentials.scrub(&describe::<R>(&status)), 900),
         ..Default::default()
     }))
 }
@@ -88,7 +88,8 @@ pub fn create(call: &mut Call, ask: Ask) -> Result<Reply> {
         }
         let mut intent = call.mark()?.clone();
         intent.csi.get_or_insert_default().ask = Some(ask);
-        let enter = record(call)?.papers.enter.as_ref().ok_or_else(|| Kind::Retry.error("the intent is incomplete"))?;
+        let enter =
+            record(call)?.context.enter.as_ref().ok_or_else(|| Kind::Retry.error("the intent is incomplete"))?;
         wait(enter(intent.clone()))??;
         call.volume.update(|mark| *mark = intent)?;
     }
@@ -120,7 +121,7 @@ pub fn create(call: &mut Call, ask: Ask) -> Result<Reply> {
 
 /// Sends the journalled request, and notes in the mark and the record what the answer shows.
 fn send_create(volume: &mut Volume, patience: Duration) -> Result<Result<wharfinger_csi::Volume, Reply>> {
-    let credentials = volume.csi()?.papers.credentials.clone();
+    let credentials = volume.csi()?.context.credentials.clone();
     let request = requests::create(volume.mark()?, &credentials);
     let was_in_doubt = std::mem::replace(&mut volume.csi()?.may_exist, true);
     match send(volume, request, patience)?.map(|reply| reply.volume.filter(|made| !made.volume_id.is_empty())) {
@@ -150,8 +151,8 @@ pub fn replay(volume: &mut Volume, patience: Duration) -> Result<Option<String>>
 }
 
 pub fn expand(call: &mut Call, mode: Option<i32>) -> Result<Reply> {
-    let Record { driver, papers, .. } = record(call)?;
-    let (driver, secrets) = (driver.clone(), papers.credentials.0.clone());
+    let CsiVolume { driver, context, .. } = record(call)?;
+    let (driver, secrets) = (driver.clone(), context.credentials.0.clone());
     call.only_in("expand", "grow a volume")?;
     let (least, most) = call.size_range()?;
     if driver.grows_on_node {
@@ -178,7 +179,7 @@ pub fn expand(call: &mut Call, mode: Option<i32>) -> Result<Reply> {
 }
 
 pub fn delete(call: &mut Call) -> Result<Reply> {
-    let secrets = record(call)?.papers.credentials.0.clone();
+    let secrets = record(call)?.context.credentials.0.clone();
     call.only_in("delete", "delete a volume")?;
     if call.mark()?.place.is_none() {
         return Ok(Reply::default());

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{MANAGED_BY, Waiting, claims, expand, positive_size, read, report};
 use crate::cli::output::Output;
-use crate::cluster::api::{Live, ask};
+use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::Claim;
 use crate::model::error::Kind;
 use crate::model::size;
@@ -36,22 +36,22 @@ fn access_mode(text: &str) -> Result<&'static str, String> {
     choose(text, &[modes.map(|(_, long)| (long, long)), modes].concat())
 }
 
-pub async fn run(live: &Live, args: &Args, output: &Output) -> Result<()> {
+pub async fn run(kube: &KubeApi, args: &Args, output: &Output) -> Result<()> {
     let name = &args.name;
     // Reading first spares a claim that exists from a quota, which would refuse the create.
-    let result = match live.claim_named(live.client.default_namespace(), name).await? {
-        Some(claim) => keep(live, args, &claim).await?,
-        None => match create(live, args).await? {
+    let result = match kube.claim_named(kube.client.default_namespace(), name).await? {
+        Some(claim) => keep(kube, args, &claim).await?,
+        None => match create(kube, args).await? {
             true => "created",
-            false => keep(live, args, &read(live, name).await?).await?,
+            false => keep(kube, args, &read(kube, name).await?).await?,
         },
     };
     report(output, "persistentvolumeclaim", name, result)?;
-    args.waiting.until_it_has(live, name, if args.grow { args.size } else { 0 }).await
+    args.waiting.until_it_has(kube, name, if args.grow { args.size } else { 0 }).await
 }
 
 /// `false` if someone else was first.
-async fn create(live: &Live, args: &Args) -> Result<bool> {
+async fn create(kube: &KubeApi, args: &Args) -> Result<bool> {
     let modes = if args.access_mode.is_empty() { &["ReadWriteOnce"][..] } else { &args.access_mode };
     let claim = serde_json::from_value(json!({
         "metadata": { "name": args.name, "labels": { MANAGED_BY: "wharfinger" } },
@@ -61,22 +61,22 @@ async fn create(live: &Live, args: &Args) -> Result<bool> {
             "resources": { "requests": { "storage": size::format(args.size) } },
         },
     }))?;
-    match ask("create the claim", claims(live).create(&Default::default(), &claim)).await {
+    match ask("create the claim", claims(kube).create(&Default::default(), &claim)).await {
         Err(error) if error.kind == Kind::Busy => Ok(false),
         created => Ok(created.map(|_| true)?),
     }
 }
 
-async fn keep(live: &Live, args: &Args, Claim { wish, is_deleting, .. }: &Claim) -> Result<&'static str> {
+async fn keep(kube: &KubeApi, args: &Args, Claim { spec, is_deleting, .. }: &Claim) -> Result<&'static str> {
     ensure!(!is_deleting, "claim {} is being deleted: wait until it is gone, and run this again", args.name);
-    if args.class.as_ref().is_some_and(|class| *class != wish.class) {
-        eprintln!("The claim exists with class {:?}, which cannot be changed.", wish.class);
+    if args.class.as_ref().is_some_and(|class| *class != spec.class) {
+        eprintln!("The claim exists with class {:?}, which cannot be changed.", spec.class);
     }
-    if args.access_mode.iter().any(|mode| !wish.access_modes.iter().any(|has| has == mode)) {
-        eprintln!("The claim exists with access modes {:?}, which cannot be changed.", wish.access_modes);
+    if args.access_mode.iter().any(|mode| !spec.access_modes.iter().any(|has| has == mode)) {
+        eprintln!("The claim exists with access modes {:?}, which cannot be changed.", spec.access_modes);
     }
-    if wish.bytes() < args.size && !args.grow {
-        eprintln!("The claim exists, and asks for {}. Give --grow to raise that.", wish.size);
+    if spec.bytes() < args.size && !args.grow {
+        eprintln!("The claim exists, and asks for {}. Give --grow to raise that.", spec.size);
     }
-    Ok(if args.grow && expand::raise(live, &args.name, args.size).await? { "expanded" } else { "unchanged" })
+    Ok(if args.grow && expand::raise(kube, &args.name, args.size).await? { "expanded" } else { "unchanged" })
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Waiting, positive_size, read, report};
 use crate::cli::output::Output;
-use crate::cluster::api::Live;
+use crate::cluster::api::KubeApi;
 use crate::model::error::Kind;
 use crate::model::size;
 
@@ -19,27 +19,27 @@ pub struct Args {
     waiting: Waiting,
 }
 
-pub async fn run(live: &Live, Args { name, size, waiting }: &Args, output: &Output) -> Result<()> {
-    let wish = read(live, name).await?.wish;
+pub async fn run(kube: &KubeApi, Args { name, size, waiting }: &Args, output: &Output) -> Result<()> {
+    let spec = read(kube, name).await?.spec;
     ensure!(
-        wish.bytes() <= *size,
+        spec.bytes() <= *size,
         "claim {name} asks for {}, and a claim cannot shrink: give a larger --size",
-        wish.size
+        spec.size
     );
-    let result = if raise(live, name, *size).await? { "expanded" } else { "unchanged" };
+    let result = if raise(kube, name, *size).await? { "expanded" } else { "unchanged" };
     report(output, "persistentvolumeclaim", name, result)?;
-    waiting.until_it_has(live, name, *size).await
+    waiting.until_it_has(kube, name, *size).await
 }
 
 /// Never lowers the request, whoever else writes to it. `false` if it is that high already.
-pub async fn raise(live: &Live, name: &str, bytes: u64) -> Result<bool> {
+pub async fn raise(kube: &KubeApi, name: &str, bytes: u64) -> Result<bool> {
     loop {
-        let claim = read(live, name).await?;
-        if claim.wish.bytes() >= bytes {
+        let claim = read(kube, name).await?;
+        if claim.spec.bytes() >= bytes {
             return Ok(false);
         }
         let patch = json!({ "spec": { "resources": { "requests": { "storage": size::format(bytes) } } } });
-        match live.patch_claim(&claim, None, patch).await {
+        match kube.patch_claim(&claim, None, patch).await {
             Err(error) if error.kind == Kind::Busy => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
             patched => return Ok(patched.map(|_| true)?),
         }

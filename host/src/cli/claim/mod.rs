@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::output::Output;
 use super::remote::Remote;
-use crate::cluster::api::Live;
+use crate::cluster::api::KubeApi;
 use crate::cluster::objects::Claim;
 use crate::model::error::Kind;
 use crate::model::size;
@@ -51,24 +51,24 @@ struct Waiting {
 }
 
 pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
-    let live = &remote.connect().await?;
+    let kube = &remote.connect().await?;
     match command {
-        Command::Ensure(args) => ensure::run(live, &args, &output).await,
-        Command::Expand(args) => expand::run(live, &args, &output).await,
-        Command::Status { name } => status::run(live, &name, &output).await,
+        Command::Ensure(args) => ensure::run(kube, &args, &output).await,
+        Command::Expand(args) => expand::run(kube, &args, &output).await,
+        Command::Status { name } => status::run(kube, &name, &output).await,
     }
 }
 
-fn claims(live: &Live) -> Api<PersistentVolumeClaim> {
-    Api::default_namespaced(live.client.clone())
+fn claims(kube: &KubeApi) -> Api<PersistentVolumeClaim> {
+    Api::default_namespaced(kube.client.clone())
 }
 
-fn no_such_claim(live: &Live, name: &str) -> String {
-    format!("there is no claim {name} in namespace {}: check -n", live.client.default_namespace())
+fn no_such_claim(kube: &KubeApi, name: &str) -> String {
+    format!("there is no claim {name} in namespace {}: check -n", kube.client.default_namespace())
 }
 
-async fn read(live: &Live, name: &str) -> Result<Claim> {
-    live.claim_named(live.client.default_namespace(), name).await?.with_context(|| no_such_claim(live, name))
+async fn read(kube: &KubeApi, name: &str) -> Result<Claim> {
+    kube.claim_named(kube.client.default_namespace(), name).await?.with_context(|| no_such_claim(kube, name))
 }
 
 pub fn positive_size(text: &str) -> Result<u64, String> {
@@ -80,18 +80,18 @@ pub fn report(output: &Output, kind: &str, name: &str, result: &str) -> Result<(
 }
 
 impl Waiting {
-    async fn until_it_has(&self, live: &Live, name: &str, bytes: u64) -> Result<()> {
+    async fn until_it_has(&self, kube: &KubeApi, name: &str, bytes: u64) -> Result<()> {
         if !self.wait {
             return Ok(());
         }
         let started = Instant::now();
         loop {
-            match live.claim_named(live.client.default_namespace(), name).await {
-                Ok(None) => bail!(no_such_claim(live, name)),
+            match kube.claim_named(kube.client.default_namespace(), name).await {
+                Ok(None) => bail!(no_such_claim(kube, name)),
                 Ok(Some(claim)) if capacity(&claim).is_some_and(|has| has >= bytes) => return Ok(()),
                 Err(error) if error.kind != Kind::Retry => return Err(error.into()),
                 _ if started.elapsed() > self.timeout => {
-                    let why = status::explain(live, name).await?.why.join(" ");
+                    let why = status::explain(kube, name).await?.why.join(" ");
                     bail!("gave up waiting after {}. {why}", humantime::format_duration(self.timeout));
                 }
                 _ => {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{capacity, claims, no_such_claim};
 use crate::cli::output::Output;
 use crate::cli::{claims as listing, status, volumes};
-use crate::cluster::api::{Live, ask, find};
+use crate::cluster::api::{KubeApi, ask, find};
 use crate::cluster::objects::{Advert, Claim, DataSource};
 
 #[derive(Serialize)]
@@ -20,8 +20,8 @@ pub struct Explanation {
     volume: Option<volumes::Row>,
 }
 
-pub async fn run(live: &Live, name: &str, output: &Output) -> Result<()> {
-    let explanation = explain(live, name).await?;
+pub async fn run(kube: &KubeApi, name: &str, output: &Output) -> Result<()> {
+    let explanation = explain(kube, name).await?;
     let Explanation { claim, why, volume } = &explanation;
     let mut text = vec![format!(
         "{}/{} is {}: {} of class {:?}",
@@ -41,25 +41,25 @@ pub async fn run(live: &Live, name: &str, output: &Output) -> Result<()> {
 }
 
 /// What the user may not read is said to be unknown, and the rest is still explained.
-pub async fn explain(live: &Live, name: &str) -> Result<Explanation> {
-    let object = find("read the claim", claims(live).get(name)).await?.with_context(|| no_such_claim(live, name))?;
+pub async fn explain(kube: &KubeApi, name: &str) -> Result<Explanation> {
+    let object = find("read the claim", claims(kube).get(name)).await?.with_context(|| no_such_claim(kube, name))?;
     let (claim, mut row) = (Claim::from(object.clone()), listing::Row::from(object.clone()));
     let unknown = |error: anyhow::Error| vec![format!("Not known: {error}.")];
     let mut why = from_itself(&object, &claim);
     let mut volume = None;
     match &claim.volume {
         None if claim.is_deleting => {}
-        None => why.extend(from_class_and_hosts(live, &claim).await.unwrap_or_else(unknown)),
-        Some(name) => match find("read the PV", live.volumes().get(name)).await {
+        None => why.extend(from_class_and_hosts(kube, &claim).await.unwrap_or_else(unknown)),
+        Some(name) => match find("read the PV", kube.volumes().get(name)).await {
             Ok(Some(pv)) => row.add(volume.insert(volumes::Row::from(pv))),
             Ok(None) => why.push(format!("It names the PV {name}, which does not exist.")),
             Err(error) => why.extend(unknown(error.into())),
         },
     }
     if let Some(volume) = &volume {
-        why.extend(from_its_host(live, volume).await.unwrap_or_else(unknown));
+        why.extend(from_its_host(kube, volume).await.unwrap_or_else(unknown));
     }
-    why.extend(latest_event(live, &claim).await.unwrap_or_else(unknown));
+    why.extend(latest_event(kube, &claim).await.unwrap_or_else(unknown));
     Ok(Explanation { claim: row, why, volume })
 }
 
@@ -69,8 +69,8 @@ fn from_itself(object: &PersistentVolumeClaim, claim: &Claim) -> Vec<String> {
         let finalizers = object.metadata.finalizers.clone().unwrap_or_default().join(", ");
         why.push(format!("It is being deleted, and waits for {finalizers}. A pod that uses it holds it."));
     }
-    if capacity(claim).is_some_and(|has| has < claim.wish.bytes()) {
-        why.push(format!("It is to grow to {}.", claim.wish.size));
+    if capacity(claim).is_some_and(|has| has < claim.spec.bytes()) {
+        why.push(format!("It is to grow to {}.", claim.spec.size));
     }
     let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
     why.extend(conditions.map(|condition| match condition.message.as_deref().filter(|message| !message.is_empty()) {
@@ -80,20 +80,20 @@ fn from_itself(object: &PersistentVolumeClaim, claim: &Claim) -> Vec<String> {
     why
 }
 
-async fn from_class_and_hosts(live: &Live, Claim { wish, .. }: &Claim) -> Result<Vec<String>> {
-    if wish.class.is_empty() {
+async fn from_class_and_hosts(kube: &KubeApi, Claim { spec, .. }: &Claim) -> Result<Vec<String>> {
+    if spec.class.is_empty() {
         return Ok(vec!["It has no class, so it waits for a PV that someone makes, or for a default class.".into()]);
     }
-    let Some(class) = live.class(&wish.class).await? else {
-        return Ok(vec![format!("Its class {} does not exist: create it.", wish.class)]);
+    let Some(class) = kube.class(&spec.class).await? else {
+        return Ok(vec![format!("Its class {} does not exist: create it.", spec.class)]);
     };
-    if class.waits_for_consumer && wish.selected_node.is_none() {
+    if class.waits_for_consumer && spec.selected_node.is_none() {
         return Ok(vec!["Its class is WaitForFirstConsumer, and no pod that uses it has been given a node.".into()]);
     }
-    if wish.data_source == Some(DataSource::Populator) {
+    if spec.data_source == Some(DataSource::Populator) {
         return Ok(vec!["It waits for the populator of its data source.".into()]);
     }
-    let mut hosts = live.adverts(None).await?;
+    let mut hosts = kube.adverts(None).await?;
     hosts.retain(|(_, advert, _)| advert.provisioner == class.provisioner);
     let (sound, troubled): (Vec<_>, Vec<_>) =
         hosts.iter().partition(|(_, advert, age)| advert.problem.is_none() && !Advert::is_silent(*age));
@@ -105,11 +105,11 @@ async fn from_class_and_hosts(live: &Live, Claim { wish, .. }: &Claim) -> Result
     Ok([summary].into_iter().chain(troubles).collect())
 }
 
-async fn from_its_host(live: &Live, volume: &volumes::Row) -> Result<Vec<String>> {
+async fn from_its_host(kube: &KubeApi, volume: &volumes::Row) -> Result<Vec<String>> {
     let is_its = |advert: &Advert| {
         Some(&advert.provisioner) == volume.provisioner.as_ref() && Some(&advert.node) == volume.node.as_ref()
     };
-    let hosts = live.adverts(None).await?;
+    let hosts = kube.adverts(None).await?;
     let troubled =
         hosts.iter().filter(|(_, advert, age)| is_its(advert) && (advert.problem.is_some() || Advert::is_silent(*age)));
     Ok(troubled.map(|(_, advert, age)| trouble(advert, *age)).collect())
@@ -119,10 +119,10 @@ fn trouble(advert: &Advert, age: i64) -> String {
     format!("The host on node {}: {}", advert.node, status::health(advert, age))
 }
 
-async fn latest_event(live: &Live, claim: &Claim) -> Result<Vec<String>> {
+async fn latest_event(kube: &KubeApi, claim: &Claim) -> Result<Vec<String>> {
     let params = ListParams::default().fields(&format!("involvedObject.uid={}", claim.id.uid));
     let events =
-        ask("list the claim's events", Api::<Event>::default_namespaced(live.client.clone()).list(&params)).await?;
+        ask("list the claim's events", Api::<Event>::default_namespaced(kube.client.clone()).list(&params)).await?;
     // Kubernetes repeats that it waits for the provisioner, which would hide what that said.
     let rank = |event: &Event| {
         let time = event.last_timestamp.as_ref().map(|time| time.0).or(event.event_time.as_ref().map(|time| time.0));

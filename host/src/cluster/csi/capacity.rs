@@ -13,10 +13,10 @@ use serde_json::json;
 use tracing::warn;
 use wharfinger_csi::{Capacity, GetCapacity, Topology};
 
-use super::Desk;
+use super::CsiState;
 use crate::cluster::api::{ask, find};
+use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::controller::Controller;
-use crate::cluster::duty::{Duty, Post};
 use crate::cluster::events::Note;
 use crate::cluster::objects::Class;
 use crate::model::csi::Segment;
@@ -35,66 +35,74 @@ const MANAGED_BY: &str = "csi.storage.k8s.io/managed-by";
 /// Each class with its parameters, and each segment. There is an object for every pair.
 type Subjects = (BTreeMap<String, Parameters>, BTreeSet<Segment>);
 
-pub async fn publish_for_ever(controller: &Controller, duty: &Duty, desk: &Desk) {
+pub async fn report_for_ever(controller: &Controller, state: &BackendState, csi_state: &CsiState) {
     let mut last: Option<(Subjects, Instant)> = None;
     loop {
         tokio::time::sleep(TICK).await;
-        let Some(post) = desk.post(duty).filter(|_| desk.registration.is_synced() && controller.cache.is_synced())
+        let Some(status) =
+            csi_state.status(state).filter(|_| csi_state.registration.is_synced() && controller.cache.is_synced())
         else {
             last = None;
             continue;
         };
-        let Ok(subjects) = subjects(controller, &post, desk).await else { continue };
+        let Ok(subjects) = subjects(controller, &status, csi_state).await else { continue };
         let is_due = last.as_ref().is_none_or(|(old, time)| {
-            let has_changed = desk.has_room_changed.load(Ordering::Relaxed) && time.elapsed() > LEAST_PAUSE;
+            let has_changed = csi_state.has_room_changed.load(Ordering::Relaxed) && time.elapsed() > LEAST_PAUSE;
             *old != subjects
-                || (!subjects.0.is_empty() && (has_changed || time.elapsed() > post.backend.settings.resync))
+                || (!subjects.0.is_empty() && (has_changed || time.elapsed() > status.backend.settings.resync))
         });
         if is_due {
-            desk.has_room_changed.store(false, Ordering::Relaxed);
-            if let Err(error) = publish(controller, &post, desk, &subjects).await {
+            csi_state.has_room_changed.store(false, Ordering::Relaxed);
+            if let Err(error) = report(controller, &status, csi_state, &subjects).await {
                 let message =
                     &format!("cannot publish the driver's capacity, without which no pod is scheduled: {error}");
                 warn!("{message}");
                 let about = ObjectReference {
                     api_version: Some("storage.k8s.io/v1".into()),
                     kind: Some("CSIDriver".into()),
-                    name: Some(desk.driver.clone()),
+                    name: Some(csi_state.driver.clone()),
                     ..Default::default()
                 };
-                let from = &post.backend.config.provisioner;
+                let from = &status.backend.config.provisioner;
                 controller.events.warning(Note { about, from, reason: "CapacityUnknown", message }).await;
-                desk.has_room_changed.store(true, Ordering::Relaxed);
+                csi_state.has_room_changed.store(true, Ordering::Relaxed);
             }
             last = Some((subjects, Instant::now()));
         }
     }
 }
 
-async fn subjects(controller: &Controller, post: &Post, desk: &Desk) -> Result<Subjects> {
-    if !desk.registration.get(&desk.driver).is_some_and(|driver| driver.wants_capacity) {
+async fn subjects(controller: &Controller, status: &BackendStatus, csi_state: &CsiState) -> Result<Subjects> {
+    if !csi_state.registration.get(&csi_state.driver).is_some_and(|driver| driver.wants_capacity) {
         return Ok(Subjects::default());
     }
     let classes = controller.cache.classes.all();
     // The scheduler asks only about these.
-    let classes =
-        classes.iter().filter(|class| class.provisioner == post.backend.config.provisioner && class.waits_for_consumer);
-    let segments = match desk.has_topology {
-        true => desk.sites().await?.into_values().flatten().collect(),
+    let classes = classes
+        .iter()
+        .filter(|class| class.provisioner == status.backend.config.provisioner && class.waits_for_consumer);
+    let segments = match csi_state.has_topology {
+        true => csi_state.sites().await?.into_values().flatten().collect(),
         false => [Segment::new()].into(),
     };
     let parameters = |class: &Class| {
-        let all = post.backend.config.defaults().into_iter().chain(class.parameters.clone());
+        let all = status.backend.config.defaults().into_iter().chain(class.parameters.clone());
         all.filter(|(name, _)| !name.starts_with(PREFIX)).collect()
     };
     Ok((classes.map(|class| (class.name.clone(), parameters(class))).collect(), segments))
 }
 
-async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, segments): &Subjects) -> Result<()> {
-    let site = post.site.as_ref().map_err(Clone::clone)?;
-    let driver = site.store.driver(&site.ids).await?;
-    let api = Api::<CSIStorageCapacity>::default_namespaced(controller.live.client.clone());
-    let owner = format!("wharfinger-{:.32}", sha256(json!([post.backend.config.provisioner, desk.node]).to_string()));
+async fn report(
+    controller: &Controller,
+    status: &BackendStatus,
+    csi_state: &CsiState,
+    (classes, segments): &Subjects,
+) -> Result<()> {
+    let store = status.store.as_ref().map_err(Clone::clone)?;
+    let driver = store.handle.driver(&store.ids).await?;
+    let api = Api::<CSIStorageCapacity>::default_namespaced(controller.kube.client.clone());
+    let owner =
+        format!("wharfinger-{:.32}", sha256(json!([status.backend.config.provisioner, csi_state.node]).to_string()));
     let listed =
         ask("list the CSIStorageCapacities", api.list(&ListParams::default().labels(&format!("{MANAGED_BY}={owner}"))))
             .await?;
@@ -105,7 +113,7 @@ async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, se
     for ((class, parameters), segment) in pairs {
         let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
         let old = stale.remove(&name);
-        let accessible_topology = desk.has_topology.then(|| Topology { segments: segment.clone() });
+        let accessible_topology = csi_state.has_topology.then(|| Topology { segments: segment.clone() });
         let Capacity { available_capacity, maximum_volume_size } =
             match csi::ask(&driver.client, GetCapacity { parameters: parameters.clone(), accessible_topology }).await {
                 Ok(capacity) => capacity,
@@ -125,13 +133,13 @@ async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, se
         let object = json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSIStorageCapacity",
-            "metadata": { "name": name, "labels": { MANAGED_BY: owner, "csi.storage.k8s.io/drivername": desk.driver } },
+            "metadata": { "name": name, "labels": { MANAGED_BY: owner, "csi.storage.k8s.io/drivername": csi_state.driver } },
             "storageClassName": class,
             "nodeTopology": { "matchLabels": segment },
             "capacity": capacity,
             "maximumVolumeSize": most,
         });
-        post.fence.check()?;
+        status.fence.check()?;
         ask(
             "write a CSIStorageCapacity",
             api.patch(&name, &PatchParams::apply("wharfinger").force(), &Patch::Apply(object)),
@@ -139,7 +147,7 @@ async fn publish(controller: &Controller, post: &Post, desk: &Desk, (classes, se
         .await?;
     }
     for name in stale.keys() {
-        post.fence.check()?;
+        status.fence.check()?;
         find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
     }
     result

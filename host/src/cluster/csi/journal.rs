@@ -42,7 +42,7 @@ pub struct Intent {
 }
 
 #[derive(Default)]
-struct Pages {
+struct Entries {
     intents: BTreeMap<String, Intent>,
     /// What the ConfigMap should hold, with the entries that this host cannot read.
     wanted: BTreeMap<String, String>,
@@ -56,7 +56,7 @@ pub struct Journal {
     api: Api<ConfigMap>,
     name: String,
     epoch: String,
-    pages: Mutex<Pages>,
+    entries: Mutex<Entries>,
     /// Held during a write. `None` if the ConfigMap has to be read before the next.
     version: tokio::sync::Mutex<Option<String>>,
 }
@@ -78,7 +78,7 @@ pub async fn remove_kept(client: &Client, journal: &str, volume: &str) -> Result
     Journal::new(client.clone(), journal.into(), "").patch(json!({ "data": { volume: null } })).await.map(drop)
 }
 
-impl Pages {
+impl Entries {
     /// The one change that others may make.
     fn drop_purged(&mut self, found: &ConfigMap) {
         let is_there = |volume: &String| found.data.as_ref().is_some_and(|data| data.contains_key(volume));
@@ -94,7 +94,13 @@ impl Pages {
 impl Journal {
     pub fn new(client: Client, name: String, node: &str) -> Self {
         let epoch = format!("{node}_{}", uuid::Uuid::new_v4());
-        Self { api: Api::default_namespaced(client), name, epoch, pages: Mutex::default(), version: Default::default() }
+        Self {
+            api: Api::default_namespaced(client),
+            name,
+            epoch,
+            entries: Mutex::default(),
+            version: Default::default(),
+        }
     }
 
     /// For a Warning about a volume that has neither a claim nor a PV.
@@ -108,8 +114,8 @@ impl Journal {
         }
     }
 
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Shuts out whoever wrote last, and takes in its intents, unless that was this host, and says which.
@@ -118,13 +124,13 @@ impl Journal {
         let mut version = self.version.lock().await;
         let found = match self.read().await? {
             Some(found) if self.is_ours(&found) => {
-                self.pages().drop_purged(&found);
+                self.entries().drop_purged(&found);
                 return Ok(false);
             }
             Some(found) => found,
             None => {
                 *version = self.create().await?;
-                self.pages().since = Some(Timestamp::now().as_second());
+                self.entries().since = Some(Timestamp::now().as_second());
                 return Ok(true);
             }
         };
@@ -142,14 +148,15 @@ impl Journal {
         let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
         info!(journal = self.name, intents = intents.len(), "taking over the journal");
         // First, since the write may succeed and its reply be lost.
-        *self.pages() = Pages { intents, wanted, dirty: BTreeSet::new(), since: Some(Timestamp::now().as_second()) };
+        *self.entries() =
+            Entries { intents, wanted, dirty: BTreeSet::new(), since: Some(Timestamp::now().as_second()) };
         *version = self.patch(json!({ "metadata": claim })).await?;
         Ok(true)
     }
 
     pub fn get(&self, volume: &str) -> Result<Option<Intent>> {
-        let pages = self.pages();
-        match (pages.intents.get(volume), pages.wanted.get(volume)) {
+        let entries = self.entries();
+        match (entries.intents.get(volume), entries.wanted.get(volume)) {
             (None, Some(unreadable)) => self.decode(volume, unreadable).map(|_| None),
             (intent, _) => Ok(intent.cloned()),
         }
@@ -157,21 +164,21 @@ impl Journal {
 
     /// Whether the ConfigMap may still hold an intent for this volume.
     pub fn may_hold(&self, volume: &str) -> bool {
-        let pages = self.pages();
-        pages.wanted.contains_key(volume) || pages.dirty.contains(volume)
+        let entries = self.entries();
+        entries.wanted.contains_key(volume) || entries.dirty.contains(volume)
     }
 
     pub fn was_ours_at(&self, time: i64) -> bool {
-        self.pages().since.is_some_and(|since| since < time)
+        self.entries().since.is_some_and(|since| since < time)
     }
 
     pub fn marks(&self) -> Vec<Mark> {
-        self.pages().intents.values().map(|intent| intent.mark.clone()).collect()
+        self.entries().intents.values().map(|intent| intent.mark.clone()).collect()
     }
 
     /// The volume of the first intent that `is_wanted` picks.
     pub fn find(&self, is_wanted: impl Fn(&Intent) -> bool) -> Option<String> {
-        self.pages().intents.values().find(|intent| is_wanted(intent)).map(|intent| intent.mark.volume.clone())
+        self.entries().intents.values().find(|intent| is_wanted(intent)).map(|intent| intent.mark.volume.clone())
     }
 
     /// Makes a new intent durable, if there is room for it.
@@ -182,11 +189,11 @@ impl Journal {
     async fn add(&self, mark: Mark) -> Result<()> {
         let json = json!(mark).to_string();
         {
-            let mut pages = self.pages();
-            self.check_room(&pages, &mark.request.claim.namespace, json.len())?;
-            pages.wanted.insert(mark.volume.clone(), json.clone());
-            pages.dirty.insert(mark.volume.clone());
-            pages.intents.insert(
+            let mut entries = self.entries();
+            self.check_room(&entries, &mark.request.claim.namespace, json.len())?;
+            entries.wanted.insert(mark.volume.clone(), json.clone());
+            entries.dirty.insert(mark.volume.clone());
+            entries.intents.insert(
                 mark.volume.clone(),
                 Intent { mark: mark.clone(), quiet_at: None, is_undone: false, is_stuck: false },
             );
@@ -202,9 +209,9 @@ impl Journal {
     async fn replace(&self, mark: Mark) -> Result<()> {
         let (volume, json) = (mark.volume.clone(), json!(mark).to_string());
         {
-            let mut pages = self.pages();
-            pages.wanted.insert(volume.clone(), json.clone());
-            pages.dirty.insert(volume.clone());
+            let mut entries = self.entries();
+            entries.wanted.insert(volume.clone(), json.clone());
+            entries.dirty.insert(volume.clone());
         }
         self.note(&volume, |intent| intent.mark = mark);
         self.store(&volume, &json).await
@@ -213,21 +220,21 @@ impl Journal {
     async fn store(&self, volume: &str, json: &String) -> Result<()> {
         self.flush_volume(volume).await?;
         // A takeover drops what was waiting to be written.
-        let is_stored = self.pages().wanted.get(volume) == Some(json);
+        let is_stored = self.entries().wanted.get(volume) == Some(json);
         is_stored.then_some(()).ok_or_else(|| Kind::Busy.error("the journal has changed hands"))
     }
 
     /// Changes an intent in memory alone.
     pub fn note(&self, volume: &str, change: impl FnOnce(&mut Intent)) {
-        self.pages().intents.get_mut(volume).map(change);
+        self.entries().intents.get_mut(volume).map(change);
     }
 
     /// Takes effect in the ConfigMap with the next write.
     pub fn forget(&self, volume: &str) {
-        let mut pages = self.pages();
-        if pages.intents.remove(volume).is_some() {
-            pages.wanted.remove(volume);
-            pages.dirty.insert(volume.into());
+        let mut entries = self.entries();
+        if entries.intents.remove(volume).is_some() {
+            entries.wanted.remove(volume);
+            entries.dirty.insert(volume.into());
         }
     }
 
@@ -241,7 +248,7 @@ impl Journal {
 
     async fn flush_if(&self, is_due: impl Fn(&BTreeSet<String>) -> bool) -> Result<()> {
         let mut version = self.version.lock().await;
-        if !is_due(&self.pages().dirty) {
+        if !is_due(&self.entries().dirty) {
             return Ok(());
         }
         let known = match version.take() {
@@ -249,14 +256,14 @@ impl Journal {
             None => self.reread().await?,
         };
         let changes: BTreeMap<String, Option<String>> = {
-            let pages = self.pages();
-            pages.dirty.iter().map(|key| (key.clone(), pages.wanted.get(key).cloned())).collect()
+            let entries = self.entries();
+            entries.dirty.iter().map(|key| (key.clone(), entries.wanted.get(key).cloned())).collect()
         };
         *version = match known {
             Some(known) => self.patch(json!({ "metadata": { "resourceVersion": known }, "data": changes })).await?,
             None => self.create().await?,
         };
-        let Pages { wanted, dirty, .. } = &mut *self.pages();
+        let Entries { wanted, dirty, .. } = &mut *self.entries();
         dirty.retain(|key| changes.get(key).is_none_or(|written| written.as_ref() != wanted.get(key)));
         Ok(())
     }
@@ -267,8 +274,8 @@ impl Journal {
         if !self.is_ours(&found) {
             return Err(Kind::Busy.error("another host has taken over the journal"));
         }
-        self.pages().drop_purged(&found);
-        let (data, Pages { wanted, dirty, .. }) = (found.data.unwrap_or_default(), &mut *self.pages());
+        self.entries().drop_purged(&found);
+        let (data, Entries { wanted, dirty, .. }) = (found.data.unwrap_or_default(), &mut *self.entries());
         dirty.extend(data.keys().chain(wanted.keys()).filter(|key| data.get(*key) != wanted.get(*key)).cloned());
         Ok(found.metadata.resource_version)
     }
@@ -293,7 +300,7 @@ impl Journal {
             annotations: Some([(EPOCH.into(), self.epoch.clone())].into()),
             ..Default::default()
         };
-        let object = ConfigMap { metadata, data: Some(self.pages().wanted.clone()), ..Default::default() };
+        let object = ConfigMap { metadata, data: Some(self.entries().wanted.clone()), ..Default::default() };
         Ok(ask("create the journal", self.api.create(&Default::default(), &object)).await?.metadata.resource_version)
     }
 
@@ -305,7 +312,7 @@ impl Journal {
         mark::decode(json.as_bytes(), Mark::VERSION, &format!("{volume} in the ConfigMap {}", self.name))
     }
 
-    fn check_room(&self, pages: &Pages, namespace: &str, bytes: usize) -> Result<()> {
+    fn check_room(&self, entries: &Entries, namespace: &str, bytes: usize) -> Result<()> {
         if bytes > MAX_INTENT_BYTES {
             return Err(Kind::Invalid.error(format!(
                 "the request is larger than {}: shorten its parameters, or narrow its topology with allowedTopologies, \
@@ -314,9 +321,9 @@ impl Journal {
             )));
         }
         let is_neighbour =
-            |key: &str| pages.intents.get(key).is_some_and(|intent| intent.mark.request.claim.namespace == namespace);
+            |key: &str| entries.intents.get(key).is_some_and(|intent| intent.mark.request.claim.namespace == namespace);
         let used = |counts: &dyn Fn(&str) -> bool| -> usize {
-            pages.wanted.iter().filter(|(key, _)| counts(key)).map(|(key, json)| key.len() + json.len()).sum()
+            entries.wanted.iter().filter(|(key, _)| counts(key)).map(|(key, json)| key.len() + json.len()).sum()
         };
         let whose = match () {
             () if used(&is_neighbour) + bytes > MAX_NAMESPACE_BYTES => "this namespace's share of the journal",

@@ -1,11 +1,11 @@
 //! What the host keeps in the cluster, and reads from it, on behalf of a CSI driver.
 
 mod capacity;
-mod desk;
 pub mod journal;
 pub mod origin;
 pub mod secrets;
+mod state;
 pub mod topology;
 
-pub use desk::{Desk, Office};
 pub use journal::Intent;
+pub use state::{CsiState, CsiTasks};

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use wharfinger_csi::controller::CREATE_DELETE_SNAPSHOT;
 
-use super::{Desk, Intent};
-use crate::cluster::api::{Live, ask, find};
+use super::{CsiState, Intent};
+use crate::cluster::api::{KubeApi, ask, find};
+use crate::cluster::backend_state::BackendStatus;
 use crate::cluster::controller::Controller;
-use crate::cluster::duty::Post;
 use crate::cluster::objects::{Claim, DataSource};
 use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
 use crate::model::csi::{Origin, OriginKind};
@@ -34,23 +34,23 @@ struct Protected {
     others: BTreeSet<String>,
 }
 
-fn snapshot_api(live: &Live, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+fn snapshot_api(kube: &KubeApi, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", kind));
     match namespace {
-        Some(namespace) => Api::namespaced_with(live.client.clone(), namespace, &resource),
-        None => Api::all_with(live.client.clone(), &resource),
+        Some(namespace) => Api::namespaced_with(kube.client.clone(), namespace, &resource),
+        None => Api::all_with(kube.client.clone(), &resource),
     }
 }
 
-async fn snapshot(live: &Live, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
-    find("read the VolumeSnapshot", snapshot_api(live, "VolumeSnapshot", Some(namespace)).get(name)).await
+async fn snapshot(kube: &KubeApi, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
+    find("read the VolumeSnapshot", snapshot_api(kube, "VolumeSnapshot", Some(namespace)).get(name)).await
 }
 
 /// Only one that names the snapshot in turn.
-async fn content_of(live: &Live, snapshot: &DynamicObject) -> Result<Option<DynamicObject>> {
+async fn content_of(kube: &KubeApi, snapshot: &DynamicObject) -> Result<Option<DynamicObject>> {
     let Some(name) = snapshot.data["status"]["boundVolumeSnapshotContentName"].as_str() else { return Ok(None) };
     let found =
-        find("read the VolumeSnapshotContent", snapshot_api(live, "VolumeSnapshotContent", None).get(name)).await?;
+        find("read the VolumeSnapshotContent", snapshot_api(kube, "VolumeSnapshotContent", None).get(name)).await?;
     Ok(found.filter(|content| content.data["spec"]["volumeSnapshotRef"]["uid"] == json!(snapshot.metadata.uid)))
 }
 
@@ -58,14 +58,14 @@ fn is_protected(snapshot: &DynamicObject) -> bool {
     snapshot.finalizers().iter().any(|finalizer| finalizer == SNAPSHOT_FINALIZER)
 }
 
-async fn protect_snapshot(live: &Live, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
+async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
     if is_protected(snapshot) == wanted {
         return Ok(());
     }
     let others = snapshot.finalizers().iter().map(String::as_str).filter(|name| *name != SNAPSHOT_FINALIZER);
     let finalizers: Vec<&str> = others.chain(wanted.then_some(SNAPSHOT_FINALIZER)).collect();
     let patch = json!({ "metadata": { "resourceVersion": snapshot.resource_version(), "finalizers": finalizers } });
-    let api = snapshot_api(live, "VolumeSnapshot", snapshot.metadata.namespace.as_deref());
+    let api = snapshot_api(kube, "VolumeSnapshot", snapshot.metadata.namespace.as_deref());
     ask("update the source's finalizers", api.patch(&snapshot.name_any(), &Default::default(), &Patch::Merge(patch)))
         .await
         .map(drop)
@@ -73,14 +73,14 @@ async fn protect_snapshot(live: &Live, snapshot: &DynamicObject, wanted: bool) -
 
 impl Guard {
     /// Another host may have protected snapshots meanwhile.
-    pub async fn doubt(&self) {
+    pub async fn recheck(&self) {
         self.0.lock().await.has_listed = false;
     }
 
     /// Checks the source, and keeps it for as long as a waiting claim or an intent names it.
     pub async fn protect(
         &self,
-        live: &Live,
+        kube: &KubeApi,
         driver: &str,
         kind: OriginKind,
         name: &str,
@@ -88,39 +88,39 @@ impl Guard {
     ) -> Result<Origin> {
         let mut protected = self.0.lock().await;
         let handle = match kind {
-            OriginKind::Claim => Self::protect_claim(live, driver, name, request).await?,
+            OriginKind::Claim => Self::protect_claim(kube, driver, name, request).await?,
             OriginKind::Snapshot => {
-                let (snapshot, handle) = Self::check_snapshot(live, driver, name, request).await?;
+                let (snapshot, handle) = Self::check_snapshot(kube, driver, name, request).await?;
                 protected.snapshots.insert((request.claim.namespace.clone(), name.into()));
-                protect_snapshot(live, &snapshot, true).await?;
+                protect_snapshot(kube, &snapshot, true).await?;
                 handle
             }
         };
         Ok(Origin { kind, name: name.into(), handle })
     }
 
-    async fn protect_claim(live: &Live, driver: &str, name: &str, request: &Request) -> Result<String> {
-        let (claim, pv) = bound_claim(live, &request.claim.namespace, name).await?;
+    async fn protect_claim(kube: &KubeApi, driver: &str, name: &str, request: &Request) -> Result<String> {
+        let (claim, pv) = bound_claim(kube, &request.claim.namespace, name).await?;
         let csi = pv.csi.filter(|csi| csi.driver == driver);
         let csi = csi.ok_or_else(|| unfit("claim", name, "is another driver's: use its class"))?;
-        origins::protect(live, &claim, request).await?;
+        origins::protect(kube, &claim, request).await?;
         Ok(csi.handle)
     }
 
     async fn check_snapshot(
-        live: &Live,
+        kube: &KubeApi,
         driver: &str,
         name: &str,
         request: &Request,
     ) -> Result<(DynamicObject, String)> {
         let unfit = |problem: &str| unfit("snapshot", name, problem);
         let snapshot =
-            snapshot(live, &request.claim.namespace, name).await?.ok_or_else(|| unfit("does not exist: create it"))?;
+            snapshot(kube, &request.claim.namespace, name).await?.ok_or_else(|| unfit("does not exist: create it"))?;
         if snapshot.metadata.deletion_timestamp.is_some() && !is_protected(&snapshot) {
             return Err(unfit("is being deleted: choose another"));
         }
         let content =
-            content_of(live, &snapshot).await?.ok_or_else(|| unfit("is not bound to a content: wait for it"))?;
+            content_of(kube, &snapshot).await?.ok_or_else(|| unfit("is not bound to a content: wait for it"))?;
         let (status, spec) = (&snapshot.data["status"], &content.data["spec"]);
         if spec["driver"] != driver {
             return Err(unfit("is another driver's: use its class"));
@@ -145,19 +145,24 @@ impl Guard {
     }
 
     /// Also frees the sources that a killed host, or external-provisioner, left protected.
-    pub(super) async fn release_unused(&self, controller: &Controller, post: &Post, desk: &Desk) -> Result<()> {
-        let (mut protected, Controller { live, cache, .. }) = (self.0.lock().await, controller);
+    pub(super) async fn release_unused(
+        &self,
+        controller: &Controller,
+        status: &BackendStatus,
+        csi_state: &CsiState,
+    ) -> Result<()> {
+        let (mut protected, Controller { kube, cache, .. }) = (self.0.lock().await, controller);
         let is_unused = |kind: OriginKind, namespace: &str, name: &str| {
             let source = Some(DataSource::Copy(kind, name.into()));
             let waits = |claim: &Claim| {
-                claim.is_waiting() && claim.id.namespace == namespace && claim.wish.data_source == source
+                claim.is_waiting() && claim.id.namespace == namespace && claim.spec.data_source == source
             };
             let copies = |Intent { mark, is_stuck, .. }: &Intent| {
                 let origin = mark.csi.as_ref().and_then(|terms| terms.origin.as_ref());
                 let is_open = !is_stuck && mark.state != State::Kept && mark.request.claim.namespace == namespace;
                 is_open && origin.is_some_and(|origin| origin.kind == kind && origin.name == name)
             };
-            cache.claims.find(waits).is_none() && desk.journal.find(copies).is_none()
+            cache.claims.find(waits).is_none() && csi_state.journal.find(copies).is_none()
         };
         let sources: Vec<_> = cache.claims.all().into_iter().filter(|claim| claim.is_protected).collect();
         protected.others.retain(|uid| sources.iter().any(|claim| claim.id.uid == *uid));
@@ -168,26 +173,27 @@ impl Guard {
                 continue;
             }
             // Live, since a source need not be of this provisioner.
-            let pv = live.pv(volume).await?.filter(|pv| pv.csi.as_ref().is_some_and(|csi| csi.driver == desk.driver));
-            if pv.is_some_and(|pv| desk.is_here(&pv, &controller.node()) != Ok(false)) {
-                post.fence.check()?;
-                live.protect_claim(claim, false).await?;
+            let pv =
+                kube.pv(volume).await?.filter(|pv| pv.csi.as_ref().is_some_and(|csi| csi.driver == csi_state.driver));
+            if pv.is_some_and(|pv| csi_state.is_here(&pv, &controller.node()) != Ok(false)) {
+                status.fence.check()?;
+                kube.protect_claim(claim, false).await?;
             } else {
                 protected.others.insert(claim.id.uid.clone());
             }
         }
         for (namespace, name) in protected.snapshots.clone() {
             if is_unused(OriginKind::Snapshot, &namespace, &name) {
-                if let Some(snapshot) = snapshot(live, &namespace, &name).await? {
-                    post.fence.check()?;
-                    protect_snapshot(live, &snapshot, false).await?;
+                if let Some(snapshot) = snapshot(kube, &namespace, &name).await? {
+                    status.fence.check()?;
+                    protect_snapshot(kube, &snapshot, false).await?;
                 }
                 protected.snapshots.remove(&(namespace, name));
             }
         }
-        if let (false, Ok(site)) = (protected.has_listed, &post.site) {
-            if site.store.driver(&site.ids).await?.can(CREATE_DELETE_SNAPSHOT) {
-                protected.snapshots.extend(list_protected(live, &desk.driver).await?);
+        if let (false, Ok(store)) = (protected.has_listed, &status.store) {
+            if store.handle.driver(&store.ids).await?.can(CREATE_DELETE_SNAPSHOT) {
+                protected.snapshots.extend(list_protected(kube, &csi_state.driver).await?);
             }
             protected.has_listed = true;
         }
@@ -195,9 +201,9 @@ impl Guard {
     }
 }
 
-async fn list_protected(live: &Live, driver: &str) -> Result<Vec<(String, String)>> {
+async fn list_protected(kube: &KubeApi, driver: &str) -> Result<Vec<(String, String)>> {
     let (api, mut params, mut found) =
-        (snapshot_api(live, "VolumeSnapshot", None), ListParams::default().limit(500), Vec::new());
+        (snapshot_api(kube, "VolumeSnapshot", None), ListParams::default().limit(500), Vec::new());
     loop {
         let page = async {
             match api.list(&params).await {
@@ -208,7 +214,7 @@ async fn list_protected(live: &Live, driver: &str) -> Result<Vec<(String, String
         };
         let Some(page) = ask("list the VolumeSnapshots", page).await? else { return Ok(found) };
         for snapshot in page.items.iter().filter(|snapshot| is_protected(snapshot)) {
-            if content_of(live, snapshot).await?.is_some_and(|content| content.data["spec"]["driver"] == driver) {
+            if content_of(kube, snapshot).await?.is_some_and(|content| content.data["spec"]["driver"] == driver) {
                 found.push((snapshot.namespace().unwrap_or_default(), snapshot.name_any()));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
-use crate::cluster::api::{Live, find};
+use crate::cluster::api::{KubeApi, find};
 use crate::model::csi::{Credentials, Purpose};
 use crate::model::error::{Kind, Result};
 use crate::model::request::{ClaimRef, Parameters};
@@ -114,9 +114,9 @@ fn fill<'a>(
 }
 
 /// `missing` if the Secret is not there.
-pub async fn read(live: &Live, secret: Option<&SecretRef>) -> Result<Credentials> {
+pub async fn read(kube: &KubeApi, secret: Option<&SecretRef>) -> Result<Credentials> {
     let Some(SecretRef { namespace, name }) = secret else { return Ok(Credentials::default()) };
-    let secrets = Api::<Secret>::namespaced(live.client.clone(), namespace);
+    let secrets = Api::<Secret>::namespaced(kube.client.clone(), namespace);
     let found = find(format!("read the Secret {namespace}/{name}"), secrets.get(name)).await?;
     let found =
         found.ok_or_else(|| Kind::Missing.error(format!("the Secret {namespace}/{name} does not exist: create it")))?;

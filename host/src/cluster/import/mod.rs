@@ -14,11 +14,11 @@ pub use pods::using as pods_using;
 use predecessor::Predecessor;
 use serde_json::json;
 
-use super::Yard;
+use super::LocalBackend;
 use super::objects::{Claim, IMPORT, new_pv};
-use super::stores::Site;
+use super::verified_store::VerifiedStore;
 use crate::capabilities::import::Storage;
-use crate::capabilities::{Hold, Operation};
+use crate::capabilities::{LockedVolume, Operation};
 use crate::fault;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, Offer, State};
@@ -42,8 +42,8 @@ pub struct Wanted {
 }
 
 pub struct Import<'a> {
-    yard: &'a Yard<'a>,
-    site: Site,
+    local: &'a LocalBackend<'a>,
+    store: VerifiedStore,
     pub wanted: Wanted,
     claim: Claim,
     pub mark: Mark,
@@ -70,39 +70,39 @@ impl Import<'_> {
     }
 
     async fn take_steps(&self, policy: Policy, let_go: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Yard { live, node, access, .. } = self.yard;
+        let LocalBackend { kube, node, access, .. } = self.local;
         if self.claim.volume.is_none() {
-            live.edit_claim(&self.claim.id, json!({ "annotations": { IMPORT: self.wanted.storage.name } })).await?;
+            kube.edit_claim(&self.claim.id, json!({ "annotations": { IMPORT: self.wanted.storage.name } })).await?;
         }
         if let Some(old) = &self.predecessor {
             old.save(&self.save_in)?;
-            old.retain(live).await?;
+            old.retain(kube).await?;
             // The answer may have been long in coming.
-            old.check_unused(live).await?;
+            old.check_unused(kube).await?;
         }
-        let mut hold = self.yard.hold(&self.site.ids, &self.mark.volume).await?;
-        match hold.mark() {
+        let mut locked = self.local.lock_volume(&self.store.ids, &self.mark.volume).await?;
+        match locked.mark() {
             None => let_go()?,
             Some(mark) if mark.imported.as_ref() == Some(&self.wanted.storage.name) => {}
             Some(_) => return Err(self.was_overtaken()),
         }
-        if hold.mark().is_none_or(|mark| mark.state == State::Importing) {
-            self.serve(&mut hold).await?;
+        if locked.mark().is_none_or(|mark| mark.state == State::Importing) {
+            self.serve(&mut locked).await?;
         }
-        live.restore(&mut hold, &access.fence, &node.name).await?;
+        kube.restore(&mut locked, &access.fence, &node.name).await?;
 
         if !self.finalizers.is_empty() {
-            live.edit_claim(&self.claim.id, json!({ "$deleteFromPrimitiveList/finalizers": self.finalizers })).await?;
+            kube.edit_claim(&self.claim.id, json!({ "$deleteFromPrimitiveList/finalizers": self.finalizers })).await?;
         }
         if let Some(old) = &self.predecessor {
-            old.check_unused(live).await?;
-            old.remove(live).await?;
+            old.check_unused(kube).await?;
+            old.remove(kube).await?;
         }
-        let mut mark = hold.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))?;
+        let mut mark = locked.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))?;
         mark.request.policy = policy;
-        match live.create_pv(&new_pv(&mark, node, &self.site.location, self.site.is_node_bound)?).await {
+        match kube.create_pv(&new_pv(&mark, node, &self.store.location, self.store.is_node_bound)?).await {
             // A host may have made it from the mark.
-            Err(error) if error.kind == Kind::Busy => match live.pv(&mark.volume).await? {
+            Err(error) if error.kind == Kind::Busy => match kube.pv(&mark.volume).await? {
                 Some(pv) if pv.record.is_ok() && pv.source.as_ref() == mark.source() => Ok(()),
                 _ => Err(self.was_overtaken()),
             },
@@ -117,31 +117,31 @@ impl Import<'_> {
     }
 
     /// Has the plugin serve the storage as if it had made it. Ends in `published`, so that it is never undone.
-    async fn serve(&self, hold: &mut Hold) -> Result<()> {
-        let (storage, mark, is_new) = (self.wanted.storage.clone(), self.mark.clone(), hold.mark().is_none());
-        let adopt = hold.lend(PATIENCE, move |mut volume| {
+    async fn serve(&self, locked: &mut LockedVolume) -> Result<()> {
+        let (storage, mark, is_new) = (self.wanted.storage.clone(), self.mark.clone(), locked.mark().is_none());
+        let adopt = locked.lend(PATIENCE, move |mut volume| {
             if is_new {
                 volume.inspect(&storage, &mark.volume).and_then(|_| volume.check_idle(&storage))?;
             }
             fault::around(&mark.volume.clone(), "adopt", || volume.adopt(&storage, mark))
         });
         let offered = match adopt.await {
-            Ok(()) => self.offer(hold).await,
+            Ok(()) => self.offer(locked).await,
             Err(error) => Err(error),
         };
         match offered {
-            Err(error) if error.kind.is_final() && hold.mark().is_some() => {
+            Err(error) if error.kind.is_final() && locked.mark().is_some() => {
                 let storage = self.wanted.storage.clone();
-                hold.step(move |volume| volume.disown(&storage)).await.and(Err(error))
+                locked.step(move |volume| volume.disown(&storage)).await.and(Err(error))
             }
             other => other,
         }
     }
 
-    async fn offer(&self, hold: &mut Hold) -> Result<()> {
+    async fn offer(&self, locked: &mut LockedVolume) -> Result<()> {
         let started = Instant::now();
         let outcome = loop {
-            match self.yard.backend.call(hold, Operation::Provision, self.yard.surroundings()).await {
+            match self.local.backend.call(locked, Operation::Provision, self.local.node_info()).await {
                 Err(error) if error.kind == Kind::Pending && started.elapsed() < Duration::from_mins(5) => {
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
@@ -149,21 +149,22 @@ impl Import<'_> {
             }
         };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
-        if self.predecessor.is_none() && self.yard.live.pv(&self.mark.volume).await?.is_some() {
+        if self.predecessor.is_none() && self.local.kube.pv(&self.mark.volume).await?.is_some() {
             return Err(self.was_overtaken());
         }
-        hold.step(move |volume| {
-            let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
-            volume.publish_import(offer)
-        })
-        .await
+        locked
+            .step(move |volume| {
+                let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
+                volume.finish_import(offer)
+            })
+            .await
     }
 
     /// Kubernetes looks at each claim every 15 s.
     pub async fn is_bound_soon(&self) -> Result<bool> {
         for _ in 0..240 {
-            let is_bound = self.yard.live.pv(&self.mark.volume).await?.is_some_and(|pv| pv.phase == "Bound");
-            if is_bound && self.yard.live.claim(&self.claim.id).await?.is_some_and(|claim| claim.resize.is_some()) {
+            let is_bound = self.local.kube.pv(&self.mark.volume).await?.is_some_and(|pv| pv.phase == "Bound");
+            if is_bound && self.local.kube.claim(&self.claim.id).await?.is_some_and(|claim| claim.resize.is_some()) {
                 return Ok(true);
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -172,7 +173,7 @@ impl Import<'_> {
     }
 }
 
-impl Yard<'_> {
+impl LocalBackend<'_> {
     pub async fn unfinished_imports(&self, storage: &Storage) -> Result<Vec<Mark>> {
         let is_its = |mark: &Mark| mark.state == State::Importing && mark.imported.as_ref() == Some(&storage.name);
         Ok(self.marks().await?.into_iter().filter(is_its).collect())
@@ -180,7 +181,7 @@ impl Yard<'_> {
 
     pub async fn cancel_import(&self, mark: &Mark) -> Result<()> {
         let (Some(name), Some(place)) = (mark.imported.clone(), mark.place.clone()) else { return Ok(()) };
-        self.hold(&self.access.ids, &mark.volume)
+        self.lock_volume(&self.access.ids, &mark.volume)
             .await?
             .step(move |volume| volume.disown(&Storage { name, place }))
             .await

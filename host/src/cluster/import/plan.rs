@@ -8,9 +8,9 @@ use kube::{Api, ResourceExt};
 use super::predecessor::Predecessor;
 use super::{Import, Wanted, mention, pods};
 use crate::capabilities::import::Contents;
-use crate::cluster::api::{Live, find, list};
-use crate::cluster::objects::{Claim, Class, Pv, Wish, volume_name};
-use crate::cluster::{Yard, admission};
+use crate::cluster::api::{KubeApi, find, list};
+use crate::cluster::objects::{Claim, ClaimSpec, Class, Pv, volume_name};
+use crate::cluster::{LocalBackend, admission};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, Place, State};
 use crate::model::request::{Policy, Request, VolumeMode};
@@ -26,10 +26,10 @@ fn refuse<T>(problem: String) -> Result<T> {
 }
 
 impl<'a> Import<'a> {
-    pub async fn plan(yard: &'a Yard<'a>, wanted: Wanted) -> Result<Self> {
-        let (live, storage, named) =
-            (yard.live, wanted.storage.clone(), format!("{}/{}", wanted.namespace, wanted.claim));
-        let claims = Api::<PersistentVolumeClaim>::namespaced(live.client.clone(), &wanted.namespace);
+    pub async fn plan(local: &'a LocalBackend<'a>, wanted: Wanted) -> Result<Self> {
+        let (kube, storage, named) =
+            (local.kube, wanted.storage.clone(), format!("{}/{}", wanted.namespace, wanted.claim));
+        let claims = Api::<PersistentVolumeClaim>::namespaced(kube.client.clone(), &wanted.namespace);
         let Some(object) = find("read the claim", claims.get(&wanted.claim)).await? else {
             return refuse(format!(
                 "claim {named} does not exist: create it, with the annotation wharfinger.dev/import"
@@ -52,8 +52,9 @@ impl<'a> Import<'a> {
         if !matches!(storage.place, Place::Group(_)) && !std::path::Path::new(&storage.name).is_dir() {
             return refuse(format!("{} is no directory: check the path", storage.name));
         }
-        let site = yard.site().await?;
-        if let Some(other) = yard.unfinished_imports(&storage).await?.iter().find(|mark| mark.request.claim != claim.id)
+        let store = local.verify_store().await?;
+        if let Some(other) =
+            local.unfinished_imports(&storage).await?.iter().find(|mark| mark.request.claim != claim.id)
         {
             return refuse(format!(
                 "an import of {} into claim {} is unfinished: run that again, or end it with --cancel",
@@ -62,15 +63,15 @@ impl<'a> Import<'a> {
             ));
         }
 
-        let mut hold = yard.hold(&site.ids, &volume).await?;
+        let mut locked = local.lock_volume(&store.ids, &volume).await?;
         let is_this_import = |mark: &Mark| {
             matches!(mark.state, State::Importing | State::Published)
                 && (mark.imported.as_ref(), &mark.request.claim, &mark.cluster)
-                    == (Some(&storage.name), &claim.id, &site.cluster)
-                && (mark.place.as_ref() == Some(&storage.place) && yard.backend.config.owns(mark))
+                    == (Some(&storage.name), &claim.id, &store.cluster)
+                && (mark.place.as_ref() == Some(&storage.place) && local.backend.config.owns(mark))
         };
-        let earlier = hold.mark().cloned();
-        let pv = find("read the PV", live.volumes().get(&volume)).await?;
+        let earlier = locked.mark().cloned();
+        let pv = find("read the PV", kube.volumes().get(&volume)).await?;
         let is_ours = pv.clone().is_some_and(|pv| Pv::from(pv).record.is_ok());
         if earlier.as_ref().map_or(is_ours, |mark| !is_this_import(mark)) {
             return refuse(format!(
@@ -79,27 +80,27 @@ impl<'a> Import<'a> {
         }
         let (looked_at, name) = (storage.clone(), volume.clone());
         let checks_idle = earlier.is_none() && !wanted.is_still_served;
-        let contents = hold.lend(super::PATIENCE, move |mut held| {
+        let contents = locked.lend(super::PATIENCE, move |mut held| {
             let contents = held.inspect(&looked_at, &name)?;
             if checks_idle { held.check_idle(&looked_at).map(|()| contents) } else { Ok(contents) }
         });
         let contents = contents.await?;
-        drop(hold);
+        drop(locked);
 
         let predecessor = pv.filter(|_| !is_ours).map(|pv| Predecessor::new(pv, object)).transpose()?;
         if let Some(old) = &predecessor {
             if earlier.is_none()
                 && !wanted.assume_same
-                && !mention::names(&old.object, &storage, &yard.backend.config.grants, &yard.node)
+                && !mention::names(&old.object, &storage, &local.backend.config.grants, &local.node)
             {
                 return refuse(format!(
                     "the claim's PV does not seem to lead to {} on this node: see `wharfinger volumes`, or give --assume-same",
                     storage.name
                 ));
             }
-            old.check_unused(live).await?;
+            old.check_unused(kube).await?;
             if !wanted.assume_stopped {
-                check_stopped(live, old.provisioner()).await?;
+                check_stopped(kube, old.provisioner()).await?;
             }
         }
         if earlier.is_none() {
@@ -109,10 +110,10 @@ impl<'a> Import<'a> {
             };
             let names_it = |pv: PersistentVolume| {
                 let is_rival =
-                    pv.name_any() != volume && mention::names(&pv, &storage, &yard.backend.config.grants, &yard.node);
+                    pv.name_any() != volume && mention::names(&pv, &storage, &local.backend.config.grants, &local.node);
                 is_rival.then(|| Pv::from(pv)).filter(matters).map(|pv| pv.name)
             };
-            if let Some(pv) = list("list the PVs", &live.volumes(), "", names_it).await?.first() {
+            if let Some(pv) = list("list the PVs", &kube.volumes(), "", names_it).await?.first() {
                 return refuse(format!(
                     "{} is the storage of PV {pv}: name that one's claim, or set it to Retain and delete it",
                     storage.name
@@ -122,12 +123,12 @@ impl<'a> Import<'a> {
         let mark = match earlier {
             Some(mark) => mark,
             None => {
-                let request = request(yard, &wanted, &claim, predecessor.as_ref(), &contents).await?;
+                let request = request(local, &wanted, &claim, predecessor.as_ref(), &contents).await?;
                 let filesystem = filesystem(&wanted, &request, &contents)?;
-                Mark { filesystem, ..yard.backend.config.new_mark(&volume, &site.cluster, &yard.node.name, request) }
+                Mark { filesystem, ..local.backend.config.new_mark(&volume, &store.cluster, &local.node.name, request) }
             }
         };
-        let usual = yard
+        let usual = local
             .backend
             .config
             .grants
@@ -136,12 +137,12 @@ impl<'a> Import<'a> {
         let save_in = wanted.save_in.clone().unwrap_or_else(|| PathBuf::from(usual).join("imports"));
         let finalizers =
             predecessor.iter().flat_map(Predecessor::finalizers_on_claim).chain(wanted.finalizers.clone()).collect();
-        Ok(Self { yard, site, wanted, claim, mark, predecessor, finalizers, save_in, is_done: is_ours })
+        Ok(Self { local, store, wanted, claim, mark, predecessor, finalizers, save_in, is_done: is_ours })
     }
 }
 
-pub async fn check_stopped(live: &Live, provisioner: &str) -> Result<()> {
-    match pods::running(live, provisioner).await?.first() {
+pub async fn check_stopped(kube: &KubeApi, provisioner: &str) -> Result<()> {
+    match pods::running(kube, provisioner).await?.first() {
         Some(pod) => Err(Kind::Busy.error(format!(
             "pod {pod} seems to run {provisioner}, which could destroy the data: stop it, or give --assume-stopped"
         ))),
@@ -150,29 +151,29 @@ pub async fn check_stopped(live: &Live, provisioner: &str) -> Result<()> {
 }
 
 async fn request(
-    yard: &Yard<'_>,
+    local: &LocalBackend<'_>,
     wanted: &Wanted,
     claim: &Claim,
     old: Option<&Predecessor>,
     contents: &Contents,
 ) -> Result<Request> {
-    let (config, plugin) = (&yard.backend.config, &yard.backend.equipped()?.description);
-    let found = if claim.wish.class.is_empty() { None } else { yard.live.class(&claim.wish.class).await? };
+    let (config, plugin) = (&local.backend.config, &local.backend.equipped()?.description);
+    let found = if claim.spec.class.is_empty() { None } else { local.kube.class(&claim.spec.class).await? };
     let mut class = match found {
-        Some(class) if class.is_for(config) => class.in_dialect(&config.dialect),
+        Some(class) if class.is_for(config) => class.without_aliases(&config.class_match),
         found => Class {
             mount_options: found.map(|class| class.mount_options).unwrap_or_default(),
-            ..Class::named(&claim.wish.class)
+            ..Class::named(&claim.spec.class)
         },
     };
     class.parameters.extend(wanted.parameters.clone());
     if let (Place::Share(path), Some(_)) = (&wanted.storage.place, plugin.parameter("path")) {
         class.parameters.insert("path".into(), path.to_string());
     }
-    // Its wishes for an empty volume are beside the point.
-    let wish = claim.clone().in_dialect(&config.dialect).wish;
-    let wish = Wish { awaits_import: false, has_selector: false, data_source: None, limit: None, ..wish };
-    let mut request = admission::admit(&Claim { wish, ..claim.clone() }, &class, plugin, config)?;
+    // What it asks of an empty volume is beside the point.
+    let spec = claim.clone().without_aliases(&config.class_match).spec;
+    let spec = ClaimSpec { awaits_import: false, has_selector: false, data_source: None, limit: None, ..spec };
+    let mut request = admission::admit(&Claim { spec, ..claim.clone() }, &class, plugin, config)?;
 
     let old = old.and_then(|old| old.object.spec.clone()).unwrap_or_default();
     if wanted.storage.lv_name().is_none() {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::{Api, ResourceExt};
 
-use crate::cluster::api::{Live, list};
+use crate::cluster::api::{KubeApi, list};
 use crate::model::error::Result;
 use crate::model::request::ClaimRef;
 
@@ -17,20 +17,20 @@ async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<Str
     list("list the pods, which the chart's `allowImport` allows", &api, "", name).await
 }
 
-pub async fn using(live: &Live, claim: &ClaimRef) -> Result<Vec<String>> {
+pub async fn using(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<String>> {
     let uses = |pod: &Pod| {
         pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| {
             volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim.name)
                 || (volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim.name)
         })
     };
-    find(Api::namespaced(live.client.clone(), &claim.namespace), uses).await
+    find(Api::namespaced(kube.client.clone(), &claim.namespace), uses).await
 }
 
-pub async fn running(live: &Live, provisioner: &str) -> Result<Vec<String>> {
+pub async fn running(kube: &KubeApi, provisioner: &str) -> Result<Vec<String>> {
     let runs_it =
         |pod: &Pod| pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| is_of(container, provisioner));
-    find(Api::all(live.client.clone()), runs_it).await
+    find(Api::all(kube.client.clone()), runs_it).await
 }
 
 /// Nothing ties a provisioner's name to a pod, but most are told theirs, or have an image that is named after it.

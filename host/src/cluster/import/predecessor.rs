@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::pods;
-use crate::cluster::api::{Live, list};
+use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::{Claim, Pv};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::request::Policy;
@@ -36,7 +36,7 @@ impl Predecessor {
 
     /// Empty if the PV was made by hand.
     pub fn provisioner(&self) -> &str {
-        if self.pv.is_static { &self.claim.wish.provisioner } else { &self.pv.provisioner }
+        if self.pv.is_static { &self.claim.spec.provisioner } else { &self.pv.provisioner }
     }
 
     /// Those of the claim's that have the provisioner's domain, or that the PV has too.
@@ -50,9 +50,9 @@ impl Predecessor {
         self.claim_object.finalizers().iter().filter(is_theirs).cloned().collect()
     }
 
-    pub async fn check_unused(&self, live: &Live) -> Result<()> {
+    pub async fn check_unused(&self, kube: &KubeApi) -> Result<()> {
         let claim = self.claim.id.full_name();
-        if let Some(pod) = pods::using(live, &self.claim.id).await?.first() {
+        if let Some(pod) = pods::using(kube, &self.claim.id).await?.first() {
             return Err(Kind::Busy.error(format!("pod {pod} uses claim {claim}: stop it")));
         }
         // A pod that was deleted by force is gone before its volume is unmounted.
@@ -61,7 +61,7 @@ impl Predecessor {
             let is_it = |name: &String| name.ends_with(&format!("{}:{}", iscsi.iqn, iscsi.lun));
             node.status.as_ref()?.volumes_in_use.as_ref()?.iter().any(is_it).then(|| node.name_any())
         };
-        match list("list the nodes", &Api::all(live.client.clone()), "", has_it).await?.first() {
+        match list("list the nodes", &Api::all(kube.client.clone()), "", has_it).await?.first() {
             Some(node) => Err(Kind::Busy.error(format!("node {node} still has claim {claim} attached: wait for it"))),
             None => Ok(()),
         }
@@ -88,14 +88,14 @@ impl Predecessor {
         write().during(format_args!("write {}; choose another folder with --save-in", file.display()))
     }
 
-    pub async fn retain(&self, live: &Live) -> Result<()> {
-        live.patch_pv(&self.pv, json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } })).await?;
-        self.read_retained(live).await.map(drop)
+    pub async fn retain(&self, kube: &KubeApi) -> Result<()> {
+        kube.patch_pv(&self.pv, json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } })).await?;
+        self.read_retained(kube).await.map(drop)
     }
 
     /// `None` once it is gone.
-    async fn read_retained(&self, live: &Live) -> Result<Option<Pv>> {
-        match live.pv(&self.pv.name).await?.filter(|pv| pv.uid == self.pv.uid) {
+    async fn read_retained(&self, kube: &KubeApi) -> Result<Option<Pv>> {
+        match kube.pv(&self.pv.name).await?.filter(|pv| pv.uid == self.pv.uid) {
             Some(pv) if pv.policy != Policy::Retain => {
                 Err(Kind::Busy.error(format!("something sets PV {} back to Delete: stop that", pv.name)))
             }
@@ -105,13 +105,13 @@ impl Predecessor {
 
     /// The finalizers go before the PV is deleted, so that no controller takes that for an order. Kubernetes puts its
     /// own back until then.
-    pub async fn remove(&self, live: &Live) -> Result<()> {
+    pub async fn remove(&self, kube: &KubeApi) -> Result<()> {
         for _ in 0..50 {
-            let Some(pv) = self.read_retained(live).await? else { return Ok(()) };
+            let Some(pv) = self.read_retained(kube).await? else { return Ok(()) };
             let stripped =
-                live.patch_pv(&pv, json!({ "metadata": { "resourceVersion": pv.version, "finalizers": null } })).await;
+                kube.patch_pv(&pv, json!({ "metadata": { "resourceVersion": pv.version, "finalizers": null } })).await;
             let deleted = match stripped {
-                Ok(Some(pv)) if !pv.is_terminating => live.delete_pv_by_uid(&pv).await,
+                Ok(Some(pv)) if !pv.is_terminating => kube.delete_pv_by_uid(&pv).await,
                 other => other.map(drop),
             };
             match deleted {

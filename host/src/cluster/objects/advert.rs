@@ -9,10 +9,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::lease::Standing;
+use crate::cluster::lease::Leadership;
 use crate::config::BackendConfig;
+use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Parameter};
-use crate::model::dialect::{self, Dialect};
 use crate::model::parameters;
 use crate::model::request::Parameters;
 use crate::model::text::sha256;
@@ -43,12 +43,13 @@ pub struct Advert {
     pub refusals: BTreeMap<String, Refusal>,
     pub backend: String,
     /// Set under cluster scope, where hosts choose by Lease and not by advert.
-    pub standing: Option<Standing>,
+    #[serde(rename = "standing")]
+    pub leadership: Option<Leadership>,
     /// The host's version.
     pub release: String,
     pub plugin: Option<Offered>,
-    #[serde(skip_serializing_if = "Dialect::is_plain")]
-    pub dialect: Dialect,
+    #[serde(rename = "dialect", skip_serializing_if = "ClassMatch::is_plain")]
+    pub class_match: ClassMatch,
     #[serde(skip_serializing_if = "Awaited::is_empty")]
     pub awaited: Awaited,
 }
@@ -123,15 +124,15 @@ impl Offered {
     }
 
     /// What is wrong with a class's parameters. `None` if that cannot be told.
-    pub fn check(&self, class: &Parameters, dialect: &Dialect) -> Option<Vec<String>> {
+    pub fn check(&self, class: &Parameters, class_match: &ClassMatch) -> Option<Vec<String>> {
         let known = |(name, choices)| Parameter { name, choices, ..Default::default() };
         let plugin = Description {
             parameters: self.parameters.clone()?.into_iter().map(known).collect(),
             accepts_unknown_parameters: self.accepts_unknown,
             ..Default::default()
         };
-        let mut class = dialect.parameters(class);
-        class.retain(|name, _| !dialect.only_picks(name, &plugin));
+        let mut class = class_match.parameters(class);
+        class.retain(|name, _| !class_match.only_picks(name, &plugin));
         let ours = class.iter().filter(|(name, _)| !self.is_csi || !parameters::READ_BY_HOST.contains(&name.as_str()));
         Some(ours.filter_map(|(name, value)| parameters::check(&plugin, name, value).err()).collect())
     }
@@ -169,15 +170,15 @@ impl Advert {
     }
 
     pub fn is_standing_by(&self) -> bool {
-        self.standing.is_some_and(|standing| standing != Standing::Leading)
+        self.leadership.is_some_and(|leadership| leadership != Leadership::Leading)
     }
 
     pub fn lease_name(&self) -> String {
-        Self::lease_of(&self.node, &dialect::duty(&self.provisioner, &self.dialect.when))
+        Self::lease_of(&self.node, &class_match::backend_key(&self.provisioner, &self.class_match.when))
     }
 
-    pub fn lease_of(node: &str, duty: &str) -> String {
-        lease_name(&format!("host {node} {duty}"))
+    pub fn lease_of(node: &str, backend_key: &str) -> String {
+        lease_name(&format!("host {node} {backend_key}"))
     }
 
     pub fn lease(&self) -> Value {
@@ -220,7 +221,7 @@ impl From<Lease> for Peer {
 }
 
 impl Peer {
-    pub fn live(&self) -> Option<&Advert> {
+    pub fn alive(&self) -> Option<&Advert> {
         self.advert.as_ref().filter(|_| self.seen.elapsed() < DURATION)
     }
 }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::resize::Resize;
+use crate::model::class_match::ClassMatch;
 use crate::model::csi::OriginKind;
-use crate::model::dialect::Dialect;
 use crate::model::parameters::PREFIX;
 use crate::model::request::{ClaimRef, Parameters};
 use crate::model::size;
@@ -20,7 +20,7 @@ pub struct Claim {
     pub version: String,
     /// In seconds since 1970.
     pub created: i64,
-    pub wish: Wish,
+    pub spec: ClaimSpec,
     /// The PV that it is bound to, or is to be.
     pub volume: Option<String>,
     pub is_deleting: bool,
@@ -34,7 +34,7 @@ pub struct Claim {
 
 /// What the claim asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wish {
+pub struct ClaimSpec {
     pub provisioner: String,
     pub class: String,
     pub size: String,
@@ -95,7 +95,7 @@ impl From<PersistentVolumeClaim> for Claim {
             if is_abroad { DataSource::Abroad } else { DataSource::Copy(kind, name) }
         });
         let resources = spec.resources.unwrap_or_default();
-        let mut wish = Wish {
+        let mut wanted = ClaimSpec {
             provisioner: annotation("volume.kubernetes.io/storage-provisioner")
                 .or_else(|| annotation("volume.beta.kubernetes.io/storage-provisioner"))
                 .unwrap_or_default(),
@@ -112,7 +112,7 @@ impl From<PersistentVolumeClaim> for Claim {
             selected_node: annotation(SELECTED_NODE),
             ..Default::default()
         };
-        wish.annotate(ours);
+        wanted.annotate(ours);
         let volume = given(spec.volume_name);
         Self {
             is_protected: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == CLONE_FINALIZER),
@@ -124,7 +124,7 @@ impl From<PersistentVolumeClaim> for Claim {
             },
             version: metadata.resource_version.unwrap_or_default(),
             created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-            wish,
+            spec: wanted,
             volume,
             is_deleting: metadata.deletion_timestamp.is_some(),
             resize: claim.status.filter(|status| status.phase.as_deref() == Some("Bound")).map(Resize::from),
@@ -132,7 +132,7 @@ impl From<PersistentVolumeClaim> for Claim {
     }
 }
 
-impl Wish {
+impl ClaimSpec {
     /// Takes in annotations of ours, without their prefix. What it has already, it keeps.
     fn annotate(&mut self, mut ours: Parameters) {
         let node = ours.remove("node").map(|node| node.trim().to_string()).filter(|node| !node.is_empty());
@@ -150,8 +150,8 @@ impl Wish {
 }
 
 impl Claim {
-    pub fn in_dialect(mut self, dialect: &Dialect) -> Self {
-        self.wish.annotate(dialect.annotations(&self.annotations));
+    pub fn without_aliases(mut self, class_match: &ClassMatch) -> Self {
+        self.spec.annotate(class_match.annotations(&self.annotations));
         self
     }
 
@@ -163,7 +163,7 @@ impl Claim {
     pub fn is_resizing(&self) -> bool {
         let Some(resize) = self.resize.as_ref().filter(|_| !self.is_deleting) else { return false };
         let has = resize.capacity.as_deref().and_then(|capacity| size::parse(capacity).ok());
-        resize.is_under_way() || has.is_some_and(|has| self.wish.bytes() > has)
+        resize.is_under_way() || has.is_some_and(|has| self.spec.bytes() > has)
     }
 }
 

@@ -1,7 +1,7 @@
 use k8s_openapi::api::storage::v1::StorageClass;
 
 use crate::config::BackendConfig;
-use crate::model::dialect::Dialect;
+use crate::model::class_match::ClassMatch;
 use crate::model::request::{Parameters, Policy, TopologyTerm};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Class {
 }
 
 impl Class {
-    /// With no wishes of its own.
+    /// With no settings of its own.
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..StorageClass::default().into() }
     }
@@ -25,8 +25,8 @@ impl Class {
         self.provisioner == backend.provisioner && backend.taker(&self.parameters) == Ok(&backend.name)
     }
 
-    pub fn in_dialect(self, dialect: &Dialect) -> Self {
-        Self { parameters: dialect.parameters(&self.parameters), ..self }
+    pub fn without_aliases(self, class_match: &ClassMatch) -> Self {
+        Self { parameters: class_match.parameters(&self.parameters), ..self }
     }
 }
 

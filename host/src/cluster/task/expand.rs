@@ -21,22 +21,22 @@ pub fn is_outgrown(pv: &Pv, has: u64) -> bool {
 impl Task<'_> {
     pub(super) async fn expand(&mut self, pv: &Pv, cached: &Claim) -> Result<()> {
         // The cache may not show our own last write yet.
-        let Some(before) = self.controller.live.claim(&cached.id).await?.filter(Claim::is_resizing) else {
+        let Some(before) = self.controller.kube.claim(&cached.id).await?.filter(Claim::is_resizing) else {
             return Ok(());
         };
-        let wanted = &before.wish.size;
+        let wanted = &before.spec.size;
         let has = self.mark()?.offer.map_or(0, |offer| offer.bytes);
         if before.resize.as_ref().is_some_and(Resize::waits_for_node)
             && size::parse(wanted).is_ok_and(|bytes| bytes <= has)
         {
             return Ok(());
         }
-        self.post.check_able()?;
+        self.status.check_able()?;
         let claim = self.record(&before, |resize| resize.started(wanted)).await?;
         if claim.version != before.version {
             self.tell(&claim.id, "Resizing", &format!("Resizing volume {} to {wanted}", self.name)).await;
         }
-        let grown = match admission::size_range(&claim.wish) {
+        let grown = match admission::size_range(&claim.spec) {
             Ok((bytes, limit)) => self.grow(pv, bytes.max(has), limit).await,
             Err(error) => Err(error),
         };
@@ -66,7 +66,7 @@ impl Task<'_> {
     pub(super) async fn grow(&mut self, pv: &Pv, bytes: u64, limit: Option<u64>) -> Result<Outcome> {
         let outcome = self.call(Operation::Expand { bytes, limit }).await?;
         let bytes = outcome.bytes;
-        self.hold
+        self.locked
             .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))
             .await?;
         if size::parse(&pv.capacity) != Ok(bytes) {

@@ -1,8 +1,8 @@
 //! One look at one volume: compares its claim, its PV and its mark, and takes the steps that are due.
 
+mod assignment;
 mod csi;
 mod expand;
-mod order;
 mod provision;
 mod reclaim;
 
@@ -13,21 +13,21 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use tracing::{debug, warn};
 
 use super::api;
+use super::backend_state::{BackendState, BackendStatus};
 use super::controller::Controller;
-use super::duty::{Duty, Post};
 use super::events::Note;
-use super::lease::Standing;
-use super::ledger::Condition;
+use super::lease::Leadership;
 use super::objects::{Claim, DataSource, Pv, volume_name};
-use super::stores::Site;
-use crate::capabilities::{Hold, Operation};
+use super::verified_store::VerifiedStore;
+use super::volume_index::Condition;
+use crate::capabilities::{LockedVolume, Operation};
 use crate::config::BackendConfig;
 use crate::metrics;
 use crate::model::error::{Kind, Result};
-use crate::model::mark::{Gist, Mark, State};
+use crate::model::mark::{Mark, MarkSummary, State};
 use crate::model::request::{Policy, Request};
 use crate::runtime::{Backend, Outcome};
-use order::Order;
+use assignment::Assignment;
 
 /// A lock or a conflict that passes within this many tries is not worth a Warning.
 const QUIET_TRIES: u32 = 4;
@@ -55,8 +55,8 @@ impl Subject {
         }
         let is_ours = |claim: &Arc<Claim>| {
             claim.is_waiting()
-                && claim.wish.provisioner == provisioner
-                && claim.wish.data_source != Some(DataSource::Populator)
+                && claim.spec.provisioner == provisioner
+                && claim.spec.data_source != Some(DataSource::Populator)
         };
         cache.claims.get(volume).filter(is_ours).map_or(Self::Nothing, Self::Waiting)
     }
@@ -90,87 +90,99 @@ pub enum Next {
     BackOff,
 }
 
-pub async fn attempt(controller: &Controller, duty: &Duty, volume: &str, failures: u32) -> Next {
-    let Some(post) = duty.post() else { return Next::Rest };
-    let provisioner = &post.backend.config.provisioner;
-    let subject = Subject::of(controller, &post.backend.config, volume);
+pub async fn attempt(controller: &Controller, state: &BackendState, volume: &str, failures: u32) -> Next {
+    let Some(status) = state.status() else { return Next::Rest };
+    let provisioner = &status.backend.config.provisioner;
+    let subject = Subject::of(controller, &status.backend.config, volume);
     let started = Instant::now();
-    let Err(error) = look(controller, duty, &post, volume, &subject).await else { return Next::Rest };
+    let Err(error) = look(controller, state, &status, volume, &subject).await else { return Next::Rest };
     if error.kind == Kind::Pending || (error.kind == Kind::Busy && failures < QUIET_TRIES) {
         debug!("{error}");
         return if error.kind == Kind::Pending { Next::Soon } else { Next::BackOff };
     }
     warn!(kind = ?error.kind, "{error}");
     if let Some(operation) = subject.operation() {
-        metrics::count_operation(&post.backend.config, operation, started.elapsed(), true);
+        metrics::count_operation(&status.backend.config, operation, started.elapsed(), true);
     }
     if let Some((about, reason)) = subject.audience() {
         if reason == UNHEALTHY {
             let condition = if error.kind == Kind::Missing { Condition::Missing } else { Condition::Unserved };
-            duty.ledger.set(volume, Some(condition));
+            state.index.set(volume, Some(condition));
         }
         controller.events.warning(Note { about, from: provisioner, reason, message: &error.message }).await;
     }
     // The backend's recovery brings the last two back.
-    let must_wait = error.kind.waits_for_change() || post.site.is_err() || post.standing != Standing::Leading;
+    let must_wait = error.kind.waits_for_change() || status.store.is_err() || status.leadership != Leadership::Leading;
     if must_wait { Next::Rest } else { Next::BackOff }
 }
 
-async fn look(controller: &Controller, duty: &Duty, post: &Post, volume: &str, subject: &Subject) -> Result<()> {
-    if post.standing == Standing::Following {
+async fn look(
+    controller: &Controller,
+    state: &BackendState,
+    status: &BackendStatus,
+    volume: &str,
+    subject: &Subject,
+) -> Result<()> {
+    if status.leadership == Leadership::Following {
         return Ok(());
     }
-    if let Some(grant) = &post.backend.config.grants.csi {
-        return csi::look(controller, duty, post, grant, volume, subject).await;
+    if let Some(grant) = &status.backend.config.grants.csi {
+        return csi::look(controller, state, status, grant, volume, subject).await;
     }
     if matches!(subject, Subject::Pv(pv, _) if pv.is_static) {
         return Ok(());
     }
-    let condition = duty.ledger.get(volume);
-    let order = match subject {
-        Subject::Waiting(claim) => order::take(controller, duty, post, claim, condition.is_some()).await.transpose(),
+    let condition = state.index.get(volume);
+    let assignment = match subject {
+        Subject::Waiting(claim) => {
+            assignment::take(controller, state, status, claim, condition.is_some()).await.transpose()
+        }
         Subject::Pv(..) | Subject::Nothing => None,
     };
-    let (Ok(site), Standing::Leading) = (&post.site, post.standing) else {
+    let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else {
         // Nothing can be done, but whoever waits for this host is told why.
         return match subject {
-            Subject::Pv(pv, None) if !pv.orders_deletion() => post.site.as_ref().map(drop).map_err(Clone::clone),
-            Subject::Pv(..) => post.check_able(),
-            Subject::Waiting(_) | Subject::Nothing => order.map_or(Ok(()), |order| order.and(post.check_able())),
+            Subject::Pv(pv, None) if !pv.orders_deletion() => status.store.as_ref().map(drop).map_err(Clone::clone),
+            Subject::Pv(..) => status.check_able(),
+            Subject::Waiting(_) | Subject::Nothing => {
+                assignment.map_or(Ok(()), |assignment| assignment.and(status.check_able()))
+            }
         };
     };
     // Reading a mark may cost a run of lvm, so it is spared where it could change nothing.
-    match (subject, &order, condition) {
-        (Subject::Pv(pv, None), _, Some(Condition::Sound(gist)))
-            if pv.lies_in(&site.ids)
+    match (subject, &assignment, condition) {
+        (Subject::Pv(pv, None), _, Some(Condition::Sound(summary)))
+            if pv.lies_in(&store.ids)
                 && is_at_rest(pv)
-                && !expand::is_outgrown(pv, gist.bytes)
-                && pv.bound_claim().is_none_or(|claim| gist.has_claim(&claim)) =>
+                && !expand::is_outgrown(pv, summary.bytes)
+                && pv.bound_claim().is_none_or(|claim| summary.has_claim(&claim)) =>
         {
             return Ok(());
         }
         (Subject::Waiting(_) | Subject::Nothing, None, None) => return Ok(()),
         (_, Some(Err(error)), None) => return Err(error.clone()),
         (_, _, Some(Condition::Missing | Condition::Unserved)) => {}
-        _ => duty.ledger.set(volume, Some(Condition::Unsettled)),
+        _ => state.index.set(volume, Some(Condition::Unsettled)),
     }
     let started = Instant::now();
-    let hold = site.store.hold(post.access(site), volume).await.inspect_err(|error| {
+    let locked = store.handle.lock_volume(status.access(store), volume).await.inspect_err(|error| {
         if error.kind != Kind::Busy {
-            duty.doubt.notify_one();
+            state.recheck.notify_one();
         }
     })?;
-    let mut task = Task { controller, duty, post, backend: &post.backend, site, name: volume, hold, started };
-    let result = task.run(subject, order).await;
+    let mut task = Task { controller, state, status, backend: &status.backend, store, name: volume, locked, started };
+    let result = task.run(subject, assignment).await;
     if task.state() != Some(State::Making) {
-        duty.ledger.set_making(volume, false);
+        state.index.set_making(volume, false);
     }
     // After a failure that is not final there may be a mark that nobody has read.
     match (task.state(), &result) {
-        (Some(State::Published), Ok(())) => duty.ledger.set(volume, Some(Condition::Sound(Gist::of(&task.mark()?)))),
-        (None | Some(State::Kept | State::Importing), Ok(())) => duty.ledger.set(volume, None),
+        (Some(State::Published), Ok(())) => {
+            state.index.set(volume, Some(Condition::Sound(MarkSummary::of(&task.mark()?))))
+        }
+        (None | Some(State::Kept | State::Importing), Ok(())) => state.index.set(volume, None),
         (None, Err(error)) if !matches!(subject, Subject::Pv(..)) && error.kind != Kind::Retry => {
-            duty.ledger.set(volume, None)
+            state.index.set(volume, None)
         }
         _ => {}
     }
@@ -185,18 +197,18 @@ fn is_at_rest(pv: &Pv) -> bool {
 /// Work on a volume whose lock is held.
 struct Task<'a> {
     controller: &'a Controller,
-    duty: &'a Duty,
-    post: &'a Post,
+    state: &'a BackendState,
+    status: &'a BackendStatus,
     backend: &'a Backend,
-    site: &'a Site,
+    store: &'a VerifiedStore,
     name: &'a str,
-    hold: Hold,
+    locked: LockedVolume,
     started: Instant,
 }
 
 impl Task<'_> {
-    async fn run(&mut self, subject: &Subject, order: Option<Result<Order>>) -> Result<()> {
-        if let Some(mark) = self.hold.mark()
+    async fn run(&mut self, subject: &Subject, assignment: Option<Result<Assignment>>) -> Result<()> {
+        if let Some(mark) = self.locked.mark()
             && let Err(error) = self.check_ours(mark)
         {
             return if matches!(subject, Subject::Nothing) { Ok(()) } else { Err(error) };
@@ -205,7 +217,7 @@ impl Task<'_> {
         match self.state() {
             Some(State::Undoing) => self.undo().await?,
             // It is the operator's, to run again or to cancel.
-            Some(State::Importing) => return order.map_or(Ok(()), |order| order.map(drop)),
+            Some(State::Importing) => return assignment.map_or(Ok(()), |assignment| assignment.map(drop)),
             Some(State::Deleting) => return self.finish_deletion().await,
             Some(State::Offered) => {
                 self.settle_offer().await?;
@@ -216,19 +228,19 @@ impl Task<'_> {
             Some(State::Making | State::Published | State::Kept) | None => {}
         }
         match (subject, self.state()) {
-            (Subject::Pv(pv, _), Some(State::Making)) if !pv.lies_in(&self.site.ids) => self.undo().await,
+            (Subject::Pv(pv, _), Some(State::Making)) if !pv.lies_in(&self.store.ids) => self.undo().await,
             (Subject::Pv(pv, claim), _) => self.tend(pv, claim.as_deref()).await,
             (Subject::Waiting(_), Some(State::Published)) => self.settle_offer().await,
             (_, Some(State::Published | State::Kept)) => Ok(()),
-            (Subject::Waiting(_) | Subject::Nothing, _) => self.provision(order).await,
+            (Subject::Waiting(_) | Subject::Nothing, _) => self.provision(assignment).await,
         }
     }
 
     fn check_ours(&self, mark: &Mark) -> Result<()> {
         let expected = [
             ("volume", &*mark.volume, self.name),
-            ("store", &mark.store, self.site.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
-            ("cluster", &mark.cluster, &self.site.cluster),
+            ("store", &mark.store, self.store.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
+            ("cluster", &mark.cluster, &self.store.cluster),
             ("provisioner", &mark.provisioner, &self.backend.config.provisioner),
             (
                 "backend",
@@ -254,34 +266,34 @@ impl Task<'_> {
     }
 
     fn new_mark(&self, request: Request) -> Mark {
-        self.backend.config.new_mark(self.name, &self.site.cluster, &self.controller.node_name, request)
+        self.backend.config.new_mark(self.name, &self.store.cluster, &self.controller.node_name, request)
     }
 
     fn state(&self) -> Option<State> {
-        self.hold.mark().map(|mark| mark.state)
+        self.locked.mark().map(|mark| mark.state)
     }
 
     fn mark(&self) -> Result<Mark> {
-        self.hold.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))
+        self.locked.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))
     }
 
     async fn advance(&mut self, state: State) -> Result<()> {
-        self.hold.step(move |volume| volume.update(|mark| mark.state = state)).await
+        self.locked.step(move |volume| volume.update(|mark| mark.state = state)).await
     }
 
     async fn call(&mut self, operation: Operation) -> Result<Outcome> {
-        self.post.check_able()?;
-        self.backend.call(&mut self.hold, operation, self.controller.surroundings()).await
+        self.status.check_able()?;
+        self.backend.call(&mut self.locked, operation, self.controller.node_info()).await
     }
 
     /// Sees to it that the volume is served, and that its Secret is there.
     async fn restore(&mut self) -> Result<()> {
-        self.controller.live.restore(&mut self.hold, &self.post.fence, &self.controller.node_name).await
+        self.controller.kube.restore(&mut self.locked, &self.status.fence, &self.controller.node_name).await
     }
 
     /// The API server, for a write: a host that has lost its Lease sends none.
-    fn writer(&self) -> Result<&api::Live> {
-        self.post.fence.check().map(|()| &self.controller.live)
+    fn writer(&self) -> Result<&api::KubeApi> {
+        self.status.fence.check().map(|()| &self.controller.kube)
     }
 
     fn note<'a>(&'a self, about: impl Into<ObjectReference>, reason: &'a str, message: &'a str) -> Note<'a> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Order, Task};
+use super::{Assignment, Task};
 use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, Pv, Refusal, new_pv};
 use crate::cluster::placement::{self, Chooser};
@@ -17,41 +17,49 @@ use crate::model::text::clip;
 
 impl Task<'_> {
     /// For a volume that has no mark, or is `making`. With no order, undoes what there is.
-    pub(super) async fn provision(&mut self, order: Option<Result<Order>>) -> Result<()> {
-        let wanted = match order {
-            Some(Ok(order)) => self.admit_and_protect(order).await,
+    pub(super) async fn provision(&mut self, assignment: Option<Result<Assignment>>) -> Result<()> {
+        let wanted = match assignment {
+            Some(Ok(assignment)) => self.admit_and_protect(assignment).await,
             Some(Err(error)) => Err(error),
             None => Ok(None),
         };
-        let is_abandoned = self.hold.mark().is_some_and(|mark| match &wanted {
+        let is_abandoned = self.locked.mark().is_some_and(|mark| match &wanted {
             Ok(wanted) => wanted.as_ref().is_none_or(|(_, request)| *request != mark.request),
             Err(error) => error.kind.is_final(),
         });
         if is_abandoned {
             // A passing fault of this host's must not start an undo.
-            self.post.check_able()?;
+            self.status.check_able()?;
             self.undo().await?;
         }
-        let Some((order, request)) = wanted? else { return Ok(()) };
-        if let Some(source) = &order.source {
+        let Some((assignment, request)) = wanted? else { return Ok(()) };
+        if let Some(source) = &assignment.source {
             let message = format!("Copying claim {}", source.claim.id.name);
-            self.controller.events.progress(self.note(&order.claim.id, "Provisioning", &message)).await;
+            self.controller.events.progress(self.note(&assignment.claim.id, "Provisioning", &message)).await;
         }
-        self.duty.ledger.set_making(self.name, true);
+        self.state.index.set_making(self.name, true);
         let Err(error) = self.make(request).await else { return self.create_pv().await };
         if error.kind == Kind::Pending {
-            self.controller.events.progress(self.note(&order.claim.id, "Provisioning", &error.message)).await;
+            self.controller.events.progress(self.note(&assignment.claim.id, "Provisioning", &error.message)).await;
         }
-        if error.kind.is_final() && self.hold.mark().is_some() {
+        if error.kind.is_final() && self.locked.mark().is_some() {
             self.undo().await.map_err(|undo| undo.kind.error(format!("{error}; and then: {undo}")))?;
         }
-        if matches!(error.kind, Kind::NoSpace | Kind::Denied) { self.pass_on(&order, error).await } else { Err(error) }
+        if matches!(error.kind, Kind::NoSpace | Kind::Denied) {
+            self.pass_on(&assignment, error).await
+        } else {
+            Err(error)
+        }
     }
 
     /// Lets another node try a claim that this one has no room or no grant for.
-    pub(super) async fn pass_on(&self, Order { claim, class, chooser, .. }: &Order, error: Error) -> Result<()> {
-        let refusal = Refusal { bytes: claim.wish.bytes(), reason: clip(&error.message, 400) };
-        let refuse = || self.duty.ledger.refuse(placement::kind_of(&claim.wish, &class.parameters), refusal);
+    pub(super) async fn pass_on(
+        &self,
+        Assignment { claim, class, chooser, .. }: &Assignment,
+        error: Error,
+    ) -> Result<()> {
+        let refusal = Refusal { bytes: claim.spec.bytes(), reason: clip(&error.message, 400) };
+        let refuse = || self.state.index.refuse(placement::kind_of(&claim.spec, &class.parameters), refusal);
         match chooser {
             Chooser::Fixed => Err(error),
             Chooser::Scheduler => {
@@ -68,25 +76,29 @@ impl Task<'_> {
     }
 
     /// `None` if the claim, read live, no longer waits as the cache says that it does.
-    pub(super) async fn admit(&self, order: Order) -> Result<Option<(Order, Request)>> {
-        self.post.check_able()?;
+    pub(super) async fn admit(&self, assignment: Assignment) -> Result<Option<(Assignment, Request)>> {
+        self.status.check_able()?;
         let plugin = &self.backend.equipped()?.description;
-        let mut request = admission::admit(&order.claim, &order.class, plugin, &self.backend.config)?;
-        request.origin = order.source.as_ref().map(|source| source.origin());
+        let mut request = admission::admit(&assignment.claim, &assignment.class, plugin, &self.backend.config)?;
+        request.origin = assignment.source.as_ref().map(|source| source.origin());
         // A driver would hand over, by its name, a volume that another host has made and whose PV is gone.
-        let is_new_to_all = self.post.desk.as_ref().is_none_or(|desk| desk.journal.was_ours_at(order.claim.created));
-        if self.hold.mark().is_none() && is_new_to_all && self.controller.cache.is_fresh(&order.claim) {
-            return Ok(Some((order, request)));
+        let is_new_to_all = self
+            .status
+            .csi_state
+            .as_ref()
+            .is_none_or(|csi_state| csi_state.journal.was_ours_at(assignment.claim.created));
+        if self.locked.mark().is_none() && is_new_to_all && self.controller.cache.is_fresh(&assignment.claim) {
+            return Ok(Some((assignment, request)));
         }
-        let live = self.controller.live.claim(&order.claim.id).await?;
-        let live = live.map(|live| live.in_dialect(&self.backend.config.dialect));
-        let live = live.filter(|live| live.is_waiting() && live.wish == order.claim.wish);
-        Ok(live.map(|live| (Order { claim: live.into(), ..order }, request)))
+        let current = self.controller.kube.claim(&assignment.claim.id).await?;
+        let current = current.map(|claim| claim.without_aliases(&self.backend.config.class_match));
+        let current = current.filter(|claim| claim.is_waiting() && claim.spec == assignment.claim.spec);
+        Ok(current.map(|claim| (Assignment { claim: claim.into(), ..assignment }, request)))
     }
 
-    async fn admit_and_protect(&self, order: Order) -> Result<Option<(Order, Request)>> {
-        let admitted = self.admit(order).await?;
-        if let Some((Order { source: Some(source), .. }, request)) = &admitted {
+    async fn admit_and_protect(&self, assignment: Assignment) -> Result<Option<(Assignment, Request)>> {
+        let admitted = self.admit(assignment).await?;
+        if let Some((Assignment { source: Some(source), .. }, request)) = &admitted {
             origins::protect(self.writer()?, &source.claim, request).await?;
         }
         Ok(admitted)
@@ -97,7 +109,7 @@ impl Task<'_> {
         let mark = self.new_mark(request);
         let abandoned = CancellationToken::new();
         let (signal, claims, name) = (abandoned.clone(), &self.controller.cache.claims, self.name);
-        self.hold.step(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal))).await?;
+        self.locked.step(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal))).await?;
         // A copy may take hours, and its claim go meanwhile.
         let watch = async {
             while claims.get(name).is_some_and(|claim| claim.is_waiting()) {
@@ -111,7 +123,7 @@ impl Task<'_> {
             never = watch => never,
         };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
-        self.hold
+        self.locked
             .step(move |volume| {
                 volume.check_made()?;
                 let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
@@ -123,16 +135,16 @@ impl Task<'_> {
     async fn create_pv(&mut self) -> Result<()> {
         self.restore().await?;
         let mark = self.mark()?;
-        let pv = new_pv(&mark, &self.controller.node(), &self.site.location, self.site.is_node_bound)?;
+        let pv = new_pv(&mark, &self.controller.node(), &self.store.location, self.store.is_node_bound)?;
         match self.writer()?.create_pv(&pv).await {
-            Ok(()) => self.publish().await,
+            Ok(()) => self.mark_published().await,
             // It may be another host's, or our own from a request that was sent twice.
             Err(error) if error.kind == Kind::Busy => Box::pin(self.settle_offer()).await,
             Err(error) => Err(error),
         }
     }
 
-    async fn publish(&mut self) -> Result<()> {
+    async fn mark_published(&mut self) -> Result<()> {
         if self.state() == Some(State::Published) {
             return Ok(());
         }
@@ -152,16 +164,16 @@ impl Task<'_> {
     /// Finds out what became of a PV that may have been created. A `published` volume comes here
     /// too if its claim still waits, and gets its PV back.
     pub(super) async fn settle_offer(&mut self) -> Result<()> {
-        let (live, mark) = (&self.controller.live, self.mark()?);
+        let (kube, mark) = (&self.controller.kube, self.mark()?);
         // In this order: once the claim is gone, no host starts to create its PV.
-        let claim = live.claim(&mark.request.claim).await?;
-        let pv = live.pv(self.name).await?;
+        let claim = kube.claim(&mark.request.claim).await?;
+        let pv = kube.pv(self.name).await?;
         let is_waiting = claim.as_ref().is_some_and(Claim::is_waiting);
         // Nodes that were cloned from one image have stores with the same id.
         let is_here = |node: &String| *node == mark.host || *node == self.controller.node_name;
         let is_elsewhere = |pv: &Pv| pv.record.as_ref().is_ok_and(|record| !record.node.iter().all(is_here));
         match pv {
-            Some(pv) if pv.lies_in(&self.site.ids) && !is_elsewhere(&pv) => self.publish().await,
+            Some(pv) if pv.lies_in(&self.store.ids) && !is_elsewhere(&pv) => self.mark_published().await,
             None if is_waiting => self.create_pv().await,
             _ if mark.state == State::Published => Ok(()),
             // Another host won the race.
@@ -174,7 +186,7 @@ impl Task<'_> {
                 let source = mark.offer.map(|offer| offer.source);
                 let may_hold_data = mark.request.policy == Policy::Retain
                     || claim.is_some_and(|claim| claim.volume.as_deref() == Some(self.name))
-                    || !live.pvs("", |pv| pv.source == source).await?.is_empty();
+                    || !kube.pvs("", |pv| pv.source == source).await?.is_empty();
                 if !may_hold_data {
                     return self.undo().await;
                 }
@@ -187,7 +199,7 @@ impl Task<'_> {
     pub(super) async fn undo(&mut self) -> Result<()> {
         self.advance(State::Undoing).await?;
         self.destroy().await?;
-        self.hold.step(|volume| volume.forget()).await?;
+        self.locked.step(|volume| volume.forget()).await?;
         info!("undid a provision that gave no PV");
         Ok(())
     }

@@ -21,7 +21,7 @@ impl Task<'_> {
         }
         if let Err(error) = self.check_names_our_storage(pv).await {
             // The cache may be showing a PV whose storage has just been deleted.
-            let Some(pv) = self.controller.live.pv(self.name).await?.filter(|live| live.uid == pv.uid) else {
+            let Some(pv) = self.controller.kube.pv(self.name).await?.filter(|found| found.uid == pv.uid) else {
                 return Ok(());
             };
             if error.kind == Kind::Invalid && pv.policy == Policy::Retain && pv.has_finalizer {
@@ -33,12 +33,12 @@ impl Task<'_> {
         if pv.orders_deletion() {
             return self.reclaim(&pv).await;
         }
-        if self.hold.mark().is_none() {
+        if self.locked.mark().is_none() {
             return Err(Kind::Missing.error("the volume's storage and its mark are gone: restore them from a backup"));
         }
         // Recovery has only the mark to go by.
         if let Some(claim) = pv.bound_claim() {
-            self.hold.step(|volume| volume.update(|mark| mark.rebind(claim))).await?;
+            self.locked.step(|volume| volume.update(|mark| mark.rebind(claim))).await?;
         }
         self.restore().await?;
         if let Some(claim) = resizing {
@@ -47,27 +47,27 @@ impl Task<'_> {
         if self.mark()?.offer.is_some_and(|offer| is_outgrown(&pv, offer.bytes)) {
             self.grow(&pv, size::parse(&pv.capacity).unwrap_or(0), None).await?;
         }
-        self.hold.step(|volume| volume.abandon_growth()).await
+        self.locked.step(|volume| volume.abandon_growth()).await
     }
 
     /// Passes a PV that has a published mark, or whose storage is gone from the right store.
     async fn check_names_our_storage(&mut self, pv: &Pv) -> Result<()> {
         let record = pv.record.clone()?;
-        if !self.site.ids.contains(&record.store) {
+        if !self.store.ids.contains(&record.store) {
             return Err(Kind::Denied.error(format!(
                 "the volume lies in store {}, which {} is not: bring that back, or grant the backend the storage that \
                  it had",
-                record.store, self.site.store.name
+                record.store, self.store.handle.name
             )));
         }
-        match self.hold.mark() {
+        match self.locked.mark() {
             Some(mark) if mark.state == State::Kept => Err(Pv::not_ours("it has been deleted, and its data kept")),
             Some(mark) if mark.state != State::Published => {
                 Err(Kind::Retry.error("the volume's mark says that it never had a PV: restore the mark from a backup"))
             }
             Some(mark) if mark.source() == Some(&record.source) => Ok(()),
             Some(_) => Err(Pv::not_ours("it names other storage than the volume's mark does")),
-            None => match self.hold.step(move |volume| volume.is_occupied(&record.place)).await? {
+            None => match self.locked.step(move |volume| volume.is_occupied(&record.place)).await? {
                 true => Err(Pv::not_ours("no mark says that the storage is this volume's")),
                 false => Ok(()),
             },
@@ -88,17 +88,17 @@ impl Task<'_> {
         if !pv.is_terminating || !["Pending", "Available"].contains(&pv.phase.as_str()) {
             return Ok(false);
         }
-        let (Some(claim), Some(_)) = (&pv.claim, self.hold.mark()) else { return Ok(true) };
-        Ok(self.controller.live.claim(claim).await?.is_some_and(|claim| claim.is_waiting()))
+        let (Some(claim), Some(_)) = (&pv.claim, self.locked.mark()) else { return Ok(true) };
+        Ok(self.controller.kube.claim(claim).await?.is_some_and(|claim| claim.is_waiting()))
     }
 
     async fn reclaim(&mut self, pv: &Pv) -> Result<()> {
-        self.post.check_able()?;
+        self.status.check_able()?;
         // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
         if !self.writer()?.delete_pv(pv).await? {
             return Ok(());
         }
-        if self.hold.mark().is_none() {
+        if self.locked.mark().is_none() {
             self.clear_remains(pv).await?;
             return self.writer()?.release_pv(pv).await;
         }
@@ -110,7 +110,7 @@ impl Task<'_> {
     async fn clear_remains(&mut self, pv: &Pv) -> Result<()> {
         let (name, source) = (self.name.to_string(), pv.record.clone()?.source);
         let secret = source.secret().filter(|secret| secret.is_for(&name)).cloned();
-        self.hold.step(move |volume| volume.clear_remains(&name, &source)).await?;
+        self.locked.step(move |volume| volume.clear_remains(&name, &source)).await?;
         match secret {
             Some(secret) => self.writer()?.delete_chap(&secret).await,
             None => Ok(()),
@@ -119,8 +119,8 @@ impl Task<'_> {
 
     /// Resumes a volume that is `deleting`.
     pub(super) async fn finish_deletion(&mut self) -> Result<()> {
-        let pv = self.controller.live.pv(self.name).await?;
-        self.complete_deletion(pv.as_ref().filter(|pv| pv.lies_in(&self.site.ids))).await
+        let pv = self.controller.kube.pv(self.name).await?;
+        self.complete_deletion(pv.as_ref().filter(|pv| pv.lies_in(&self.store.ids))).await
     }
 
     /// The mark goes last, so that a PV of ours is never left without one.
@@ -129,12 +129,12 @@ impl Task<'_> {
         if let Some(pv) = pv {
             self.writer()?.release_pv(pv).await?;
         }
-        self.hold.step(|volume| volume.forget()).await?;
+        self.locked.step(|volume| volume.forget()).await?;
         self.count_success("delete");
         info!("deleted");
-        if !self.duty.ledger.refusals().is_empty() {
+        if !self.state.index.refusals().is_empty() {
             // There may be room for them now.
-            self.duty.doubt.notify_one();
+            self.state.recheck.notify_one();
         }
         Ok(())
     }
@@ -143,10 +143,10 @@ impl Task<'_> {
         self.call(Operation::Delete).await?;
         // Before the storage, whose mark is all that remembers it.
         if let Some(secret) = self.mark()?.source().and_then(Source::secret) {
-            self.hold.step(|volume| volume.check_given_up()).await?;
+            self.locked.step(|volume| volume.check_given_up()).await?;
             self.writer()?.delete_chap(secret).await?;
         }
         // A big tree takes as long as it takes. Past this, the thread goes on and keeps the lock.
-        self.hold.lend(Duration::from_hours(1), |mut volume| volume.clear()).await
+        self.locked.lend(Duration::from_hours(1), |mut volume| volume.clear()).await
     }
 }

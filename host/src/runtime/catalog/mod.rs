@@ -92,7 +92,7 @@ impl Catalog {
             }
             let mut slot = old_slots.remove(&entry.name).unwrap_or_default();
             let backend = slot.refresh(&self.engine, entry, &self.config.settings, &self.file);
-            backends.insert(backend.config.duty(), backend);
+            backends.insert(backend.config.key(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
         Plan { backends, grow_attached: self.config.grow_attached, resync: self.config.settings.resync }

@@ -1,9 +1,9 @@
 //! The rules that a plugin must keep, tried through real capabilities.
 
-mod specimen;
+mod test_volume;
 
-pub use specimen::CLUSTER;
-use specimen::Specimen;
+pub use test_volume::CLUSTER;
+use test_volume::TestVolume;
 
 use super::Backend;
 use crate::capabilities::Access;
@@ -116,7 +116,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
     // Returns whether a call was cut short.
     let try_out = async |report: &mut Report, request: &Request, trial: Trial| {
         let (mut volume, mut progress) =
-            (Specimen::new(backend, &ids, request.clone()), Progress { report, rule: Rule::Provisions });
+            (TestVolume::new(backend, &ids, request.clone()), Progress { report, rule: Rule::Provisions });
         let result = match trial {
             Trial::Whole => whole(&mut volume, plugin.can_expand(), &mut progress).await.map(|()| false),
             Trial::Resumed(calls) => resumed(&mut volume, plugin.can_expand(), calls, &mut progress).await,
@@ -156,11 +156,11 @@ fn broken(how: impl Into<String>) -> Error {
     Kind::Failed.error(how)
 }
 
-async fn provision(volume: &mut Specimen<'_>) -> Result<Offer> {
+async fn provision(volume: &mut TestVolume<'_>) -> Result<Offer> {
     volume.provision(None).await?.ok_or_else(|| broken("it was cut short"))
 }
 
-async fn whole(volume: &mut Specimen<'_>, can_expand: bool, progress: &mut Progress<'_>) -> Result<()> {
+async fn whole(volume: &mut TestVolume<'_>, can_expand: bool, progress: &mut Progress<'_>) -> Result<()> {
     progress.at(Rule::Provisions);
     let offer = provision(volume).await?;
     progress.at(Rule::ProvisionRepeats);
@@ -169,7 +169,7 @@ async fn whole(volume: &mut Specimen<'_>, can_expand: bool, progress: &mut Progr
         return Err(broken(format!("first it gave {offer:?}, and then {again:?}")));
     }
     let larger = offer.bytes.saturating_mul(2);
-    volume.publish(offer).await?;
+    volume.mark_published(offer).await?;
     if can_expand {
         progress.at(Rule::Expands);
         let grown = volume.expand(larger, None).await?;
@@ -186,7 +186,7 @@ async fn whole(volume: &mut Specimen<'_>, can_expand: bool, progress: &mut Progr
 }
 
 async fn resumed(
-    volume: &mut Specimen<'_>,
+    volume: &mut TestVolume<'_>,
     can_expand: bool,
     calls: usize,
     progress: &mut Progress<'_>,
@@ -196,7 +196,7 @@ async fn resumed(
     let mut was_cut = first_try.is_none();
     let offer = if let Some(offer) = first_try { offer } else { provision(volume).await? };
     let larger = offer.bytes.saturating_mul(2);
-    volume.publish(offer).await?;
+    volume.mark_published(offer).await?;
     if can_expand {
         progress.at(Rule::ExpandResumes);
         if volume.expand(larger, Some(calls)).await?.is_none() {
@@ -209,7 +209,7 @@ async fn resumed(
     volume.delete().await.map(|()| was_cut)
 }
 
-async fn undone(volume: &mut Specimen<'_>, calls: usize, progress: &mut Progress<'_>) -> Result<bool> {
+async fn undone(volume: &mut TestVolume<'_>, calls: usize, progress: &mut Progress<'_>) -> Result<bool> {
     progress.at(Rule::DeletesPart);
     let was_cut = volume.provision(Some(calls)).await?.is_none();
     volume.delete().await.map(|()| was_cut)

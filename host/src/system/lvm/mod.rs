@@ -1,6 +1,6 @@
 //! The granted volume groups, through the `lvm` command.
 
-mod record;
+mod locked_lv;
 mod report;
 mod tags;
 
@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-pub use record::{Record, Shape};
+pub use locked_lv::{LockedLv, Shape};
 pub use report::{Group, Lv};
 pub use tags::decode as mark_of;
 

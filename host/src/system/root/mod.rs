@@ -1,7 +1,7 @@
 //! A folder of directory volumes. docs/formats.md describes what it keeps in `.wharfinger/`.
 
+mod entry;
 mod layout;
-mod record;
 #[cfg(test)]
 mod tests;
 
@@ -9,7 +9,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-pub use record::Record;
+pub use entry::RootEntry;
 
 use super::lock::Lock;
 use super::{files, tree};
@@ -120,9 +120,9 @@ impl Root {
     }
 
     /// Takes the volume's lock, whether or not it has a record yet.
-    pub fn hold(self, volume: &str) -> Result<Record> {
+    pub fn lock_volume(self, volume: &str) -> Result<RootEntry> {
         match self.try_lock(volume)? {
-            Some(lock) => Ok(Record::new(self, volume, lock)),
+            Some(lock) => Ok(RootEntry::new(self, volume, lock)),
             None => Err(Kind::Busy.error("another host, or an earlier call that hangs, is working on this volume")),
         }
     }

@@ -21,13 +21,13 @@ fn sub(path: &str) -> SubPath {
     SubPath::try_from(path.to_string()).unwrap()
 }
 
-fn saved(root: &TempDir, volume: &str) -> Record {
-    let record = open(root).hold(volume).unwrap();
+fn saved(root: &TempDir, volume: &str) -> RootEntry {
+    let record = open(root).lock_volume(volume).unwrap();
     record.save(&serde_json::from_str(include_str!("../../../../tests/fixtures/mark-v1.json")).unwrap()).unwrap();
     record
 }
 
-fn remove(record: &Record, path: &SubPath) {
+fn remove(record: &RootEntry, path: &SubPath) {
     record.discard(path).unwrap();
     record.clear(path, false).unwrap();
     record.forget().unwrap();
@@ -41,11 +41,11 @@ fn visible(dir: &Path) -> Vec<String> {
 #[test]
 fn a_volume_has_one_holder_at_a_time() {
     let root = new_root();
-    let first = open(&root).hold("a").unwrap();
-    assert_eq!(open(&root).hold("a").err().unwrap().kind, Kind::Busy);
-    assert!(open(&root).hold("b").is_ok());
+    let first = open(&root).lock_volume("a").unwrap();
+    assert_eq!(open(&root).lock_volume("a").err().unwrap().kind, Kind::Busy);
+    assert!(open(&root).lock_volume("b").is_ok());
     drop(first);
-    assert!(open(&root).hold("a").is_ok());
+    assert!(open(&root).lock_volume("a").is_ok());
 }
 
 #[test]
@@ -86,7 +86,7 @@ proptest! {
     #[test]
     fn a_path_is_granted_exactly_when_it_overlaps_nothing(steps in prop::collection::vec(("[ab](/[ab]){0,2}", 0..6u8), 1..10), nests: bool) {
         let root = new_root();
-        let mut volumes: Vec<(Record, String)> = Vec::new();
+        let mut volumes: Vec<(RootEntry, String)> = Vec::new();
         let mut shares: Vec<String> = Vec::new();
         for (index, (path, action)) in steps.into_iter().enumerate() {
             let is_share = action == 0 || (nests && action == 1);
@@ -94,7 +94,7 @@ proptest! {
             let mut taken = volumes.iter().map(|(_, path)| path).chain(shares.iter().filter(|_| !(nests && is_share)));
             let expected = (is_share && shares.contains(&path)) || !taken.any(overlaps);
 
-            let record = Record { nests_shares: nests, ..saved(&root, &format!("v{index}")) };
+            let record = RootEntry { nests_shares: nests, ..saved(&root, &format!("v{index}")) };
             let place = if is_share { Place::Share(sub(&path)) } else { Place::Directory(sub(&path)) };
             prop_assert_eq!(record.occupy(&place, None).is_ok(), expected, "{:?}", place);
             match (expected, is_share) {

@@ -12,11 +12,11 @@ use node::Leftover;
 use volumes::Old;
 
 use crate::cli::NodeArgs;
-use crate::cli::errand::{Errand, HostNamespace};
 use crate::cli::import::{Takeover, describe, report};
 use crate::cli::output::{Consent, print};
 use crate::cli::remote::{self, Remote};
-use crate::cluster::Yard;
+use crate::cli::session::{HostNamespace, NodeSession};
+use crate::cluster::LocalBackend;
 use crate::cluster::api::{find, list};
 use crate::cluster::import::{Import, Wanted, check_stopped, pods_using};
 use crate::cluster::objects::Pv;
@@ -61,7 +61,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     match args.here.as_ref().filter(|_| !args.print_config) {
-        Some(here) => Errand::run(here, &args.remote, Some(&args.hosts), async |errand| migrate(errand, args).await),
+        Some(here) => {
+            NodeSession::run(here, &args.remote, Some(&args.hosts), async |session| migrate(session, args).await)
+        }
         None => remote::block_on(print_config(args)),
     }
 }
@@ -86,41 +88,41 @@ struct Move<'a> {
     policy: Policy,
 }
 
-async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
-    let entries: Vec<_> = errand.entries().filter(|entry| entry.dialect.when.contains_key("type")).collect();
+async fn migrate(session: &NodeSession, args: &Args) -> Result<()> {
+    let entries: Vec<_> = session.entries().filter(|entry| entry.class_match.when.contains_key("type")).collect();
     let Some(first) = entries.first() else {
         bail!("no backend on this node takes LabDisk's classes: install the config that --print-config gives");
     };
     if !args.takeover.assume_stopped {
-        check_stopped(&errand.live, &first.provisioner).await?;
-        check_stopped(&errand.live, "lab-disk").await?;
+        check_stopped(&session.kube, &first.provisioner).await?;
+        check_stopped(&session.kube, "lab-disk").await?;
     }
-    let (mut pvs, mut yards) = (volumes::pvs(errand).await?, Vec::new());
+    let (mut pvs, mut locals) = (volumes::pvs(session).await?, Vec::new());
     for entry in entries {
-        match if pvs.is_empty() { errand.yard(entry).await } else { errand.yard_with_plugin(entry).await } {
-            Ok(yard) => yards.push(yard),
+        match if pvs.is_empty() { session.open(entry).await } else { session.open_with_plugin(entry).await } {
+            Ok(local) => locals.push(local),
             Err(error) => eprintln!("Backend {} cannot serve here: {error:#}", entry.name),
         }
     }
 
     let (mut problems, mut roots) = (Vec::new(), Vec::new());
-    for yard in &yards {
-        let Some(root) = yard.backend.config.grants.root().filter(|root| exports::has_foreign(root) != Ok(false))
+    for local in &locals {
+        let Some(root) = local.backend.config.grants.root().filter(|root| exports::has_foreign(root) != Ok(false))
         else {
             continue;
         };
-        match user_of_root(errand, yard, &pvs).await? {
+        match user_of_root(session, local, &pvs).await? {
             Some(pod) => {
                 problems.push(format!("the shares of {root} have one export, so they move together: stop pod {pod}"));
-                pvs.retain(|pv| volumes::shared_root(yard, pv).is_none());
+                pvs.retain(|pv| volumes::shared_root(local, pv).is_none());
             }
-            None => roots.push((yard, root)),
+            None => roots.push((local, root)),
         }
     }
 
     let mut olds = Vec::new();
     for pv in &pvs {
-        match volumes::locate(errand, &yards, pv).await {
+        match volumes::locate(session, &locals, pv).await {
             Ok(Some(old)) => olds.push(old),
             Ok(None) => eprintln!(
                 "PV {} has no claim, and is left as it is. `wharfinger import` can take its data.",
@@ -129,27 +131,27 @@ async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
             Err(error) => problems.push(format!("PV {}: {error:#}", pv.name_any())),
         }
     }
-    for yard in &yards {
-        olds.extend(volumes::interrupted(errand, yard).await?);
+    for local in &locals {
+        olds.extend(volumes::interrupted(session, local).await?);
     }
     let mut moves = Vec::new();
     for old in olds {
         let claim = old.claim.full_name();
-        match plan(errand, args, old).await {
+        match plan(session, args, old).await {
             Ok(planned) => moves.push(planned),
             Err(error) => problems.push(format!("claim {claim}: {error:#}")),
         }
     }
 
     // Ours takes its place only with a volume in the root, and until then the old PVs need it.
-    let may_end = |(yard, _): &(&Yard, &str)| {
-        moves.iter().any(|planned| std::ptr::eq(planned.old.yard, *yard))
-            || pvs.iter().all(|pv| volumes::shared_root(yard, pv).is_none())
+    let may_end = |(local, _): &(&LocalBackend, &str)| {
+        moves.iter().any(|planned| std::ptr::eq(planned.old.local, *local))
+            || pvs.iter().all(|pv| volumes::shared_root(local, pv).is_none())
     };
     let mut leftovers: Vec<_> =
         roots.into_iter().filter(may_end).map(|(_, root)| Leftover::RootExport(root.into())).collect();
     leftovers.extend(lio::is_discovery_guarded().then_some(Leftover::GuardedDiscovery));
-    let target = node::target_of(&errand.node);
+    let target = node::target_of(&session.node);
     let last = lio::exists(&target).then_some(Leftover::EmptyTarget(target));
     let mut lines: Vec<String> = leftovers.iter().map(Leftover::describe).collect();
     for Move { old, import, policy } in &moves {
@@ -188,25 +190,29 @@ async fn migrate(errand: &Errand, args: &Args) -> Result<()> {
     Ok(())
 }
 
-async fn user_of_root(errand: &Errand, yard: &Yard<'_>, pvs: &[PersistentVolume]) -> Result<Option<String>> {
+async fn user_of_root(
+    session: &NodeSession,
+    local: &LocalBackend<'_>,
+    pvs: &[PersistentVolume],
+) -> Result<Option<String>> {
     for claim in
-        pvs.iter().filter(|pv| volumes::shared_root(yard, pv).is_some()).filter_map(|pv| Pv::from(pv.clone()).claim)
+        pvs.iter().filter(|pv| volumes::shared_root(local, pv).is_some()).filter_map(|pv| Pv::from(pv.clone()).claim)
     {
-        if let Some(pod) = pods_using(&errand.live, &claim).await?.pop() {
+        if let Some(pod) = pods_using(&session.kube, &claim).await?.pop() {
             return Ok(Some(pod));
         }
     }
     Ok(None)
 }
 
-async fn plan<'a>(errand: &Errand, args: &Args, old: Old<'a>) -> Result<Move<'a>> {
+async fn plan<'a>(session: &NodeSession, args: &Args, old: Old<'a>) -> Result<Move<'a>> {
     let wanted = args.takeover.wanted(old.storage.clone(), &old.claim.namespace, &old.claim.name);
     let import =
-        Import::plan(old.yard, Wanted { is_still_served: true, assume_stopped: true, assume_same: true, ..wanted })
+        Import::plan(old.local, Wanted { is_still_served: true, assume_stopped: true, assume_same: true, ..wanted })
             .await?;
     if !import.has_begun() {
         old.serving.iter().try_for_each(|serving| serving.check_data_is_on(&old.storage.name))?;
     }
-    let class = if args.class_policy { errand.live.class(&import.mark.request.class).await? } else { None };
+    let class = if args.class_policy { session.kube.class(&import.mark.request.class).await? } else { None };
     Ok(Move { old, import, policy: class.map_or(Policy::Retain, |class| class.policy) })
 }

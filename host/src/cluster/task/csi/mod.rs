@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::order::{self, Order};
+use super::assignment::{self, Assignment};
 use super::{Subject, Task, is_at_rest};
-use crate::capabilities::csi::Papers;
+use crate::capabilities::csi::CallContext;
+use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::controller::Controller;
-use crate::cluster::csi::Desk;
-use crate::cluster::duty::{Duty, Post};
+use crate::cluster::csi::CsiState;
 use crate::cluster::events::Note;
 use crate::cluster::objects::Pv;
 use crate::config::grants::CsiGrant;
@@ -23,73 +23,80 @@ use crate::model::mark::{Mark, State};
 /// `key` is a PV's name, or `pvc-<uid>` for a claim. The two differ where the grant names volumes otherwise.
 pub async fn look(
     controller: &Controller,
-    duty: &Duty,
-    post: &Post,
+    state: &BackendState,
+    status: &BackendStatus,
     grant: &CsiGrant,
     key: &str,
     subject: &Subject,
 ) -> Result<()> {
-    let begun = post
-        .desk
-        .as_ref()
-        .and_then(|desk| desk.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid)));
-    let order = match subject {
-        Subject::Waiting(claim) if begun.is_none() => order::take(controller, duty, post, claim, false).await?,
+    let begun = status.csi_state.as_ref().and_then(|csi_state| {
+        csi_state.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid))
+    });
+    let assignment = match subject {
+        Subject::Waiting(claim) if begun.is_none() => assignment::take(controller, state, status, claim, false).await?,
         _ => None,
     };
-    let name = match (subject, begun, &order) {
+    let name = match (subject, begun, &assignment) {
         (Subject::Pv(pv, _), ..) => pv.name.clone(),
         (_, Some(name), _) => name,
-        (_, None, Some(order)) => grant.volume_name(&order.claim.id.uid),
+        (_, None, Some(assignment)) => grant.volume_name(&assignment.claim.id.uid),
         (_, None, None) => return Ok(()),
     };
     let is_idle = matches!(subject, Subject::Pv(pv, None) if pv.is_static || is_at_rest(pv));
-    let (Some(desk), Ok(site)) = (&post.desk, &post.site) else {
+    let (Some(csi_state), Ok(store)) = (&status.csi_state, &status.store) else {
         // Whoever waits for the driver is told why.
-        return if is_idle { Ok(()) } else { post.check_able() };
+        return if is_idle { Ok(()) } else { status.check_able() };
     };
-    if is_idle && !desk.journal.may_hold(&name) {
-        duty.ledger.set(key, None);
+    if is_idle && !csi_state.journal.may_hold(&name) {
+        state.index.set(key, None);
         return Ok(());
     }
     let work = async {
-        let hold = site.store.hold(post.access(site), &name).await?;
-        let task =
-            Task { controller, duty, post, backend: &post.backend, site, name: &name, hold, started: Instant::now() };
-        Forward { task, desk, grant }.run(subject, order).await
+        let locked = store.handle.lock_volume(status.access(store), &name).await?;
+        let task = Task {
+            controller,
+            state,
+            status,
+            backend: &status.backend,
+            store,
+            name: &name,
+            locked,
+            started: Instant::now(),
+        };
+        Forward { task, csi_state, grant }.run(subject, assignment).await
     };
     let result = work.await;
-    duty.ledger.set_making(key, false);
+    state.index.set_making(key, false);
     match &result {
-        Ok(()) => duty.ledger.set(key, None),
+        Ok(()) => state.index.set(key, None),
         // The driver may have gone, or the journal passed to another host.
-        Err(error) if matches!(error.kind, Kind::Retry | Kind::Busy) => duty.doubt.notify_one(),
+        Err(error) if matches!(error.kind, Kind::Retry | Kind::Busy) => state.recheck.notify_one(),
         Err(_) => {}
     }
     if let (Subject::Nothing, Err(error)) = (subject, &result)
         && ![Kind::Pending, Kind::Busy].contains(&error.kind)
     {
-        let (from, message) = (&post.backend.config.provisioner, &format!("cannot settle volume {name}: {error}"));
+        let (from, message) = (&status.backend.config.provisioner, &format!("cannot settle volume {name}: {error}"));
         controller
             .events
-            .warning(Note { about: desk.journal.reference(), from, reason: "VolumeFailedDelete", message })
+            .warning(Note { about: csi_state.journal.reference(), from, reason: "VolumeFailedDelete", message })
             .await;
     }
-    desk.has_room_changed.store(true, Ordering::Relaxed);
+    csi_state.has_room_changed.store(true, Ordering::Relaxed);
     result
 }
 
 struct Forward<'a> {
     task: Task<'a>,
-    desk: &'a Arc<Desk>,
+    csi_state: &'a Arc<CsiState>,
     grant: &'a CsiGrant,
 }
 
 impl Forward<'_> {
-    async fn run(&mut self, subject: &Subject, order: Option<Order>) -> Result<()> {
-        let (journal, name) = (&self.desk.journal, self.task.name);
+    async fn run(&mut self, subject: &Subject, assignment: Option<Assignment>) -> Result<()> {
+        let (journal, name) = (&self.csi_state.journal, self.task.name);
         if let Some(intent) = journal.get(name)? {
-            if order.is_some() {
+            if assignment.is_some() {
                 return Err(self.name_is_taken());
             }
             self.task.check_ours(&intent.mark)?;
@@ -99,16 +106,16 @@ impl Forward<'_> {
                 None => return self.settle(intent).await,
             }
         }
-        match (subject, order) {
+        match (subject, assignment) {
             (Subject::Pv(pv, resizing), _) => self.tend(pv, resizing.as_deref()).await,
-            (_, Some(order)) => self.provision(order).await,
+            (_, Some(assignment)) => self.provision(assignment).await,
             _ => Ok(()),
         }
     }
 
     /// Ends the intent of a volume that has a PV.
     fn close(&self, intent: &Mark) {
-        self.desk.journal.forget(self.task.name);
+        self.csi_state.journal.forget(self.task.name);
         if intent.state == State::Offered {
             self.task.announce(&intent.request.claim);
         }
@@ -116,11 +123,11 @@ impl Forward<'_> {
 
     /// The same name gives the same volume, so a PV of this name and driver names ours.
     fn is_here(&self, pv: &Pv) -> bool {
-        self.desk.is_here(pv, &self.task.controller.node()) == Ok(true)
+        self.csi_state.is_here(pv, &self.task.controller.node()) == Ok(true)
     }
 
     fn assume(&mut self, mark: Mark, credentials: Credentials) -> Result<()> {
-        self.task.hold.touch(|volume| volume.assume(mark, Papers { credentials, enter: None }))
+        self.task.locked.touch(|volume| volume.assume(mark, CallContext { credentials, enter: None }))
     }
 
     fn name_is_taken(&self) -> Error {

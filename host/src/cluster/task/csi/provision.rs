@@ -8,9 +8,9 @@ use kube::Api;
 use tracing::{info, warn};
 use wharfinger_csi::controller::{CLONE_VOLUME, CREATE_DELETE_SNAPSHOT, MODIFY_VOLUME};
 
-use super::{Forward, Order};
+use super::{Assignment, Forward};
 use crate::capabilities::Operation;
-use crate::capabilities::csi::{self, Papers};
+use crate::capabilities::csi::{self, CallContext};
 use crate::cluster::api::find;
 use crate::cluster::csi::secrets::{self, Names};
 use crate::cluster::csi::{Intent, topology};
@@ -23,22 +23,25 @@ use crate::model::request::{Policy, Request};
 
 impl Forward<'_> {
     /// For a volume that has no intent.
-    pub(super) async fn provision(&mut self, order: Order) -> Result<()> {
+    pub(super) async fn provision(&mut self, assignment: Assignment) -> Result<()> {
         let (controller, name) = (self.task.controller, self.task.name);
         // A shortened name could be another tenant's volume, which the driver would hand over.
         let namesake = match self.grant.uid_length {
-            Some(_) => controller.live.pv(name).await?.map(Into::into),
+            Some(_) => controller.kube.pv(name).await?.map(Into::into),
             None => controller.cache.pvs.get(name),
         };
         if let Some(pv) = namesake {
-            return if pv.claim.as_ref() == Some(&order.claim.id) { Ok(()) } else { Err(self.name_is_taken()) };
+            return if pv.claim.as_ref() == Some(&assignment.claim.id) { Ok(()) } else { Err(self.name_is_taken()) };
         }
-        let Some((mut order, request)) = self.task.admit(order).await? else { return Ok(()) };
-        self.task.duty.ledger.set_making(&volume_name(&order.claim.id.uid), true);
-        let made = match self.terms(&order, &request).await {
+        let Some((mut assignment, request)) = self.task.admit(assignment).await? else { return Ok(()) };
+        self.task.state.index.set_making(&volume_name(&assignment.claim.id.uid), true);
+        let made = match self.terms(&assignment, &request).await {
             Ok(terms) => {
-                let mark =
-                    Mark { store: self.desk.driver.clone(), csi: Some(terms.into()), ..self.task.new_mark(request) };
+                let mark = Mark {
+                    store: self.csi_state.driver.clone(),
+                    csi: Some(terms.into()),
+                    ..self.task.new_mark(request)
+                };
                 self.make(mark, true).await
             }
             Err(error) => Err(error),
@@ -46,19 +49,22 @@ impl Forward<'_> {
         match made {
             Err(error) if error.kind == Kind::NoSpace => {
                 // Another node may do, if the driver tells nodes apart.
-                if self.desk.node.is_none() && self.desk.has_topology && order.claim.wish.selected_node.is_some() {
-                    order.chooser = Chooser::Scheduler;
+                if self.csi_state.node.is_none()
+                    && self.csi_state.has_topology
+                    && assignment.claim.spec.selected_node.is_some()
+                {
+                    assignment.chooser = Chooser::Scheduler;
                 }
-                self.task.pass_on(&order, error).await
+                self.task.pass_on(&assignment, error).await
             }
             made => made,
         }
     }
 
     /// All that the host fills in. Protecting the origin comes last, since it is the only effect.
-    async fn terms(&self, Order { claim, class, .. }: &Order, request: &Request) -> Result<Terms> {
-        let (Self { task, desk, grant }, wish) = (self, &claim.wish);
-        let (live, driver) = (&task.controller.live, task.site.store.driver(&task.site.ids).await?);
+    async fn terms(&self, Assignment { claim, class, .. }: &Assignment, request: &Request) -> Result<Terms> {
+        let (Self { task, csi_state, grant }, spec) = (self, &claim.spec);
+        let (kube, driver) = (&task.controller.kube, task.store.handle.driver(&task.store.ids).await?);
         let require = |capability: i32, what: &str| {
             let lack =
                 || Kind::Unsupported.error(format!("driver {} cannot {what}, or use another class", driver.name));
@@ -66,57 +72,57 @@ impl Forward<'_> {
         };
         let names = Names { volume: task.name, claim: &claim.id, annotations: &claim.annotations };
         let mut terms = Terms { secrets: secrets::resolve_all(&request.parameters, &names)?, ..Default::default() };
-        if let Some(name) = &wish.attributes_class {
+        if let Some(name) = &spec.attributes_class {
             require(MODIFY_VOLUME, "take attributes: remove volumeAttributesClassName")?;
-            let classes = Api::<VolumeAttributesClass>::all(live.client.clone());
+            let classes = Api::<VolumeAttributesClass>::all(kube.client.clone());
             let found = find("read the VolumeAttributesClass", classes.get(name)).await?;
             let found = found.filter(|found| found.driver_name == driver.name).ok_or_else(|| {
                 Kind::Failed.error(format!("driver {} has no VolumeAttributesClass {name}: create it", driver.name))
             })?;
             (terms.attributes_class, terms.attributes) = (Some(name.clone()), found.parameters.unwrap_or_default());
         }
-        if desk.has_topology {
+        if csi_state.has_topology {
             let case = topology::Case {
                 claim_name: &claim.id.name,
                 allowed: &class.topology,
-                selected_node: desk.node.as_deref().or(wish.selected_node.as_deref()),
-                is_strict: grant.strict_topology || desk.node.is_some(),
+                selected_node: csi_state.node.as_deref().or(spec.selected_node.as_deref()),
+                is_strict: grant.strict_topology || csi_state.node.is_some(),
                 is_immediate: grant.immediate_topology,
             };
-            terms.spread = topology::spread(&case, &desk.sites().await?)?;
+            terms.spread = topology::spread(&case, &csi_state.sites().await?)?;
         }
-        if let Some(DataSource::Copy(kind, name)) = &wish.data_source {
+        if let Some(DataSource::Copy(kind, name)) = &spec.data_source {
             match kind {
                 OriginKind::Claim => require(CLONE_VOLUME, "clone a claim: remove dataSource")?,
                 OriginKind::Snapshot => require(CREATE_DELETE_SNAPSHOT, "restore a snapshot: remove dataSource")?,
             }
             task.writer()?;
-            terms.origin = Some(desk.guard.protect(live, &driver.name, *kind, name, request).await?);
+            terms.origin = Some(csi_state.guard.protect(kube, &driver.name, *kind, name, request).await?);
         }
         Ok(terms)
     }
 
     async fn credentials(&self, mark: &Mark) -> Result<Credentials> {
         let secret = mark.csi.as_ref().and_then(|terms| terms.secrets.get(&Purpose::Provisioner));
-        secrets::read(&self.task.controller.live, secret).await
+        secrets::read(&self.task.controller.kube, secret).await
     }
 
     /// Has the plugin create the volume, and creates its PV.
     async fn make(&mut self, intent: Mark, is_new: bool) -> Result<()> {
-        let (desk, name) = (self.desk.clone(), self.task.name);
+        let (csi_state, name) = (self.csi_state.clone(), self.task.name);
         let enter = move |mark| {
-            let desk = desk.clone();
-            async move { desk.journal.enter(mark).await }.boxed()
+            let csi_state = csi_state.clone();
+            async move { csi_state.journal.enter(mark).await }.boxed()
         };
-        let papers =
-            Papers { credentials: self.credentials(&intent).await?, enter: is_new.then(|| Box::new(enter) as _) };
-        self.task.hold.touch(|volume| volume.assume(Mark { state: State::Making, ..intent }, papers))?;
+        let context =
+            CallContext { credentials: self.credentials(&intent).await?, enter: is_new.then(|| Box::new(enter) as _) };
+        self.task.locked.touch(|volume| volume.assume(Mark { state: State::Making, ..intent }, context))?;
         let made = self.task.call(Operation::Provision).await.and_then(|outcome| {
             let source =
                 outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
             Ok(Offer { bytes: outcome.bytes, size_enforced: true, source })
         });
-        let (journal, mark) = (&self.desk.journal, self.task.mark()?);
+        let (journal, mark) = (&self.csi_state.journal, self.task.mark()?);
         let error = match made {
             Ok(offer) => {
                 let mark = Mark { state: State::Offered, offer: Some(offer), ..mark };
@@ -126,7 +132,7 @@ impl Forward<'_> {
             Err(error) => error,
         };
         journal.note(name, |intent| intent.mark.place.clone_from(&mark.place));
-        if self.task.hold.touch(|volume| Ok(volume.csi()?.may_exist)) == Ok(false)
+        if self.task.locked.touch(|volume| Ok(volume.csi()?.may_exist)) == Ok(false)
             && journal.get(name)?.is_none_or(|intent| is_quiet(&intent))
         {
             journal.forget(name);
@@ -141,16 +147,16 @@ impl Forward<'_> {
 
     /// The intent stays until the cache shows the PV, so that the claim is not served twice.
     async fn create_pv(&mut self, mark: &Mark) -> Result<()> {
-        let pv = new_csi_pv(mark, &self.desk.identity, self.desk.node.as_deref())?;
+        let pv = new_csi_pv(mark, &self.csi_state.identity, self.csi_state.node.as_deref())?;
         self.task.writer()?.create_pv(&pv).await?;
-        self.desk.journal.note(self.task.name, |intent| intent.mark.state = State::Published);
+        self.csi_state.journal.note(self.task.name, |intent| intent.mark.state = State::Published);
         self.task.announce(&mark.request.claim);
         Ok(())
     }
 
     /// For an intent whose PV the cache does not show.
     pub(super) async fn settle(&mut self, intent: Intent) -> Result<()> {
-        let (live, name, mark) = (&self.task.controller.live, self.task.name, &intent.mark);
+        let (kube, name, mark) = (&self.task.controller.kube, self.task.name, &intent.mark);
         if intent.is_undone && !is_quiet(&intent) {
             return Err(Kind::Pending.error("waiting for the last holder's calls to run out"));
         }
@@ -158,9 +164,9 @@ impl Forward<'_> {
             return self.undo(intent).await.and(Err(Kind::Pending.error("the claim may still wait")));
         }
         // In this order: once the claim is gone, no host starts to create its PV.
-        let claim = live.claim(&mark.request.claim).await?;
+        let claim = kube.claim(&mark.request.claim).await?;
         let is_waiting = claim.as_ref().is_some_and(Claim::is_waiting);
-        match live.pv(name).await? {
+        match kube.pv(name).await? {
             Some(pv) if self.is_here(&pv) => {
                 self.close(mark);
                 Ok(())
@@ -173,11 +179,13 @@ impl Forward<'_> {
             },
             // Its PV has come and gone, and what became of the volume was that PV's to say.
             _ if mark.state == State::Published => {
-                self.desk.journal.forget(name);
+                self.csi_state.journal.forget(name);
                 Ok(())
             }
             // Another node's host won the race.
-            Some(pv) if pv.csi.as_ref().is_some_and(|csi| csi.driver == self.desk.driver) => self.undo(intent).await,
+            Some(pv) if pv.csi.as_ref().is_some_and(|csi| csi.driver == self.csi_state.driver) => {
+                self.undo(intent).await
+            }
             Some(_) if is_waiting => {
                 Err(Kind::Retry.error(format!("a PV named {name} exists, and is not this volume: delete it")))
             }
@@ -199,12 +207,12 @@ impl Forward<'_> {
         }
         let credentials = self.credentials(mark).await;
         let lack = credentials.as_ref().err().filter(|error| error.kind == Kind::Missing).cloned();
-        self.desk.journal.note(self.task.name, |intent| intent.is_stuck = lack.is_some());
+        self.csi_state.journal.note(self.task.name, |intent| intent.is_stuck = lack.is_some());
         self.assume(mark.clone(), if lack.is_some() { Credentials::default() } else { credentials? })?;
         let patience = self.task.backend.config.limits.timeout;
         let found = self
             .task
-            .hold
+            .locked
             .lend(patience + Duration::from_secs(2), move |mut volume| csi::replay(&mut volume, patience))
             .await;
         match (found, lack) {
@@ -216,30 +224,30 @@ impl Forward<'_> {
 
     async fn keep(&mut self, mark: Mark) -> Result<()> {
         let Some(handle) = self.locate(&mark).await? else {
-            self.desk.journal.forget(self.task.name);
+            self.csi_state.journal.forget(self.task.name);
             return Ok(());
         };
         warn!(handle, "keeping the volume, which has no PV but may hold data");
         self.task.writer()?;
         // Deleting it will need no more than its Secret.
         let csi = mark.csi.map(|terms| Terms { secrets: terms.secrets, ..Default::default() }.into());
-        self.desk
+        self.csi_state
             .journal
             .rewrite(Mark { state: State::Kept, place: Some(Place::Handle(handle)), offer: None, csi, ..mark })
             .await
     }
 
     async fn undo(&mut self, intent: Intent) -> Result<()> {
-        let (live, journal, name) = (&self.task.controller.live, &self.desk.journal, self.task.name);
+        let (kube, journal, name) = (&self.task.controller.kube, &self.csi_state.journal, self.task.name);
         // Only a pass that began after the old holder's last call can be the last.
         let is_last = is_quiet(&intent);
         if let Some(handle) = self.locate(&intent.mark).await? {
             let names_it = |pv: &Pv| {
                 let has_handle =
-                    pv.csi.as_ref().is_some_and(|csi| csi.driver == self.desk.driver && csi.handle == handle);
-                has_handle && self.desk.is_here(pv, &self.task.controller.node()) != Ok(false)
+                    pv.csi.as_ref().is_some_and(|csi| csi.driver == self.csi_state.driver && csi.handle == handle);
+                has_handle && self.csi_state.is_here(pv, &self.task.controller.node()) != Ok(false)
             };
-            if !live.pvs("", names_it).await?.is_empty() {
+            if !kube.pvs("", names_it).await?.is_empty() {
                 journal.forget(name);
                 return Ok(());
             }

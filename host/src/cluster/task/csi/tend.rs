@@ -20,9 +20,9 @@ impl Forward<'_> {
         }
         // While its intent stands, a volume whose PV is gone would be taken for one that never had any.
         if pv.policy == Policy::Retain || pv.is_terminating || pv.orders_deletion() {
-            self.desk.journal.flush_volume(&pv.name).await?;
+            self.csi_state.journal.flush_volume(&pv.name).await?;
         }
-        let csi = match (self.desk.is_here(pv, &self.task.controller.node()), &pv.csi) {
+        let csi = match (self.csi_state.is_here(pv, &self.task.controller.node()), &pv.csi) {
             (Ok(true), Some(csi)) => csi,
             (Err(_), _) if pv.policy == Policy::Retain && pv.has_finalizer => {
                 return self.task.writer()?.set_finalizer(pv, false).await.map(drop);
@@ -35,7 +35,7 @@ impl Forward<'_> {
         match (pv, resizing) {
             (Some(pv), _) if pv.orders_deletion() => self.reclaim(&pv, csi, mark).await,
             (Some(pv), Some(claim)) => {
-                self.assume(mark, secrets::read(&self.task.controller.live, csi.expand_secret.as_ref()).await?)?;
+                self.assume(mark, secrets::read(&self.task.controller.kube, csi.expand_secret.as_ref()).await?)?;
                 self.task.expand(&pv, claim).await
             }
             _ => Ok(()),
@@ -73,8 +73,8 @@ impl Forward<'_> {
 
     async fn reclaim(&mut self, pv: &Pv, csi: &CsiPv, mark: Mark) -> Result<()> {
         let controller = self.task.controller;
-        self.task.post.check_able()?;
-        if let Some(node) = self.desk.attached_to(&pv.name).await? {
+        self.task.status.check_able()?;
+        if let Some(node) = self.csi_state.attached_to(&pv.name).await? {
             return Err(
                 Kind::Busy.error(format!("the volume is still attached to node {node}: let the attacher detach it"))
             );
@@ -88,7 +88,7 @@ impl Forward<'_> {
             return Err(Pv::not_ours(&format!("the PV {} names the same volume", twin.name)));
         }
         let credentials = match self.deletion_secret(csi, &mark).await {
-            Ok(secret) => secrets::read(&controller.live, secret.as_ref()).await,
+            Ok(secret) => secrets::read(&controller.kube, secret.as_ref()).await,
             Err(error) => return Err(error),
         };
         // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
@@ -108,7 +108,7 @@ impl Forward<'_> {
         if csi.class.is_empty() {
             return Ok(None);
         }
-        let Some(class) = self.task.controller.live.class(&csi.class).await? else { return Ok(None) };
+        let Some(class) = self.task.controller.kube.class(&csi.class).await? else { return Ok(None) };
         let names = Names { volume: &mark.volume, claim: &mark.request.claim, annotations: &Default::default() };
         let parameters = self.task.backend.config.defaults().into_iter().chain(class.parameters).collect();
         secrets::resolve(Purpose::Provisioner, &parameters, &names)
@@ -122,7 +122,7 @@ impl Forward<'_> {
         };
         self.assume(mark, credentials.unwrap_or_default())?;
         match (self.task.call(Operation::Delete).await, lack) {
-            (Ok(_), _) => self.task.hold.touch(|volume| volume.check_given_up()),
+            (Ok(_), _) => self.task.locked.touch(|volume| volume.check_given_up()),
             (Err(error), Some(lack)) => Err(error.kind.error(format!("{lack}. Without it, {error}"))),
             (Err(error), None) => Err(error),
         }

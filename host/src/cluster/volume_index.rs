@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::objects::Refusal;
-use crate::model::mark::Gist;
+use crate::model::mark::MarkSummary;
 
 /// Bounds the advert, whatever tenants ask for.
 const MAX_ADVERTISED: usize = 64;
@@ -13,7 +13,7 @@ const MAX_ADVERTISED: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
     /// Published, present and served.
-    Sound(Gist),
+    Sound(MarkSummary),
     /// It may have a mark, which must be read.
     Unsettled,
     Missing,
@@ -21,55 +21,55 @@ pub enum Condition {
 }
 
 #[derive(Default)]
-struct Pages {
+struct Entries {
     volumes: HashMap<String, Condition>,
     making: BTreeMap<String, Instant>,
     refusals: BTreeMap<String, (Refusal, Instant)>,
 }
 
 #[derive(Default)]
-pub struct Ledger(Mutex<Pages>);
+pub struct VolumeIndex(Mutex<Entries>);
 
-impl Ledger {
-    fn pages(&self) -> MutexGuard<'_, Pages> {
+impl VolumeIndex {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// `None` if the volume had no mark here at the last sweep, and has not been begun since.
     pub fn get(&self, volume: &str) -> Option<Condition> {
-        self.pages().volumes.get(volume).copied()
+        self.entries().volumes.get(volume).copied()
     }
 
     pub fn set(&self, volume: &str, condition: Option<Condition>) {
         match condition {
-            Some(condition) => self.pages().volumes.insert(volume.into(), condition),
-            None => self.pages().volumes.remove(volume),
+            Some(condition) => self.entries().volumes.insert(volume.into(), condition),
+            None => self.entries().volumes.remove(volume),
         };
     }
 
-    /// Takes in a sweep: each volume, and its gist if it is sound. Only a look at the volume itself
+    /// Takes in a sweep: each volume, and its summary if it is sound. Only a look at the volume itself
     /// clears a doubt, since the sweep may be older than that doubt.
-    pub fn absorb(&self, swept: HashMap<String, Option<Gist>>) {
-        let volumes = &mut self.pages().volumes;
+    pub fn absorb(&self, swept: HashMap<String, Option<MarkSummary>>) {
+        let volumes = &mut self.entries().volumes;
         for (volume, condition) in volumes.iter_mut() {
             if matches!(condition, Condition::Sound(_)) && !matches!(swept.get(volume), Some(Some(_))) {
                 *condition = Condition::Unsettled;
             }
         }
-        for (volume, gist) in swept {
-            volumes.entry(volume).or_insert(gist.map_or(Condition::Unsettled, Condition::Sound));
+        for (volume, summary) in swept {
+            volumes.entry(volume).or_insert(summary.map_or(Condition::Unsettled, Condition::Sound));
         }
     }
 
     /// Those missing, and those unserved.
     pub fn count_unhealthy(&self) -> (usize, usize) {
-        let count = |wanted| self.pages().volumes.values().filter(|condition| **condition == wanted).count();
+        let count = |wanted| self.entries().volumes.values().filter(|condition| **condition == wanted).count();
         (count(Condition::Missing), count(Condition::Unserved))
     }
 
     /// `false` if there is no room to remember it.
     pub fn refuse(&self, kind: String, refusal: Refusal) -> bool {
-        let refusals = &mut self.pages().refusals;
+        let refusals = &mut self.entries().refusals;
         match refusals.get(&kind) {
             None if refusals.len() >= MAX_ADVERTISED => return false,
             Some((old, _)) if old.bytes <= refusal.bytes => {}
@@ -79,7 +79,7 @@ impl Ledger {
     }
 
     pub fn set_making(&self, volume: &str, is_making: bool) {
-        let making = &mut self.pages().making;
+        let making = &mut self.entries().making;
         if is_making {
             making.entry(volume.into()).or_insert_with(Instant::now);
         } else {
@@ -89,17 +89,17 @@ impl Ledger {
 
     /// Quick ones are left out, so that a burst costs no writes to the advert.
     pub fn slow_volumes(&self) -> Vec<String> {
-        let pages = self.pages();
-        let slow = pages.making.iter().filter(|(_, since)| since.elapsed() > Duration::from_secs(2));
+        let entries = self.entries();
+        let slow = entries.making.iter().filter(|(_, since)| since.elapsed() > Duration::from_secs(2));
         slow.take(MAX_ADVERTISED).map(|(volume, _)| volume.clone()).collect()
     }
 
     pub fn refusals(&self) -> BTreeMap<String, Refusal> {
-        self.pages().refusals.iter().map(|(kind, (refusal, _))| (kind.clone(), refusal.clone())).collect()
+        self.entries().refusals.iter().map(|(kind, (refusal, _))| (kind.clone(), refusal.clone())).collect()
     }
 
     /// Lets the kinds of claim that were refused this long ago be tried again.
     pub fn forgive(&self, age: Duration) {
-        self.pages().refusals.retain(|_, (_, time)| time.elapsed() < age);
+        self.entries().refusals.retain(|_, (_, time)| time.elapsed() < age);
     }
 }

@@ -24,7 +24,7 @@ pub enum Shape {
     },
 }
 
-pub struct Record {
+pub struct LockedLv {
     lvm: Arc<Lvm>,
     stores: Vec<String>,
     name: String,
@@ -34,9 +34,9 @@ pub struct Record {
     own: Result<Option<Lv>>,
 }
 
-impl Record {
+impl LockedLv {
     /// Locks the volume. Without a `report`, takes a fresh one.
-    pub fn hold(lvm: Arc<Lvm>, stores: &[String], name: &str, report: Option<Arc<Report>>) -> Result<Self> {
+    pub fn lock_volume(lvm: Arc<Lvm>, stores: &[String], name: &str, report: Option<Arc<Report>>) -> Result<Self> {
         let lock = lock::node_folder().and_then(|folder| Lock::try_take(&folder, name)).during("lock the volume")?;
         let lock = lock.ok_or_else(|| Kind::Busy.error("an earlier command on this volume is still running"))?;
         let report = report.map_or_else(|| lvm.report(), Ok)?;

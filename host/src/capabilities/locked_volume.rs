@@ -11,13 +11,13 @@ use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 
 /// A locked volume. The lock outlives this for as long as a thread still works on the volume.
-pub struct Hold {
+pub struct LockedVolume {
     store: Store,
     volume: Arc<Mutex<Volume>>,
     mark: Option<Mark>,
 }
 
-impl Hold {
+impl LockedVolume {
     pub(super) fn new(store: Store, volume: Volume) -> Self {
         Self { store, mark: volume.stored.clone(), volume: Arc::new(Mutex::new(volume)) }
     }

@@ -1,4 +1,4 @@
-//! The journal and the watches of one CSI backend, and the chores that belong to no one volume.
+//! The journal and the watches of one CSI backend, and the work that belongs to no one volume.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,18 +13,18 @@ use tracing::{Instrument, warn};
 use super::journal::Journal;
 use super::origin::Guard;
 use super::{capacity, journal, topology};
+use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::cache::{Table, watch_config};
 use crate::cluster::controller::Controller;
-use crate::cluster::duty::{Duty, Post};
 use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
 use crate::cluster::queue::{Key, Urgency};
-use crate::cluster::stores::Site;
+use crate::cluster::verified_store::VerifiedStore;
 use crate::model::error::{Kind, Result};
 use crate::system::csi::Driver;
 
 const TICK: Duration = Duration::from_secs(1);
 
-pub struct Desk {
+pub struct CsiState {
     pub driver: String,
     /// Under node scope, this node.
     pub node: Option<String>,
@@ -41,24 +41,29 @@ pub struct Desk {
     pub(super) registration: Table<CsiDriver>,
 }
 
-/// Dropping this ends the watches and the chores.
-pub struct Office {
-    pub desk: Arc<Desk>,
-    _staff: AbortOnDropHandle<()>,
+/// Dropping this ends the watches and that work.
+pub struct CsiTasks {
+    pub csi_state: Arc<CsiState>,
+    _running: AbortOnDropHandle<()>,
 }
 
-impl Office {
-    pub fn open(controller: &Arc<Controller>, duty: &Arc<Duty>, driver: &Driver, site: &Site) -> Self {
-        let provisioner = duty.backend.borrow().config.provisioner.clone();
-        let node = site.is_node_bound.then(|| controller.node_name.clone());
+impl CsiTasks {
+    pub fn open(
+        controller: &Arc<Controller>,
+        state: &Arc<BackendState>,
+        driver: &Driver,
+        store: &VerifiedStore,
+    ) -> Self {
+        let provisioner = state.backend.borrow().config.provisioner.clone();
+        let node = store.is_node_bound.then(|| controller.node_name.clone());
         let of_node = |separator: &str| node.as_ref().map(|node| format!("{separator}{node}")).unwrap_or_default();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let journal = journal::name(&provisioner, node.as_deref());
-        let desk = Arc::new(Desk {
+        let csi_state = Arc::new(CsiState {
             driver: driver.name.clone(),
             has_topology: driver.has_topology,
             identity: format!("{now}-{}-{}{}", uuid::Uuid::new_v4().as_u128() % 10_000, driver.name, of_node("-")),
-            journal: Journal::new(controller.live.client.clone(), journal, &controller.node_name),
+            journal: Journal::new(controller.kube.client.clone(), journal, &controller.node_name),
             node,
             guard: Guard::default(),
             has_room_changed: AtomicBool::new(false),
@@ -67,29 +72,29 @@ impl Office {
             nodes: Table::default(),
             registration: Table::default(),
         });
-        let (controller, duty, staff) = (controller.clone(), duty.clone(), desk.clone());
-        let resync = duty.backend.borrow().settings.resync;
+        let (controller, state, shared) = (controller.clone(), state.clone(), csi_state.clone());
+        let resync = state.backend.borrow().settings.resync;
         let work = async move {
-            let capacity = capacity::publish_for_ever(&controller, &duty, &staff);
+            let capacity = capacity::report_for_ever(&controller, &state, &shared);
             tokio::join!(
-                staff.watch(&controller, &provisioner, resync),
-                staff.tidy_for_ever(&controller, &duty),
+                shared.watch(&controller, &provisioner, resync),
+                shared.tidy_for_ever(&controller, &state),
                 capacity
             );
         };
-        Self { desk, _staff: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
+        Self { csi_state, _running: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
     }
 
-    pub fn suits(&self, driver: &Driver, site: &Site) -> bool {
-        let desk = &self.desk;
-        (&desk.driver, desk.has_topology, desk.node.is_some())
-            == (&driver.name, driver.has_topology, site.is_node_bound)
+    pub fn suits(&self, driver: &Driver, store: &VerifiedStore) -> bool {
+        let csi_state = &self.csi_state;
+        (&csi_state.driver, csi_state.has_topology, csi_state.node.is_some())
+            == (&driver.name, driver.has_topology, store.is_node_bound)
     }
 }
 
-impl Desk {
+impl CsiState {
     async fn watch(&self, controller: &Arc<Controller>, provisioner: &str, resync: Duration) {
-        let (client, all) = (|| controller.live.client.clone(), || watch_config(resync));
+        let (client, all) = (|| controller.kube.client.clone(), || watch_config(resync));
         let named = |name: &String| all().fields(&format!("metadata.name={name}"));
         let keep = |found: &Attachment| (found.name.clone(), found.driver == self.driver);
         let attachments = self.attachments.follow(Api::<VolumeAttachment>::all(client()), all(), keep, |old, _| {
@@ -115,21 +120,23 @@ impl Desk {
         tokio::join!(attachments, registration, topology);
     }
 
-    /// The backend as it stands, if this host may act for it through this desk.
-    pub(super) fn post(&self, duty: &Duty) -> Option<Arc<Post>> {
-        let is_ours = |post: &Arc<Post>| post.desk.as_deref().is_some_and(|desk| std::ptr::eq(desk, self));
-        duty.post().filter(|post| is_ours(post) && post.fence.is_open())
+    /// The backend as it stands, if this host may act for it with this state.
+    pub(super) fn status(&self, state: &BackendState) -> Option<Arc<BackendStatus>> {
+        let is_ours = |status: &Arc<BackendStatus>| {
+            status.csi_state.as_deref().is_some_and(|csi_state| std::ptr::eq(csi_state, self))
+        };
+        state.status().filter(|status| is_ours(status) && status.fence.is_open())
     }
 
-    async fn tidy_for_ever(&self, controller: &Controller, duty: &Duty) {
+    async fn tidy_for_ever(&self, controller: &Controller, state: &BackendState) {
         let mut failures = 0u32;
         loop {
-            let backoff = duty.backend.borrow().settings.backoff.after(failures);
+            let backoff = state.backend.borrow().settings.backoff.after(failures);
             tokio::time::sleep(TICK.max(backoff)).await;
             controller.cache.synced().await;
-            let Some(post) = self.post(duty) else { continue };
-            let flushed = self.journal.flush().await.inspect_err(|_| duty.doubt.notify_one());
-            let tidied = flushed.and(self.guard.release_unused(controller, &post, self).await);
+            let Some(status) = self.status(state) else { continue };
+            let flushed = self.journal.flush().await.inspect_err(|_| state.recheck.notify_one());
+            let tidied = flushed.and(self.guard.release_unused(controller, &status, self).await);
             failures = if tidied.is_ok() { 0 } else { failures.saturating_add(1) };
             tidied.err().filter(|error| error.kind != Kind::Busy).inspect(|error| warn!("{error}"));
         }
@@ -145,12 +152,12 @@ impl Desk {
     pub async fn sites(&self) -> Result<topology::Sites> {
         listed(&self.csi_nodes, "CSINodes").await?;
         listed(&self.nodes, "Nodes").await?;
-        let site = |registered: &Arc<CsiNode>| {
+        let segment_of = |registered: &Arc<CsiNode>| {
             let (keys, node) = (registered.topology_keys.get(&self.driver)?, self.nodes.get(&registered.name)?);
             let segment = keys.iter().map(|key| Some((key.clone(), node.labels.get(key)?.clone())));
             Some((node.name.clone(), segment.collect::<Option<_>>().filter(|_| !keys.is_empty())))
         };
-        Ok(self.csi_nodes.all().iter().filter_map(site).collect())
+        Ok(self.csi_nodes.all().iter().filter_map(segment_of).collect())
     }
 
     /// Whether the PV's volume is this driver's, on this node if each node has a driver of its own.

@@ -2,7 +2,7 @@
 
 use tokio::sync::OnceCell;
 
-use super::api::Live;
+use super::api::KubeApi;
 use super::objects::LOCATION_LABEL;
 use crate::capabilities::Store;
 use crate::model::description::Scope;
@@ -12,8 +12,8 @@ use crate::runtime::Backend;
 
 /// A store that may be worked in.
 #[derive(Clone, PartialEq)]
-pub struct Site {
-    pub store: Store,
+pub struct VerifiedStore {
+    pub handle: Store,
     pub ids: Vec<String>,
     pub cluster: String,
     /// The value of [`LOCATION_LABEL`].
@@ -23,65 +23,74 @@ pub struct Site {
 
 /// Remembers the store that it has accepted, and from then on accepts no other at that location.
 #[derive(Default)]
-pub struct Surveyor {
-    accepted: Option<Site>,
+pub struct StoreVerifier {
+    accepted: Option<VerifiedStore>,
     is_confirmed: bool,
     cluster_uid: OnceCell<String>,
 }
 
-impl Surveyor {
+impl StoreVerifier {
     /// `found` is what a survey of the store gave.
-    pub async fn site(
+    pub async fn verify(
         &mut self,
-        live: &Live,
+        kube: &KubeApi,
         node: &str,
         backend: &Backend,
-        store: &Store,
+        handle: &Store,
         found: Result<Vec<String>>,
-    ) -> Result<Site> {
+    ) -> Result<VerifiedStore> {
         let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
         let is_node_bound = nas.is_none() && backend.scope() == Scope::Node;
         let reach = if is_node_bound { node } else { &backend.config.provisioner };
-        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", store.name)));
+        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", handle.name)));
         location.truncate(32);
 
         let found = found?;
-        let earlier = self.accepted.as_ref().filter(|site| site.location == location);
+        let earlier = self.accepted.as_ref().filter(|store| store.location == location);
         // Until a PV names it, a shared store may yet turn out to be this node's bare mount point.
         let is_settled = is_node_bound || self.is_confirmed;
         let ids = match earlier {
-            _ if !store.can_be_mistaken() => found,
-            Some(site) if is_settled && found == site.ids => found,
-            Some(site) if is_settled || found.is_empty() => {
-                return Err(wrong_store(store, &site.ids.concat(), "and restart the host"));
+            _ if !handle.can_be_mistaken() => found,
+            Some(store) if is_settled && found == store.ids => found,
+            Some(store) if is_settled || found.is_empty() => {
+                return Err(wrong_store(handle, &store.ids.concat(), "and restart the host"));
             }
-            _ => vec![self.accept(live, store, &location, found.into_iter().next()).await?],
+            _ => vec![self.accept(kube, handle, &location, found.into_iter().next()).await?],
         };
         let cluster = match &backend.settings.cluster_id {
             Some(id) => id.clone(),
-            None => self.cluster_uid.get_or_try_init(|| live.cluster_uid()).await?.clone(),
+            None => self.cluster_uid.get_or_try_init(|| kube.cluster_uid()).await?.clone(),
         };
-        Ok(self.accepted.insert(Site { store: store.clone(), ids, cluster, location, is_node_bound }).clone())
+        Ok(self
+            .accepted
+            .insert(VerifiedStore { handle: handle.clone(), ids, cluster, location, is_node_bound })
+            .clone())
     }
 
     /// Gives a blank root an id, but never where a PV expects one.
-    async fn accept(&mut self, live: &Live, store: &Store, location: &str, found: Option<String>) -> Result<String> {
-        let pvs = live.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
+    async fn accept(
+        &mut self,
+        kube: &KubeApi,
+        handle: &Store,
+        location: &str,
+        found: Option<String>,
+    ) -> Result<String> {
+        let pvs = kube.pvs(&format!("{LOCATION_LABEL}={location}"), |_| true).await?;
         let expected: Vec<String> = pvs.into_iter().filter_map(|pv| Some(pv.record.ok()?.store)).collect();
         self.is_confirmed = found.as_ref().is_some_and(|id| expected.contains(id));
         match (found, expected.first()) {
             (Some(id), None) => Ok(id),
             (Some(id), _) if self.is_confirmed => Ok(id),
-            (_, Some(expected)) => Err(wrong_store(store, expected, "and their finalizers")),
-            (None, None) => store.initialise().await,
+            (_, Some(expected)) => Err(wrong_store(handle, expected, "and their finalizers")),
+            (None, None) => handle.initialise().await,
         }
     }
 }
 
-fn wrong_store(store: &Store, expected: &str, last_step: &str) -> Error {
+fn wrong_store(handle: &Store, expected: &str, last_step: &str) -> Error {
     Kind::Retry.error(format!(
         "{} does not hold store {expected}, as it should: mount it again. If it is lost for good, delete its PVs \
          {last_step}",
-        store.name
+        handle.name
     ))
 }

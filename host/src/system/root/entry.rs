@@ -23,7 +23,7 @@ const DOCK: &str = "dock";
 const DATA: &str = "data";
 const TRASH: &str = "trash";
 
-pub struct Record {
+pub struct RootEntry {
     pub root: Root,
     pub volume: String,
     pub lock: Lock,
@@ -31,7 +31,7 @@ pub struct Record {
     pub nests_shares: bool,
 }
 
-impl Record {
+impl RootEntry {
     pub(super) fn new(root: Root, volume: &str, lock: Lock) -> Self {
         Self { root, volume: volume.into(), lock, nests_shares: false }
     }

@@ -7,14 +7,14 @@ use anyhow::{Error, Result, ensure};
 use super::NodeArgs;
 use super::remote::{self, Remote};
 use crate::capabilities::Store;
-use crate::cluster::Yard;
-use crate::cluster::api::Live;
+use crate::cluster::LocalBackend;
+use crate::cluster::api::KubeApi;
 use crate::config::{BackendConfig, Config};
 use crate::model::error::Kind;
 use crate::runtime::{Backend, Catalog, Engine, Plugin};
 
-pub struct Errand {
-    pub live: Live,
+pub struct NodeSession {
+    pub kube: KubeApi,
     config: Config,
     pub node: String,
 }
@@ -26,7 +26,7 @@ pub struct HostNamespace {
     host_namespace: Option<String>,
 }
 
-impl Errand {
+impl NodeSession {
     /// `hosts` is for a command that may make Secrets.
     pub fn run(
         here: &NodeArgs,
@@ -44,7 +44,7 @@ impl Errand {
         let cluster = here.carry(cluster?);
         here.work(|| {
             remote::block_on(async {
-                work(&Self { live: remote::connect(cluster)?, config, node: here.node.clone() }).await
+                work(&Self { kube: remote::connect(cluster)?, config, node: here.node.clone() }).await
             })
         })
     }
@@ -54,33 +54,33 @@ impl Errand {
     }
 
     /// For work that calls no plugin.
-    pub async fn yard(&self, entry: &BackendConfig) -> Result<Yard<'_>> {
+    pub async fn open(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
         let backend = Backend {
             config: Arc::new(entry.clone()),
             settings: self.config.settings.clone(),
             plugin: Err(Kind::Invalid.error("it has no grant for storage")),
             store: Store::granted(&entry.grants),
         };
-        Ok(Yard::open(&self.live, backend, &self.node).await?)
+        Ok(LocalBackend::open(&self.kube, backend, &self.node).await?)
     }
 
-    pub async fn yard_with_plugin(&self, entry: &BackendConfig) -> Result<Yard<'_>> {
-        let (mut yard, engine, entry) = (self.yard(entry).await?, Engine::new()?, entry.clone());
+    pub async fn open_with_plugin(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
+        let (mut local, engine, entry) = (self.open(entry).await?, Engine::new()?, entry.clone());
         let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
-        yard.backend.plugin = Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?));
-        Ok(yard)
+        local.backend.plugin = Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?));
+        Ok(local)
     }
 }
 
 impl HostNamespace {
     /// A PV names its Secret for life, so this must not be guessed wrong.
     async fn find(&self, cluster: &kube::Config, config: &Config) -> Result<String> {
-        let (own, live) = (&cluster.default_namespace, remote::connect(cluster.clone())?);
+        let (own, kube) = (&cluster.default_namespace, remote::connect(cluster.clone())?);
         let makes_secrets = |entry: &&BackendConfig| entry.grants.iscsi.as_ref().is_some_and(|iscsi| iscsi.chap);
         let (None, Some(entry)) = (&self.host_namespace, config.backends.iter().find(makes_secrets)) else {
             return Ok(self.host_namespace.as_ref().unwrap_or(own).clone());
         };
-        let adverts = live.visible_adverts().await?;
+        let adverts = kube.visible_adverts().await?;
         let found = adverts.into_iter().find(|(_, advert, _)| advert.provisioner == entry.provisioner);
         let namespace = found.map(|(namespace, ..)| namespace);
         ensure!(

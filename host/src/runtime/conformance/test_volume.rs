@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
-use crate::capabilities::csi::Papers;
-use crate::capabilities::{Access, Hold, Operation, Surroundings};
+use crate::capabilities::csi::CallContext;
+use crate::capabilities::{Access, LockedVolume, NodeInfo, Operation};
 use crate::config::BackendConfig;
 use crate::model::error::{Kind, Result};
 use crate::model::fence::Fence;
@@ -19,7 +19,7 @@ use crate::runtime::{Backend, Outcome};
 pub const CLUSTER: &str = "plugin-test";
 const PATIENCE: Duration = Duration::from_mins(10);
 
-pub struct Specimen<'a> {
+pub struct TestVolume<'a> {
     backend: &'a Backend,
     access: Access,
     pub name: String,
@@ -30,7 +30,7 @@ pub struct Specimen<'a> {
     pub is_in_doubt: bool,
 }
 
-impl<'a> Specimen<'a> {
+impl<'a> TestVolume<'a> {
     pub fn new(backend: &'a Backend, ids: &[String], mut request: Request) -> Self {
         request.claim.uid = uuid::Uuid::new_v4().to_string();
         request.claim.name = format!("test-{:.8}", request.claim.uid);
@@ -39,37 +39,42 @@ impl<'a> Specimen<'a> {
     }
 
     /// Each step starts from what is stored, as after a restart.
-    async fn hold(&self, backend: Arc<BackendConfig>) -> Result<Hold> {
-        let mut hold = self.backend.store()?.hold(Access { backend, ..self.access.clone() }, &self.name).await?;
+    async fn lock_volume(&self, backend: Arc<BackendConfig>) -> Result<LockedVolume> {
+        let mut locked =
+            self.backend.store()?.lock_volume(Access { backend, ..self.access.clone() }, &self.name).await?;
         let config = &self.backend.config;
         let fresh = config.new_mark(&self.name, CLUSTER, CLUSTER, self.request.clone());
-        let papers = Papers { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
-        hold.touch(|volume| match config.grants.csi {
-            Some(_) => volume.assume(self.intent.clone().unwrap_or(fresh), papers),
+        let context = CallContext { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
+        locked.touch(|volume| match config.grants.csi {
+            Some(_) => volume.assume(self.intent.clone().unwrap_or(fresh), context),
             None => volume.begin(fresh),
         })?;
-        Ok(hold)
+        Ok(locked)
     }
 
     /// With `host_calls`, the plugin is stopped once it has made that many. It then gives `None`.
-    async fn call(&mut self, operation: Operation, host_calls: Option<usize>) -> Result<Option<(Outcome, Hold)>> {
+    async fn call(
+        &mut self,
+        operation: Operation,
+        host_calls: Option<usize>,
+    ) -> Result<Option<(Outcome, LockedVolume)>> {
         let mut config = (*self.backend.config).clone();
         config.limits.host_calls = host_calls.unwrap_or(config.limits.host_calls);
         let (config, started) = (Arc::new(config), Instant::now());
-        let surroundings = Surroundings { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() };
+        let node_info = NodeInfo { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() };
         loop {
-            let mut hold = self.hold(config.clone()).await?;
+            let mut locked = self.lock_volume(config.clone()).await?;
             if operation == Operation::Delete {
-                hold.step(|volume| volume.update(end)).await?;
+                locked.step(|volume| volume.update(end)).await?;
             }
-            let result = self.backend.call(&mut hold, operation, surroundings.clone()).await;
-            self.intent = hold.mark().cloned();
+            let result = self.backend.call(&mut locked, operation, node_info.clone()).await;
+            self.intent = locked.mark().cloned();
             if operation == Operation::Provision && config.grants.csi.is_some() {
                 let is_unnamed = self.intent.as_ref().is_some_and(|mark| mark.place.is_none() && mark.csi.is_some());
                 self.is_in_doubt = is_unnamed && result.as_ref().is_err_and(|error| !error.kind.is_final());
             }
             match result {
-                Ok(outcome) => return Ok(Some((outcome, hold))),
+                Ok(outcome) => return Ok(Some((outcome, locked))),
                 Err(error) if host_calls.is_some() && error.message.contains("host calls that change") => {
                     return Ok(None);
                 }
@@ -82,47 +87,48 @@ impl<'a> Specimen<'a> {
     }
 
     pub async fn provision(&mut self, host_calls: Option<usize>) -> Result<Option<Offer>> {
-        let Some((outcome, mut hold)) = self.call(Operation::Provision, host_calls).await? else { return Ok(None) };
+        let Some((outcome, mut locked)) = self.call(Operation::Provision, host_calls).await? else { return Ok(None) };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source"))?;
-        hold.step(|volume| volume.check_made()).await?;
+        locked.step(|volume| volume.check_made()).await?;
         Ok(Some(Offer { bytes: outcome.bytes, size_enforced: false, source }))
     }
 
-    pub async fn publish(&mut self, offer: Offer) -> Result<()> {
+    pub async fn mark_published(&mut self, offer: Offer) -> Result<()> {
         self.update(|mark| (mark.state, mark.offer) = (State::Offered, Some(offer))).await?;
         self.update(|mark| mark.state = State::Published).await
     }
 
     async fn update(&mut self, change: impl FnOnce(&mut Mark) + Send + 'static) -> Result<()> {
-        let mut hold = self.hold(self.backend.config.clone()).await?;
-        hold.step(|volume| volume.update(change)).await?;
-        self.intent = hold.mark().cloned();
+        let mut locked = self.lock_volume(self.backend.config.clone()).await?;
+        locked.step(|volume| volume.update(change)).await?;
+        self.intent = locked.mark().cloned();
         Ok(())
     }
 
     /// Returns the new size.
     pub async fn expand(&mut self, bytes: u64, host_calls: Option<usize>) -> Result<Option<u64>> {
-        let Some((outcome, mut hold)) = self.call(Operation::Expand { bytes, limit: None }, host_calls).await? else {
+        let Some((outcome, mut locked)) = self.call(Operation::Expand { bytes, limit: None }, host_calls).await? else {
             return Ok(None);
         };
-        hold.step(|volume| volume.check_present()).await.map(|()| Some(outcome.bytes))
+        locked.step(|volume| volume.check_present()).await.map(|()| Some(outcome.bytes))
     }
 
     /// Has the plugin delete, with no notes, and leaves the host's part undone. `false` if it was stopped.
     pub async fn ask_to_delete(&mut self, host_calls: Option<usize>) -> Result<bool> {
-        let Some((_, mut hold)) = self.call(Operation::Delete, host_calls).await? else { return Ok(false) };
-        hold.step(|volume| volume.check_given_up()).await.map(|()| true)
+        let Some((_, mut locked)) = self.call(Operation::Delete, host_calls).await? else { return Ok(false) };
+        locked.step(|volume| volume.check_given_up()).await.map(|()| true)
     }
 
     /// Deletes for good, and checks that nothing is left.
     pub async fn delete(&mut self) -> Result<()> {
-        if let Some((_, mut hold)) = self.call(Operation::Delete, None).await? {
+        if let Some((_, mut locked)) = self.call(Operation::Delete, None).await? {
             let has_archives = self.backend.config.grants.dirs.is_some();
-            hold.lend(PATIENCE, move |mut volume| {
-                volume.clear().and_then(|()| volume.forget())?;
-                if has_archives { volume.remove_archive() } else { Ok(()) }
-            })
-            .await?;
+            locked
+                .lend(PATIENCE, move |mut volume| {
+                    volume.clear().and_then(|()| volume.forget())?;
+                    if has_archives { volume.remove_archive() } else { Ok(()) }
+                })
+                .await?;
         }
         self.intent = None;
         match self.is_left().await? {

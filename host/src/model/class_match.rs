@@ -8,7 +8,7 @@ use super::request::Parameters;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Dialect {
+pub struct ClassMatch {
     pub when: Parameters,
     /// Each to a parameter, to one of our annotations, or to nothing. `name=value` fixes the value.
     pub aliases: Parameters,
@@ -30,7 +30,7 @@ pub fn is_ambiguous(a: &Parameters, b: &Parameters) -> bool {
 }
 
 /// Names the work of one backend: its provisioner, and its share of that one's classes.
-pub fn duty(provisioner: &str, when: &Parameters) -> String {
+pub fn backend_key(provisioner: &str, when: &Parameters) -> String {
     if when.is_empty() { provisioner.into() } else { format!("{provisioner} {}", spell(when).to_lowercase()) }
 }
 
@@ -44,7 +44,7 @@ fn spell(when: &Parameters) -> String {
     when.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" and ")
 }
 
-impl Dialect {
+impl ClassMatch {
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
     }
@@ -98,8 +98,9 @@ mod tests {
     #[test]
     fn an_alias_renames_fixes_or_drops_and_never_crosses_from_a_claim_to_a_parameter() {
         let aliases = map("vg:volumeGroup fs:fsType junk: old/m:wharfinger.dev/mirror=true old/n:wharfinger.dev/node");
-        let (dialect, given) = (Dialect { aliases, ..Default::default() }, map("vg:a fs:x fsType:y junk:1 old/m:no"));
-        assert_eq!(dialect.parameters(&given), map("volumeGroup:a fsType:y old/m:no"));
-        assert_eq!(dialect.annotations(&given), map("mirror:true"));
+        let (class_match, given) =
+            (ClassMatch { aliases, ..Default::default() }, map("vg:a fs:x fsType:y junk:1 old/m:no"));
+        assert_eq!(class_match.parameters(&given), map("volumeGroup:a fsType:y old/m:no"));
+        assert_eq!(class_match.annotations(&given), map("mirror:true"));
     }
 }
