@@ -1,4 +1,4 @@
-//! The Wharfinger host. Each module uses only those listed after it.
+//! The Wharfinger host. Each module uses only those listed after it, and `wharfinger_storage`.
 
 pub mod cli;
 
@@ -8,12 +8,4 @@ mod runtime;
 
 mod capabilities;
 
-mod system;
-
-mod config;
-
-mod fault;
-
 mod metrics;
-
-mod model;

@@ -11,8 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-
-use crate::config::BackendConfig;
+use wharfinger_storage::config::BackendConfig;
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -1,23 +1,22 @@
 //! What one plugin call may touch.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::OwnedMutexGuard;
-
-use super::Volume;
-use crate::config::BackendConfig;
-use crate::model::description::Scope;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, Place, State};
+use wharfinger_storage::Volume;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::node::NodeInfo;
 
 const MAX_NOTES_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Provision,
-    Expand { bytes: u64, limit: Option<u64> },
+    Expand,
     Delete,
 }
 
@@ -25,43 +24,17 @@ impl Operation {
     pub fn name(self) -> &'static str {
         match self {
             Self::Provision => "provision",
-            Self::Expand { .. } => "expand",
+            Self::Expand => "expand",
             Self::Delete => "delete",
         }
     }
 }
 
-/// The volume's directory, as a host call issued it.
-#[derive(Clone, Debug)]
-pub enum Directory {
-    InRoot(Place),
-    /// The top of the volume's own filesystem.
-    Mounted(String),
-    /// What commands made.
-    Made(String),
-}
-
-/// The volume's device, as a host call issued it.
-#[derive(Clone, Copy, Debug)]
-pub struct Device {
-    pub bytes: u64,
-}
-
-/// What a call needs to know of the cluster.
-#[derive(Clone, Debug)]
-pub struct NodeInfo {
-    /// The node's InternalIP.
-    pub address: Option<IpAddr>,
-    /// The host's own.
-    pub namespace: String,
-}
-
-impl NodeInfo {
-    pub fn address(&self) -> Result<IpAddr> {
-        self.address.ok_or_else(|| {
-            Kind::Retry.error("this node has no InternalIP: check --node, or set the grant's `server` or `portal`")
-        })
-    }
+/// The least and the most that a volume may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SizeRange {
+    pub least: u64,
+    pub most: Option<u64>,
 }
 
 pub struct Call {
@@ -70,26 +43,32 @@ pub struct Call {
     pub(super) node_info: NodeInfo,
     pub(super) volume: OwnedMutexGuard<Volume>,
     pub(super) operation: Operation,
+    /// After this call.
+    pub size: SizeRange,
     pub(super) deadline: Instant,
 }
 
 impl Call {
-    /// Refuses an operation that the mark's state does not call for.
+    /// Refuses an operation that the mark's state does not call for. With no `size`, it is that of the request.
     pub fn new(
         scope: Scope,
         node_info: NodeInfo,
         volume: OwnedMutexGuard<Volume>,
         operation: Operation,
+        size: Option<SizeRange>,
         deadline: Instant,
     ) -> Result<Self> {
-        match (operation, volume.mark()?.state) {
-            (Operation::Provision, State::Making | State::Importing)
-            | (Operation::Expand { .. }, State::Published)
-            | (Operation::Delete, State::Undoing | State::Deleting) => {
-                Ok(Self { backend: volume.backend.clone(), scope, node_info, volume, operation, deadline })
-            }
-            (_, state) => Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name()))),
+        let Mark { state, request, .. } = volume.mark()?;
+        let is_due = match operation {
+            Operation::Provision => matches!(state, State::Making | State::Importing),
+            Operation::Expand => *state == State::Published,
+            Operation::Delete => matches!(state, State::Undoing | State::Deleting),
+        };
+        if !is_due {
+            return Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name())));
         }
+        let size = size.unwrap_or(SizeRange { least: request.bytes, most: request.limit });
+        Ok(Self { backend: volume.backend.clone(), scope, node_info, volume, operation, size, deadline })
     }
 
     pub fn backend(&self) -> &Arc<BackendConfig> {
@@ -100,18 +79,9 @@ impl Call {
         self.volume.mark()
     }
 
-    /// The least and the most that the volume may be after this call.
-    pub fn size_range(&self) -> Result<(u64, Option<u64>)> {
-        let request = &self.mark()?.request;
-        Ok(match self.operation {
-            Operation::Expand { bytes, limit } => (bytes, limit),
-            Operation::Provision | Operation::Delete => (request.bytes, request.limit),
-        })
-    }
-
     pub fn set_notes(&mut self, notes: String) -> Result<()> {
         self.check_may_act()?;
-        if self.backend.grants.csi.is_some() {
+        if self.volume.features.is_forwarded() {
             return Err(Kind::Unsupported.error("a CSI volume has no mark to keep notes in: fix the plugin"));
         }
         if notes.len() > MAX_NOTES_BYTES {
@@ -128,12 +98,15 @@ impl Call {
         self.volume.fence.check()
     }
 
-    pub(super) fn only_in(&self, operation: &str, action: &str) -> Result<()> {
-        if self.operation.name() == operation {
+    pub(super) fn only_in(&self, allowed: Operation, action: &str) -> Result<()> {
+        if self.operation == allowed {
             return Ok(());
         }
-        let actual = self.operation.name();
-        Err(Kind::Denied.error(format!("a plugin may {action} only in {operation}, not in {actual}: fix the plugin")))
+        Err(Kind::Denied.error(format!(
+            "a plugin may {action} only in {}, not in {}: fix the plugin",
+            allowed.name(),
+            self.operation.name()
+        )))
     }
 
     /// The gate of every capability.

@@ -7,16 +7,17 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
+use wharfinger_storage::model::class_match;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::text::choose;
 
 use super::claim::{MANAGED_BY, report};
 use super::output::Output;
 use super::remote::Remote;
-use crate::cluster::api::{self, KubeApi, ask, find};
+use crate::cluster::api;
+use crate::cluster::api::{KubeApi, ask, find};
 use crate::cluster::objects::Advert;
-use crate::model::class_match;
-use crate::model::error::Kind;
-use crate::model::request::Parameters;
-use crate::model::text::choose;
 
 #[derive(clap::Args)]
 pub struct ListArgs {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::{BackendConfig, Problem, Settings};
 
 use super::{print, with_engine};
-use crate::capabilities::Store;
-use crate::config::{BackendConfig, Problem, Settings};
 use crate::runtime::{Backend, Catalog, Engine, Plugin};
 
 #[derive(clap::Subcommand)]
@@ -46,7 +46,7 @@ pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings)
         config: Arc::new(entry.clone()),
         settings: settings.clone(),
         plugin: Ok(plugin.clone()),
-        store: Store::granted(&entry.grants),
+        store: StoreHandle::granted(&entry.grants),
     };
     backend.equipped().and(backend.store()).map_err(|error| entry.problem(error.message))?;
     Ok(format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest))

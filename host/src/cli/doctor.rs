@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
+use wharfinger_storage::config::{BackendConfig, Settings};
+use wharfinger_storage::health::Finding;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::{StoreHandle, mounted};
 
 use super::{NodeArgs, config, print, with_engine};
-use crate::capabilities::Store;
-use crate::capabilities::doctor::{self, Finding};
-use crate::config::{BackendConfig, Settings};
-use crate::model::error::Kind;
 use crate::runtime::{Catalog, Engine};
 
 pub fn run(args: &NodeArgs) -> Result<()> {
@@ -29,7 +29,7 @@ pub fn run(args: &NodeArgs) -> Result<()> {
         })
     })?;
     if config.grow_attached {
-        report("growAttached", doctor::attached_growth())?;
+        report("growAttached", [Finding::root_user()].into_iter().chain(mounted::tools_for_growth()).collect())?;
     }
     ensure!(lacks == 0, "this node lacks {lacks} of the things that its config needs");
     Ok(())
@@ -42,8 +42,8 @@ fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &N
     };
     let mut findings =
         vec![Finding::new(entry.plugin().display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
-    if let Some(store) = Store::granted(&entry.grants) {
-        findings.extend(tokio::runtime::Handle::current().block_on(store.survey(&Arc::new(entry.clone()))).findings);
+    if let Some(store) = StoreHandle::granted(&entry.grants) {
+        findings.extend(tokio::runtime::Handle::current().block_on(store.health(&Arc::new(entry.clone()))).findings);
     }
     findings
 }

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::config::OWN_ROOT;
-use crate::model::text::is_dns_name;
-use crate::system::node;
+use wharfinger_storage::config::OWN_ROOT;
+use wharfinger_storage::model::text::is_dns_name;
+use wharfinger_storage::system::node;
 
 #[derive(clap::Args)]
 pub struct NodeArgs {

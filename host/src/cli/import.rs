@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::import::Existing;
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::{is_dns_name, unknown};
 
 use super::class::pair;
 use super::output::{Consent, print};
 use super::remote::Remote;
 use super::session::{HostNamespace, NodeSession};
 use super::{NodeArgs, volumes};
-use crate::capabilities::import::Storage;
 use crate::cluster::import::{Import, Wanted};
-use crate::config::BackendConfig;
-use crate::model::mark::Place;
-use crate::model::request::Policy;
-use crate::model::size;
-use crate::model::text::{is_dns_name, unknown};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,7 +67,7 @@ pub struct Takeover {
 }
 
 impl Takeover {
-    pub fn wanted(&self, storage: Storage, namespace: &str, claim: &str) -> Wanted {
+    pub fn wanted(&self, storage: Existing, namespace: &str, claim: &str) -> Wanted {
         Wanted {
             storage,
             namespace: namespace.into(),
@@ -110,7 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-type Covering<'a> = Vec<(&'a BackendConfig, Storage)>;
+type Covering<'a> = Vec<(&'a BackendConfig, Existing)>;
 
 fn covering<'a>(session: &'a NodeSession, args: &Args) -> Result<Covering<'a>> {
     if let Some(name) = args.backend.as_ref().filter(|name| !session.entries().any(|entry| entry.name == **name)) {
@@ -118,7 +119,9 @@ fn covering<'a>(session: &'a NodeSession, args: &Args) -> Result<Covering<'a>> {
     }
     let mut found = Vec::new();
     for entry in session.entries().filter(|entry| args.backend.as_ref().is_none_or(|name| *name == entry.name)) {
-        found.extend(Storage::new(&args.storage, args.share, &entry.grants)?.map(|storage| (entry, storage)));
+        found.extend(
+            StoreHandle::find_existing(&args.storage, args.share, &entry.grants)?.map(|storage| (entry, storage)),
+        );
     }
     let kind = if args.share {
         "a directory below a `dirs` root that has `shares`"
@@ -134,7 +137,7 @@ async fn choose<'a>(
     mut covering: Covering<'a>,
     namespace: &str,
     name: &str,
-) -> Result<(&'a BackendConfig, Storage)> {
+) -> Result<(&'a BackendConfig, Existing)> {
     let names = covering.iter().map(|(entry, _)| entry.name.as_str()).collect::<Vec<_>>().join(", ");
     if covering.len() > 1 {
         let claim = session.kube.claim_named(namespace, name).await?.filter(|claim| !claim.spec.class.is_empty());

@@ -25,10 +25,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-
-use crate::runtime::Engine;
 use here::NodeArgs;
 use output::print;
+
+use crate::runtime::Engine;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]

@@ -2,14 +2,14 @@
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::size;
 
 use super::NodeArgs;
 use super::output::{Column, Consent, Output, print, table};
 use super::remote::Remote;
 use super::session::NodeSession;
-use crate::config::BackendConfig;
-use crate::model::mark::{Mark, Place, State};
-use crate::model::size;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -59,19 +59,9 @@ const COLUMNS: [Column<Row>; 6] = [
 impl Row {
     fn new(mark: Mark, backend: &BackendConfig) -> Self {
         let root = backend.grants.dirs.as_ref().map_or("", |dirs| &dirs.root);
-        let (reason, place) = match (mark.state, &mark.place) {
-            (State::Kept, Some(Place::Directory(_))) => {
-                ("archived", format!("{root}/.wharfinger/archive/{}/data", mark.volume))
-            }
-            (_, Some(Place::Directory(path))) => ("retained", path.below(root)),
-            (_, Some(Place::Share(path))) => ("share", path.below(root)),
-            (State::Kept, Some(Place::Group(group))) => ("kept", format!("{group}/{}", mark.volume)),
-            (_, Some(Place::Group(group))) => ("retained", format!("{group}/{}", mark.volume)),
-            (State::Kept, Some(Place::Made(path))) => ("kept", path.clone()),
-            (_, Some(Place::Made(path))) => ("retained", path.clone()),
-            (_, Some(Place::Handle(handle))) => ("kept", handle.clone()),
-            (_, None) => ("retained", String::new()),
-        };
+        let is_kept = mark.state == State::Kept;
+        let described = mark.place.as_ref().map(|place| place.describe_orphan(&mark.volume, root, is_kept));
+        let (reason, place) = described.unwrap_or(("retained", String::new()));
         Self {
             backend: backend.name.clone(),
             reason,

@@ -5,8 +5,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-
-use crate::model::text::clip;
+use wharfinger_storage::model::text::clip;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::size;
 
 use super::NodeArgs;
 use super::output::{Column, Consent, print, table};
 use super::remote::Remote;
 use super::session::{HostNamespace, NodeSession};
-use crate::cluster::recovery::{self, Find, Step};
-use crate::model::size;
+use crate::cluster::recovery;
+use crate::cluster::recovery::{Find, Step};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,11 +51,15 @@ fn action(find: &Find) -> String {
     }
 }
 
+fn has_marks(entry: &&BackendConfig) -> bool {
+    StoreHandle::granted(&entry.grants).is_none_or(|store| !store.features(&entry.grants).is_forwarded())
+}
+
 pub fn run(args: &Args) -> Result<()> {
     NodeSession::run(&args.here, &args.remote, Some(&args.hosts), async |session| {
         let mut locals = Vec::new();
         let mut problems = Vec::new();
-        for entry in session.entries().filter(|entry| entry.grants.csi.is_none()) {
+        for entry in session.entries().filter(has_marks) {
             match session.open(entry).await {
                 Ok(local) => locals.push(local),
                 Err(error) => problems.push(format!("backend {} cannot be read: {error}", entry.name)),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::{BackendConfig, Config};
+use wharfinger_storage::model::error::Kind;
 
-use super::NodeArgs;
-use super::remote::{self, Remote};
-use crate::capabilities::Store;
+use super::remote::Remote;
+use super::{NodeArgs, remote};
 use crate::cluster::LocalBackend;
 use crate::cluster::api::KubeApi;
-use crate::config::{BackendConfig, Config};
-use crate::model::error::Kind;
 use crate::runtime::{Backend, Catalog, Engine, Plugin};
 
 pub struct NodeSession {
@@ -59,7 +59,7 @@ impl NodeSession {
             config: Arc::new(entry.clone()),
             settings: self.config.settings.clone(),
             plugin: Err(Kind::Invalid.error("it has no grant for storage")),
-            store: Store::granted(&entry.grants),
+            store: StoreHandle::granted(&entry.grants),
         };
         Ok(LocalBackend::open(&self.kube, backend, &self.node).await?)
     }

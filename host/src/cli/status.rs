@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use wharfinger_storage::model::size;
 
 use super::output::Output;
 use super::remote::Remote;
 use crate::cluster::objects::Advert;
-use crate::model::size;
 
 #[derive(clap::Args)]
 pub struct Args {

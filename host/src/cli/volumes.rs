@@ -3,13 +3,13 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec};
 use serde::Serialize;
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::Policy;
 
 use super::output::Output;
 use super::remote::{Remote, Selection};
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::Pv;
-use crate::model::mark::Place;
-use crate::model::request::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {

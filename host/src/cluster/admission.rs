@@ -1,17 +1,19 @@
 //! Turns a claim and its class into a request that the plugin can honour, or says why not.
 
 use serde::de::DeserializeOwned;
+use wharfinger_storage::Cloning;
+use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::description::Description;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::request::{Parameters, Request};
+use wharfinger_storage::model::{parameters, size};
 
 use super::objects::{Claim, ClaimSpec, Class, DataSource};
-use crate::config::BackendConfig;
-use crate::model::csi::OriginKind;
-use crate::model::description::Description;
-use crate::model::error::{Kind, Result};
-use crate::model::request::{Parameters, Request};
-use crate::model::{parameters, size};
+use crate::runtime::Backend;
 
-pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &BackendConfig) -> Result<Request> {
-    let (spec, is_csi) = (&claim.spec, backend.grants.csi.is_some());
+pub fn admit(claim: &Claim, class: &Class, backend: &Backend) -> Result<Request> {
+    let (plugin, config, features) = (&backend.equipped()?.description, &backend.config, backend.features());
+    let (spec, is_csi) = (&claim.spec, features.is_forwarded());
     let refuse = |what: &str| Err(Kind::Unsupported.error(format!("plugin {} {what}", plugin.name)));
     if spec.awaits_import {
         return Err(Kind::Invalid.error(format!(
@@ -27,10 +29,10 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
     }
     match spec.data_source {
         Some(DataSource::Abroad) => return refuse("copies nothing from another namespace: remove dataSourceRef"),
-        Some(DataSource::Copy(OriginKind::Snapshot, _)) if !is_csi => {
+        Some(DataSource::Copy(OriginKind::Snapshot, _)) if features.cloning != Cloning::ByDriver => {
             return refuse("cannot restore a snapshot: remove dataSource, or use another class");
         }
-        Some(_) if backend.grants.commands.as_ref().is_some_and(|grant| !grant.can_copy()) => {
+        Some(_) if features.cloning == Cloning::Ungranted => {
             return refuse("cannot clone a claim: remove dataSource, or grant it a command that uses {origin}");
         }
         _ => {}
@@ -40,8 +42,8 @@ pub fn admit(claim: &Claim, class: &Class, plugin: &Description, backend: &Backe
     // A driver may have parameters of the same names as the host's.
     let is_drivers = |(name, _): &(String, String)| is_csi && parameters::READ_BY_HOST.contains(&name.as_str());
     let (verbatim, mut given): (Parameters, Parameters) = class.parameters.clone().into_iter().partition(is_drivers);
-    given.retain(|name, _| !backend.class_match.only_picks(name, plugin));
-    let mut resolved = parameters::resolve(plugin, &backend.defaults(), &given, &spec.parameters)
+    given.retain(|name, _| !config.class_match.only_picks(name, plugin));
+    let mut resolved = parameters::resolve(plugin, &config.defaults(), &given, &spec.parameters)
         .map_err(|problem| Kind::Invalid.error(problem))?;
     resolved.for_plugin.extend(verbatim);
     let (bytes, limit) = size_range(spec)?;

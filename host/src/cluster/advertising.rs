@@ -8,12 +8,12 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
+use wharfinger_storage::model::error::Result;
 
 use super::api::{ask, find};
 use super::backend_state::BackendState;
 use super::controller::Controller;
 use super::objects::Advert;
-use crate::model::error::Result;
 
 /// Changes that come closer together than this go out as one.
 const TICK: Duration = Duration::from_millis(250);

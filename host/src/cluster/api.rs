@@ -11,13 +11,13 @@ use kube::core::Request;
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use wharfinger_storage::fault;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::request::ClaimRef;
 
 use super::objects::{
     ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Peer, Pv, SELECTED_NODE, advert_label,
 };
-use crate::fault;
-use crate::model::error::{Kind, Result};
-use crate::model::request::ClaimRef;
 
 /// kube sets no read time-out of its own.
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::system::initiator;
 
 use super::controller::Controller;
 use super::events::Note;
-use super::objects::Claim;
 use super::objects::resize::Resize;
-use crate::model::error::{Kind, Result};
-use crate::model::size;
-use crate::model::source::Source;
-use crate::system::initiator;
+use super::objects::{Claim, claim_reference};
 
 /// No event tells of a new mount. Looking costs no API request unless the volume is attached here.
 const POLL: Duration = Duration::from_secs(2);
@@ -62,7 +62,7 @@ pub async fn grow_for_ever(controller: Arc<Controller>) {
 }
 
 fn note<'a>(claim: &Claim, reason: &'a str, message: &'a str) -> Note<'a> {
-    Note { about: (&claim.id).into(), from: "wharfinger", reason, message }
+    Note { about: claim_reference(&claim.id), from: "wharfinger", reason, message }
 }
 
 async fn grow(controller: &Controller, claim: &Claim) -> Result<()> {

@@ -3,6 +3,12 @@
 use std::sync::Arc;
 
 use tokio::sync::{Notify, Semaphore, watch};
+use wharfinger_storage::health::Pool;
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::text::clip;
+use wharfinger_storage::{Access, Listed};
 
 use super::controller::Controller;
 use super::csi::CsiState;
@@ -10,11 +16,6 @@ use super::lease::Leadership;
 use super::objects::{Advert, Awaited, Offered};
 use super::verified_store::VerifiedStore;
 use super::volume_index::VolumeIndex;
-use crate::capabilities::{Access, Listed, Pool};
-use crate::model::description::Scope;
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::text::clip;
 use crate::runtime::Backend;
 
 /// A backend as it stands at one moment.

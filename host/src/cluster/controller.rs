@@ -12,6 +12,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{Instrument, info, info_span, warn};
+use wharfinger_storage::fault;
+use wharfinger_storage::model::node::NodeInfo;
 
 use super::api::KubeApi;
 use super::backend_state::BackendState;
@@ -19,10 +21,8 @@ use super::cache::Cache;
 use super::events::Recorder;
 use super::objects::Node;
 use super::queue::{Key, Queue, Urgency};
-use super::task::{self, Next};
-use super::{attached, supervisor};
-use crate::capabilities::NodeInfo;
-use crate::fault;
+use super::task::Next;
+use super::{attached, supervisor, task};
 use crate::runtime::{Backends, Plan};
 
 /// How long work under way may hold up the handover of a Lease, and then the exit. The two fit in

@@ -12,10 +12,10 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::text::{clip, sha256};
 
 use super::api::ask;
-use crate::model::error::Kind;
-use crate::model::text::{clip, sha256};
 
 /// The API server forgets an event after an hour, so a lasting Warning is sent again before that.
 const REFRESH: Duration = Duration::from_mins(30);

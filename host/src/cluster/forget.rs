@@ -4,11 +4,11 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::source::Source;
 
 use super::api::{KubeApi, find};
 use super::objects::{Advert, FINALIZER, Pv};
-use crate::model::error::{Kind, Result};
-use crate::model::source::Source;
 
 pub struct NodeRemains {
     pub pvs: Vec<Pv>,

@@ -1,8 +1,9 @@
 //! The metrics that describe how things stand.
 
+use wharfinger_storage::model::mark::State;
+
 use super::controller::Controller;
 use crate::metrics::Scrape;
-use crate::model::mark::State;
 
 /// For each backend: the fullest volumes.
 const MAX_VOLUMES: usize = 500;

@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
 
 use super::api::{ask, find};
 use super::objects::lease_name;
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
 
 const DURATION: Duration = Duration::from_secs(15);
 /// From the start of the last write that succeeded.

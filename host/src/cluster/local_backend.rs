@@ -5,14 +5,15 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1;
 use kube::Api;
 use kube::api::ListParams;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::Mark;
+use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::{Access, LockedVolume, Reading};
 
 use super::api::{KubeApi, ask};
 use super::objects::Node;
 use super::verified_store::{StoreVerifier, VerifiedStore};
-use crate::capabilities::{Access, LockedVolume, NodeInfo};
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::mark::Mark;
 use crate::runtime::Backend;
 
 pub struct LocalBackend<'a> {
@@ -26,7 +27,7 @@ pub struct LocalBackend<'a> {
 impl<'a> LocalBackend<'a> {
     /// Changes nothing.
     pub async fn open(kube: &'a KubeApi, backend: Backend, node: &str) -> Result<Self> {
-        let ids = backend.store()?.survey(&backend.config).await.ids?;
+        let ids = backend.store()?.health(&backend.config).await.ids?;
         let cluster = match &backend.settings.cluster_id {
             Some(id) => id.clone(),
             None => kube.cluster_uid().await?,
@@ -41,7 +42,7 @@ impl<'a> LocalBackend<'a> {
     pub(super) async fn verify_store(&self) -> Result<VerifiedStore> {
         let store = self.backend.store()?;
         let ids = if self.access.ids.is_empty() {
-            store.survey(&self.backend.config).await.ids
+            store.health(&self.backend.config).await.ids
         } else {
             Ok(self.access.ids.clone())
         };
@@ -54,7 +55,7 @@ impl<'a> LocalBackend<'a> {
 
     /// Of any cluster.
     pub async fn marks(&self) -> Result<Vec<Mark>> {
-        self.backend.store()?.marks(self.access.clone(), |_| true).await
+        self.backend.store()?.marks(self.access.clone(), Reading::Fresh, |_| true).await
     }
 
     /// Waits a while for a host that is looking at the volume.

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::warn;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::request::{Origin, Request, VolumeMode};
+use wharfinger_storage::model::size;
 
 use super::api::KubeApi;
 use super::backend_state::BackendState;
 use super::controller::Controller;
 use super::objects::{Claim, DataSource, Pv};
-use crate::config::BackendConfig;
-use crate::model::csi::OriginKind;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::request::{Origin, Request, VolumeMode};
-use crate::model::size;
 
 pub fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
     Kind::Failed.error(format!("the source {kind} {name} {problem}"))

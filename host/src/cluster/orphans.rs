@@ -4,18 +4,20 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
+use wharfinger_storage::LockedVolume;
+use wharfinger_storage::model::csi::Purpose;
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::stores::csi;
+use wharfinger_storage::stores::csi::CallContext;
 
 use super::LocalBackend;
 use super::api::list;
 use super::csi::{journal, secrets};
 use super::objects::Pv;
-use crate::capabilities::csi::CallContext;
-use crate::capabilities::{LockedVolume, Operation};
-use crate::model::csi::Purpose;
-use crate::model::description::Scope;
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, Place, State};
-use crate::model::source::Source;
+use crate::capabilities::Operation;
 
 /// What a PV could name storage by.
 struct Mention {
@@ -36,13 +38,7 @@ impl Mention {
 
     /// Errs on the side of yes. Someone may have written a PV by hand, to get at the data.
     fn names(&self, mark: &Mark) -> bool {
-        let is_archive = mark.state == State::Kept;
-        let address = match &mark.place {
-            Some(Place::Handle(address) | Place::Made(address)) => Some(address.trim_start_matches('/').to_string()),
-            // Relative, since the root has another path on the node than on the NAS.
-            Some(Place::Directory(path)) if !is_archive => Some(path.to_string()),
-            _ => None,
-        };
+        let address = mark.place.as_ref().and_then(|place| place.address(mark.state == State::Kept));
         let edges = [("/", "/"), ("/", "\""), ("\"", "/"), (":\"", "\"")];
         let is_at =
             |address: String| edges.iter().any(|(start, end)| self.spec.contains(&format!("{start}{address}{end}")));
@@ -60,9 +56,10 @@ impl LocalBackend<'_> {
 
     /// The marks are read before the PVs, so a volume that is made meanwhile is not listed.
     pub async fn orphans(&self) -> Result<Vec<Mark>> {
-        let mut marks = match &self.backend.config.grants.csi {
-            Some(_) => journal::read_kept(&self.kube.client, &self.journal()).await?,
-            None => self.marks().await?,
+        let mut marks = if self.backend.features().is_forwarded() {
+            journal::read_kept(&self.kube.client, &self.journal()).await?
+        } else {
+            self.marks().await?
         };
         marks.retain(|mark| {
             // The last is a purge that was cut short.
@@ -94,11 +91,11 @@ impl LocalBackend<'_> {
             (Some(terms), _) => {
                 let credentials = secrets::read(self.kube, terms.secrets.get(&Purpose::Provisioner)).await?;
                 let mark = Mark { state: State::Undoing, ..orphan.clone() };
-                locked.touch(|held| held.assume(mark, CallContext { credentials, enter: None }))?;
+                locked.touch(|held| csi::assume(held, mark, CallContext { credentials, enter: None }))?;
                 self.destroy(&mut locked, &orphan).await?;
                 journal::remove_kept(&self.kube.client, &self.journal(), volume).await
             }
-            (None, None) => locked.lend(Duration::from_hours(24), |mut held| held.remove_archive()).await,
+            (None, None) => locked.lend(Duration::from_hours(24), |mut held| held.destroy_archive()).await,
             (None, Some(mark)) if mark.state == orphan.state => {
                 locked.step(|held| held.condemn()).await?;
                 self.destroy(&mut locked, &orphan).await
@@ -108,11 +105,11 @@ impl LocalBackend<'_> {
     }
 
     async fn destroy(&self, locked: &mut LockedVolume, orphan: &Mark) -> Result<()> {
-        self.backend.call(locked, Operation::Delete, self.node_info()).await?;
+        self.backend.call(locked, Operation::Delete, None, self.node_info()).await?;
         locked.step(|held| held.check_given_up()).await?;
         if let Some(secret) = orphan.source().and_then(Source::secret) {
             self.kube.delete_chap(secret).await?;
         }
-        locked.lend(Duration::from_hours(24), |mut held| held.clear().and_then(|()| held.forget())).await
+        locked.lend(Duration::from_hours(24), |mut held| held.destroy().and_then(|()| held.forget())).await
     }
 }

@@ -2,10 +2,10 @@
 //! Should two disagree and both act, creating the PV picks the winner.
 
 use sha2::{Digest, Sha256};
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::text::{comma_list, sha256};
 
 use super::objects::{Advert, ClaimSpec};
-use crate::model::request::Parameters;
-use crate::model::text::{comma_list, sha256};
 
 pub struct Case<'a> {
     /// The volume's name.

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use serde_json::json;
+use wharfinger_storage::exports::source_now;
+use wharfinger_storage::fault;
+use wharfinger_storage::model::class_match;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
+use wharfinger_storage::model::source::Source;
 
 use super::LocalBackend;
 use super::api::KubeApi;
 use super::objects::{Advert, Claim, Pv, claim_digest, new_pv};
-use crate::capabilities::recovery::source_now;
-use crate::fault;
-use crate::model::class_match;
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, State};
-use crate::model::request::{ClaimRef, Policy, Request};
-use crate::model::source::Source;
 use crate::runtime::conformance;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,14 +3,14 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
+use wharfinger_storage::model::chap::Chap;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::text::sha256;
+use wharfinger_storage::{Chaps, LockedVolume, exports};
 
 use super::api::{KubeApi, ask, find};
-use crate::capabilities::{Chaps, LockedVolume};
-use crate::model::chap::Chap;
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::source::SecretRef;
-use crate::model::text::sha256;
 
 /// A hash of the name of the node that serves the volume.
 const NODE_LABEL: &str = "wharfinger.dev/server";
@@ -44,7 +44,7 @@ impl KubeApi {
             None => None,
         };
         let is_lost = known.is_none();
-        match (secret, locked.step(|volume| volume.restore(known)).await?) {
+        match (secret, locked.step(|volume| exports::restore(volume, known)).await?) {
             (Some(secret), Some(chap)) if is_lost => {
                 fence.check()?;
                 self.create_chap(&secret, &chap, node).await

@@ -9,6 +9,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, info, warn};
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::{Access, Chaps, Reading};
 
 use super::advertising::advertise;
 use super::backend_state::{BackendState, BackendStatus};
@@ -19,12 +24,7 @@ use super::objects::{Advert, Awaited, volume_name};
 use super::origins;
 use super::queue::{Key, Urgency};
 use super::verified_store::{StoreVerifier, VerifiedStore};
-use crate::capabilities::{Access, Chaps};
 use crate::metrics;
-use crate::model::description::Scope;
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::mark::{Mark, State};
 use crate::runtime::{Backend, conformance};
 
 /// The least time that a full host is passed over, unless its room grows. Long enough for every host to have its turn.
@@ -57,7 +57,9 @@ async fn awaited_in(store: &VerifiedStore, backend: &Backend) -> Result<Awaited>
     let known = [store.cluster.clone(), conformance::CLUSTER.into()];
     let marks = store
         .handle
-        .surveyed_marks(access, move |mark| mark.state == State::Published && !known.contains(&mark.cluster))
+        .marks(access, Reading::AfterHealthCheck, move |mark| {
+            mark.state == State::Published && !known.contains(&mark.cluster)
+        })
         .await?;
     Ok(Awaited::new(marks.iter().map(Mark::last_claim)))
 }
@@ -113,7 +115,7 @@ impl Supervisor {
     async fn find_status(&mut self, backend: &Arc<Backend>) -> BackendStatus {
         let (mut store, health, room, pools) = match backend.store() {
             Ok(handle) => {
-                let found = handle.survey(&backend.config).await;
+                let found = handle.health(&backend.config).await;
                 let mut health = found.findings.into_iter().try_for_each(|finding| finding.result);
                 if backend.config.grants.needs_node_address() {
                     health = health.and(self.controller.node_info().address().map(drop));
@@ -144,7 +146,10 @@ impl Supervisor {
         }
         let leadership = self.lease.as_mut().map_or(Leadership::Leading, |lease| *lease.leadership.borrow_and_update());
         let mut csi_state = None;
-        if let (Ok(found), Leadership::Leading, Some(_)) = (&store, leadership, &backend.config.grants.csi) {
+        if let Ok(found) = &store
+            && leadership == Leadership::Leading
+            && backend.features().is_forwarded()
+        {
             match self.open_csi(backend, found).await {
                 Ok(opened) => csi_state = Some(opened),
                 Err(error) => store = Err(error),
@@ -166,7 +171,7 @@ impl Supervisor {
         }
     }
 
-    /// After a restart, what this host's Lease says, so that a failed survey frees no claim.
+    /// After a restart, what this host's Lease says, so that a failed health check frees no claim.
     fn last_awaited(&self, backend: &Backend) -> Awaited {
         let lease =
             || self.controller.cache.peers.get(&Advert::lease_of(&self.controller.node_name, &backend.config.key()));

@@ -1,19 +1,19 @@
 //! Makes sure that a backend's store is the one that its volumes lie in, and not a bare mount point.
 
 use tokio::sync::OnceCell;
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::text::sha256;
 
 use super::api::KubeApi;
 use super::objects::LOCATION_LABEL;
-use crate::capabilities::Store;
-use crate::model::description::Scope;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::text::sha256;
 use crate::runtime::Backend;
 
 /// A store that may be worked in.
 #[derive(Clone, PartialEq)]
 pub struct VerifiedStore {
-    pub handle: Store,
+    pub handle: StoreHandle,
     pub ids: Vec<String>,
     pub cluster: String,
     /// The value of [`LOCATION_LABEL`].
@@ -30,19 +30,19 @@ pub struct StoreVerifier {
 }
 
 impl StoreVerifier {
-    /// `found` is what a survey of the store gave.
+    /// `found` is what a health check of the store gave.
     pub async fn verify(
         &mut self,
         kube: &KubeApi,
         node: &str,
         backend: &Backend,
-        handle: &Store,
+        handle: &StoreHandle,
         found: Result<Vec<String>>,
     ) -> Result<VerifiedStore> {
         let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
         let is_node_bound = nas.is_none() && backend.scope() == Scope::Node;
         let reach = if is_node_bound { node } else { &backend.config.provisioner };
-        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", handle.name)));
+        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", handle.name())));
         location.truncate(32);
 
         let found = found?;
@@ -50,7 +50,7 @@ impl StoreVerifier {
         // Until a PV names it, a shared store may yet turn out to be this node's bare mount point.
         let is_settled = is_node_bound || self.is_confirmed;
         let ids = match earlier {
-            _ if !handle.can_be_mistaken() => found,
+            _ if !backend.features().can_be_mistaken => found,
             Some(store) if is_settled && found == store.ids => found,
             Some(store) if is_settled || found.is_empty() => {
                 return Err(wrong_store(handle, &store.ids.concat(), "and restart the host"));
@@ -71,7 +71,7 @@ impl StoreVerifier {
     async fn accept(
         &mut self,
         kube: &KubeApi,
-        handle: &Store,
+        handle: &StoreHandle,
         location: &str,
         found: Option<String>,
     ) -> Result<String> {
@@ -87,10 +87,10 @@ impl StoreVerifier {
     }
 }
 
-fn wrong_store(handle: &Store, expected: &str, last_step: &str) -> Error {
+fn wrong_store(handle: &StoreHandle, expected: &str, last_step: &str) -> Error {
     Kind::Retry.error(format!(
         "{} does not hold store {expected}, as it should: mount it again. If it is lost for good, delete its PVs \
          {last_step}",
-        handle.name
+        handle.name()
     ))
 }

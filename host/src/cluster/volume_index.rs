@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use wharfinger_storage::model::mark::MarkSummary;
+
 use super::objects::Refusal;
-use crate::model::mark::MarkSummary;
 
 /// Bounds the advert, whatever tenants ask for.
 const MAX_ADVERTISED: usize = 64;

@@ -1,11 +1,11 @@
 //! A log line for each host call that changes something, or is denied.
 
 use tracing::info;
+use wharfinger_storage::model::error::{Error, Kind};
+use wharfinger_storage::model::text::clip;
 
 use crate::capabilities::Call;
 use crate::metrics;
-use crate::model::error::{Error, Kind};
-use crate::model::text::clip;
 
 #[derive(Clone, Copy)]
 pub enum HostCall {

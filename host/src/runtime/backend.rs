@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use wharfinger_storage::config::grants::DirsGrant;
+use wharfinger_storage::config::{BackendConfig, Settings};
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::model::size;
+use wharfinger_storage::{Features, LockedVolume, StoreHandle};
+
 use super::{Outcome, Plugin};
-use crate::capabilities::{Call, LockedVolume, NodeInfo, Operation, Store};
-use crate::config::grants::DirsGrant;
-use crate::config::{BackendConfig, Settings};
-use crate::model::description::Scope;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::size;
+use crate::capabilities::{Call, Operation, SizeRange};
 
 /// By [`BackendConfig::key`].
 pub type Backends = BTreeMap<String, Arc<Backend>>;
@@ -21,10 +24,14 @@ pub struct Backend {
     pub settings: Settings,
     /// Or why there is none. `pending` while it is being compiled.
     pub plugin: Result<Arc<Plugin>>,
-    pub store: Option<Store>,
+    pub store: Option<StoreHandle>,
 }
 
 impl Backend {
+    pub fn features(&self) -> Features {
+        self.store.as_ref().map(|store| store.features(&self.config.grants)).unwrap_or_default()
+    }
+
     pub fn scope(&self) -> Scope {
         let description = self.plugin.as_ref().ok().map(|plugin| &plugin.description);
         let may_use_nfs = description.is_none_or(|plugin| plugin.grants.iter().any(|grant| grant.name == "nfs"));
@@ -32,7 +39,7 @@ impl Backend {
             _ if self.config.grants.is_tied_to_node() => Scope::Node,
             Some(scope) => scope,
             // Also before the plugin has loaded, when a host must not take itself for the only one.
-            None if self.config.grants.csi.is_some() => Scope::Cluster,
+            None if self.features().is_forwarded() => Scope::Cluster,
             None if may_use_nfs && self.config.grants.nas().is_some() => Scope::Cluster,
             None => description.map_or(Scope::Node, |plugin| plugin.scope),
         }
@@ -48,7 +55,7 @@ impl Backend {
         }
     }
 
-    pub fn store(&self) -> Result<&Store> {
+    pub fn store(&self) -> Result<&StoreHandle> {
         match &self.store {
             Some(store) => Ok(store),
             None => self.equipped().and(Err(Error::ungranted(&self.config.name, "dirs", DirsGrant::EXAMPLE))),
@@ -57,28 +64,40 @@ impl Backend {
 
     /// Calls the plugin for a held volume. Long work that it asks for is done outside its deadline,
     /// and then it is called again.
-    pub async fn call(&self, locked: &mut LockedVolume, operation: Operation, node_info: NodeInfo) -> Result<Outcome> {
+    pub async fn call(
+        &self,
+        locked: &mut LockedVolume,
+        operation: Operation,
+        size: Option<SizeRange>,
+        node_info: NodeInfo,
+    ) -> Result<Outcome> {
         // A copy may need zeroing or a filesystem check after it.
         for _ in 0..3 {
-            let result = self.call_once(locked, operation, node_info.clone()).await;
+            let result = self.call_once(locked, operation, size, node_info.clone()).await;
             let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
             if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
                 return result;
             }
         }
-        self.call_once(locked, operation, node_info).await
+        self.call_once(locked, operation, size, node_info).await
     }
 
     /// Also checks the size that the plugin reports.
-    async fn call_once(&self, locked: &mut LockedVolume, operation: Operation, node_info: NodeInfo) -> Result<Outcome> {
+    async fn call_once(
+        &self,
+        locked: &mut LockedVolume,
+        operation: Operation,
+        size: Option<SizeRange>,
+        node_info: NodeInfo,
+    ) -> Result<Outcome> {
         // Lets the plugin's own deadline speak first. Past this, a host call hangs.
         const SLACK: Duration = Duration::from_secs(2);
         let (plugin, limits, scope) = (self.equipped()?.clone(), self.config.limits, self.scope());
         let deadline = Instant::now() + limits.timeout;
         locked
             .lend(limits.timeout + SLACK, move |volume| {
-                let call = Call::new(scope, node_info, volume, operation, deadline)?;
-                let (least, most) = call.size_range()?;
+                let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
+                let SizeRange { least, most } = call.size;
                 let outcome = plugin.call(operation, call, limits, deadline)?;
                 if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {
                     return Ok(outcome);

@@ -5,11 +5,11 @@ use std::time::Instant;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, UpdateDeadline, bail};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wharfinger_storage::model::size;
 
 use super::audit::Audit;
 use super::output::Output;
 use crate::capabilities::Call;
-use crate::model::size;
 
 /// The most that one host call may copy out of the plugin.
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;

@@ -7,8 +7,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
-
-use crate::model::text::clip;
+use wharfinger_storage::model::text::clip;
 
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_LINES: usize = 200;

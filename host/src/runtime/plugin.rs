@@ -5,18 +5,18 @@ use std::time::Instant;
 
 use wasmtime::component::{ComponentExportIndex, Instance, InstancePre, Resource, TypedFunc};
 use wasmtime::{Store, Trap};
+use wharfinger_storage::config::Limits;
+use wharfinger_storage::model::description::Description;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::text::{clip, sha256};
+use wharfinger_storage::system::files;
 
 use super::Engine;
 use super::guest::Guest;
 use super::imports::VolumeHandle;
 use crate::capabilities::{Call, Operation};
-use crate::config::Limits;
 use crate::metrics;
-use crate::model::description::Description;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::source::Source;
-use crate::model::text::{clip, sha256};
-use crate::system::files;
 
 const MAX_BYTES: u64 = 64 << 20;
 const BACKEND: &str = "wharfinger:plugin/backend@1.0.0";
@@ -98,7 +98,7 @@ impl Plugin {
         let export = match operation {
             Operation::Provision => self.provision,
             Operation::Delete => self.delete,
-            Operation::Expand { .. } => {
+            Operation::Expand => {
                 self.expand.ok_or_else(|| Kind::Unsupported.error(format!("plugin {name} cannot grow a volume")))?
             }
         };

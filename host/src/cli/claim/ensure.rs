@@ -2,14 +2,14 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::choose;
 
 use super::{MANAGED_BY, Waiting, claims, expand, positive_size, read, report};
 use crate::cli::output::Output;
 use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::Claim;
-use crate::model::error::Kind;
-use crate::model::size;
-use crate::model::text::choose;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::size;
 
 use super::{Waiting, positive_size, read, report};
 use crate::cli::output::Output;
 use crate::cluster::api::KubeApi;
-use crate::model::error::Kind;
-use crate::model::size;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::Api;
 use serde_json::json;
+use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::size;
 
 use super::output::Output;
 use super::remote::Remote;
 use crate::cluster::api::KubeApi;
 use crate::cluster::objects::Claim;
-use crate::model::error::Kind;
-use crate::model::size;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 

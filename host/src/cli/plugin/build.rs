@@ -1,7 +1,8 @@
 //! `wharfinger plugin build`
 
 use std::path::{Path, PathBuf};
-use std::process::{self, Stdio};
+use std::process;
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;

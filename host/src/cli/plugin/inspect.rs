@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result};
 use serde_json::json;
+use wharfinger_storage::config::Limits;
+use wharfinger_storage::model::description::{GrantUse, Parameter};
 
 use crate::cli::output::Output;
 use crate::cli::with_engine;
-use crate::config::Limits;
-use crate::model::description::{GrantUse, Parameter};
 use crate::runtime::Plugin;
 
 #[derive(clap::Args)]

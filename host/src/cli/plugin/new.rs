@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use wharfinger_storage::model::text::is_dns_name;
 
 use crate::cli::print;
-use crate::model::text::is_dns_name;
 
 /// Files of this repository, each with its path.
 macro_rules! carried {

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde_json::json;
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::{BackendConfig, Config, Limits};
+use wharfinger_storage::model::description::Description;
+use wharfinger_storage::model::parameters;
+use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request};
+use wharfinger_storage::model::text::{clip, unknown};
 
-use crate::capabilities::Store;
 use crate::cli::claim::positive_size;
 use crate::cli::class::pair;
 use crate::cli::{print, with_engine};
-use crate::config::{BackendConfig, Config, Limits};
-use crate::model::description::Description;
-use crate::model::parameters;
-use crate::model::request::{AccessMode, ClaimRef, Policy, Request};
-use crate::model::text::{clip, unknown};
-use crate::runtime::conformance::{self, Report, Rule};
-use crate::runtime::{Backend, Catalog, Plugin};
+use crate::runtime::conformance::{Report, Rule};
+use crate::runtime::{Backend, Catalog, Plugin, conformance};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
         let mut entry = choose(&config, args)?.clone();
         entry.keep_data = false;
         let requests = requests(&plugin.description, &entry, args)?;
-        let store = Store::granted(&entry.grants);
+        let store = StoreHandle::granted(&entry.grants);
         let backend = Backend { config: Arc::new(entry), settings: config.settings, plugin: Ok(plugin.into()), store };
         tokio::runtime::Handle::current().block_on(conformance::run(&backend, &requests)).context("cannot test here")
     })?;

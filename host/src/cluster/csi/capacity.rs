@@ -12,6 +12,13 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tracing::warn;
 use wharfinger_csi::{Capacity, GetCapacity, Topology};
+use wharfinger_storage::model::csi::Segment;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::parameters::PREFIX;
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::sha256;
+use wharfinger_storage::system::csi;
 
 use super::CsiState;
 use crate::cluster::api::{ask, find};
@@ -19,13 +26,6 @@ use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::controller::Controller;
 use crate::cluster::events::Note;
 use crate::cluster::objects::Class;
-use crate::model::csi::Segment;
-use crate::model::error::{Kind, Result};
-use crate::model::parameters::PREFIX;
-use crate::model::request::Parameters;
-use crate::model::size;
-use crate::model::text::sha256;
-use crate::system::csi;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Gathers the changes of a burst into one.

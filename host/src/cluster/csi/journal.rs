@@ -11,14 +11,14 @@ use kube::api::{ObjectMeta, Patch};
 use kube::{Api, Client};
 use serde_json::json;
 use tracing::{info, warn};
+use wharfinger_storage::fault;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::{mark, size};
 
 use crate::cluster::api::{ask, find};
 use crate::cluster::objects::lease_name;
-use crate::fault;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::mark::{self, Mark, State};
-use crate::model::size;
 
 const LABEL: &str = "wharfinger.dev/journal";
 /// Names the one host that may write.

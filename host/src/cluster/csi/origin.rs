@@ -7,17 +7,18 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::sync::Mutex;
 use wharfinger_csi::controller::CREATE_DELETE_SNAPSHOT;
+use wharfinger_storage::model::csi::{Origin, OriginKind};
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::mark::State;
+use wharfinger_storage::model::request::Request;
 
 use super::{CsiState, Intent};
 use crate::cluster::api::{KubeApi, ask, find};
 use crate::cluster::backend_state::BackendStatus;
 use crate::cluster::controller::Controller;
 use crate::cluster::objects::{Claim, DataSource};
-use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
-use crate::model::csi::{Origin, OriginKind};
-use crate::model::error::Result;
-use crate::model::mark::State;
-use crate::model::request::Request;
+use crate::cluster::origins;
+use crate::cluster::origins::{bound_claim, check_fits, unfit};
 
 const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
+use wharfinger_storage::model::csi::{Credentials, Purpose};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::request::{ClaimRef, Parameters};
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::text::{clip, is_dns_name};
 
 use crate::cluster::api::{KubeApi, find};
-use crate::model::csi::{Credentials, Purpose};
-use crate::model::error::{Kind, Result};
-use crate::model::request::{ClaimRef, Parameters};
-use crate::model::source::SecretRef;
-use crate::model::text::{clip, is_dns_name};
 
 /// With each one's part in today's parameter names, and in the older ones.
 const PURPOSES: [(Purpose, &str, Option<&str>); 7] = [

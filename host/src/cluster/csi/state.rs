@@ -9,6 +9,8 @@ use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use kube::Api;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::system::csi::Driver;
 
 use super::journal::Journal;
 use super::origin::Guard;
@@ -19,8 +21,6 @@ use crate::cluster::controller::Controller;
 use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
 use crate::cluster::queue::{Key, Urgency};
 use crate::cluster::verified_store::VerifiedStore;
-use crate::model::error::{Kind, Result};
-use crate::system::csi::Driver;
 
 const TICK: Duration = Duration::from_secs(1);
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::csi::{Segment, Spread};
-use crate::model::error::{Kind, Result};
-use crate::model::request::TopologyTerm;
+use wharfinger_storage::model::csi::{Segment, Spread};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::request::TopologyTerm;
 
 /// By node. `None` for a node that lacks the labels that its driver names.
 pub type Sites = BTreeMap<String, Option<Segment>>;

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::{Value, json};
+use wharfinger_storage::config::grants::Grants;
+use wharfinger_storage::import::Existing;
 
-use crate::capabilities::import::Storage;
 use crate::cluster::objects::Node;
-use crate::config::grants::Grants;
 
-pub fn names(pv: &PersistentVolume, storage: &Storage, grants: &Grants, node: &Node) -> bool {
+pub fn names(pv: &PersistentVolume, storage: &Existing, grants: &Grants, node: &Node) -> bool {
     let spec = json!(pv.spec);
     let text = |value: &Value| value.as_str().map(String::from);
     let affinity = spec["nodeAffinity"].to_string();

@@ -13,22 +13,22 @@ pub use plan::check_stopped;
 pub use pods::using as pods_using;
 use predecessor::Predecessor;
 use serde_json::json;
+use wharfinger_storage::import::Existing;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::request::{Parameters, Policy};
+use wharfinger_storage::{LockedVolume, fault, import};
 
 use super::LocalBackend;
 use super::objects::{Claim, IMPORT, new_pv};
 use super::verified_store::VerifiedStore;
-use crate::capabilities::import::Storage;
-use crate::capabilities::{LockedVolume, Operation};
-use crate::fault;
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, Offer, State};
-use crate::model::request::{Parameters, Policy};
+use crate::capabilities::Operation;
 
 /// Measuring a tree, or putting it under a quota, takes as long as it takes.
 const PATIENCE: Duration = Duration::from_hours(24);
 
 pub struct Wanted {
-    pub storage: Storage,
+    pub storage: Existing,
     pub namespace: String,
     pub claim: String,
     pub parameters: Parameters,
@@ -110,7 +110,7 @@ impl Import<'_> {
         }
     }
 
-    fn was_overtaken(&self) -> crate::model::error::Error {
+    fn was_overtaken(&self) -> wharfinger_storage::model::error::Error {
         Kind::Failed.error(format!(
             "the claim has got another volume meanwhile: make a new claim, with the annotation {IMPORT}"
         ))
@@ -119,11 +119,13 @@ impl Import<'_> {
     /// Has the plugin serve the storage as if it had made it. Ends in `published`, so that it is never undone.
     async fn serve(&self, locked: &mut LockedVolume) -> Result<()> {
         let (storage, mark, is_new) = (self.wanted.storage.clone(), self.mark.clone(), locked.mark().is_none());
+        let importer = self.store.handle.importer()?;
         let adopt = locked.lend(PATIENCE, move |mut volume| {
             if is_new {
-                volume.inspect(&storage, &mark.volume).and_then(|_| volume.check_idle(&storage))?;
+                importer.inspect(&mut volume, &storage, &mark.volume)?;
+                importer.check_idle(&mut volume, &storage)?;
             }
-            fault::around(&mark.volume.clone(), "adopt", || volume.adopt(&storage, mark))
+            fault::around(&mark.volume.clone(), "adopt", || import::adopt(importer, &mut volume, &storage, mark))
         });
         let offered = match adopt.await {
             Ok(()) => self.offer(locked).await,
@@ -132,16 +134,17 @@ impl Import<'_> {
         match offered {
             Err(error) if error.kind.is_final() && locked.mark().is_some() => {
                 let storage = self.wanted.storage.clone();
-                locked.step(move |volume| volume.disown(&storage)).await.and(Err(error))
+                locked.step(move |volume| import::disown(importer, volume, &storage)).await.and(Err(error))
             }
             other => other,
         }
     }
 
     async fn offer(&self, locked: &mut LockedVolume) -> Result<()> {
+        let importer = self.store.handle.importer()?;
         let started = Instant::now();
         let outcome = loop {
-            match self.local.backend.call(locked, Operation::Provision, self.local.node_info()).await {
+            match self.local.backend.call(locked, Operation::Provision, None, self.local.node_info()).await {
                 Err(error) if error.kind == Kind::Pending && started.elapsed() < Duration::from_mins(5) => {
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
@@ -155,7 +158,7 @@ impl Import<'_> {
         locked
             .step(move |volume| {
                 let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
-                volume.finish_import(offer)
+                import::finish(importer, volume, offer)
             })
             .await
     }
@@ -174,16 +177,17 @@ impl Import<'_> {
 }
 
 impl LocalBackend<'_> {
-    pub async fn unfinished_imports(&self, storage: &Storage) -> Result<Vec<Mark>> {
+    pub async fn unfinished_imports(&self, storage: &Existing) -> Result<Vec<Mark>> {
         let is_its = |mark: &Mark| mark.state == State::Importing && mark.imported.as_ref() == Some(&storage.name);
         Ok(self.marks().await?.into_iter().filter(is_its).collect())
     }
 
     pub async fn cancel_import(&self, mark: &Mark) -> Result<()> {
         let (Some(name), Some(place)) = (mark.imported.clone(), mark.place.clone()) else { return Ok(()) };
+        let importer = self.backend.store()?.importer()?;
         self.lock_volume(&self.access.ids, &mark.volume)
             .await?
-            .step(move |volume| volume.disown(&Storage { name, place }))
+            .step(move |volume| import::disown(importer, volume, &Existing { name, place }))
             .await
     }
 }

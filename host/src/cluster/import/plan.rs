@@ -4,19 +4,20 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt};
+use wharfinger_storage::import::Contents;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::{Policy, Request, VolumeMode};
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::FsType;
+use wharfinger_storage::model::text::is_dns_name;
 
 use super::predecessor::Predecessor;
 use super::{Import, Wanted, mention, pods};
-use crate::capabilities::import::Contents;
 use crate::cluster::api::{KubeApi, find, list};
 use crate::cluster::objects::{Claim, ClaimSpec, Class, Pv, volume_name};
 use crate::cluster::{LocalBackend, admission};
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, Place, State};
-use crate::model::request::{Policy, Request, VolumeMode};
-use crate::model::size;
-use crate::model::source::FsType;
-use crate::model::text::is_dns_name;
 
 /// Leaves room in an LV's name for its group and its helper, and in an IQN for the rest.
 const MAX_LV_NAME: usize = 80;
@@ -78,11 +79,11 @@ impl<'a> Import<'a> {
                 "claim {named} has a volume of ours already: make a new claim, with the annotation wharfinger.dev/import"
             ));
         }
-        let (looked_at, name) = (storage.clone(), volume.clone());
+        let (looked_at, name, importer) = (storage.clone(), volume.clone(), store.handle.importer()?);
         let checks_idle = earlier.is_none() && !wanted.is_still_served;
         let contents = locked.lend(super::PATIENCE, move |mut held| {
-            let contents = held.inspect(&looked_at, &name)?;
-            if checks_idle { held.check_idle(&looked_at).map(|()| contents) } else { Ok(contents) }
+            let contents = importer.inspect(&mut held, &looked_at, &name)?;
+            if checks_idle { importer.check_idle(&mut held, &looked_at).map(|()| contents) } else { Ok(contents) }
         });
         let contents = contents.await?;
         drop(locked);
@@ -173,7 +174,7 @@ async fn request(
     // What it asks of an empty volume is beside the point.
     let spec = claim.clone().without_aliases(&config.class_match).spec;
     let spec = ClaimSpec { awaits_import: false, has_selector: false, data_source: None, limit: None, ..spec };
-    let mut request = admission::admit(&Claim { spec, ..claim.clone() }, &class, plugin, config)?;
+    let mut request = admission::admit(&Claim { spec, ..claim.clone() }, &class, &local.backend)?;
 
     let old = old.and_then(|old| old.object.spec.clone()).unwrap_or_default();
     if wanted.storage.lv_name().is_none() {

@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::{Api, ResourceExt};
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::request::ClaimRef;
 
 use crate::cluster::api::{KubeApi, list};
-use crate::model::error::Result;
-use crate::model::request::ClaimRef;
 
 /// The pods that have not ended, and that `is_wanted` picks.
 async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<String>> {

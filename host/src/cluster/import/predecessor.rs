@@ -7,13 +7,13 @@ use cap_std::fs::Dir;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use wharfinger_storage::model::error::{IoResult, Kind, Result};
+use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::system::files;
 
 use super::pods;
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::{Claim, Pv};
-use crate::model::error::{IoResult, Kind, Result};
-use crate::model::request::Policy;
-use crate::system::files;
 
 pub struct Predecessor {
     pub object: PersistentVolume,

@@ -8,14 +8,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::class_match::ClassMatch;
+use wharfinger_storage::model::description::{Description, Parameter};
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::text::sha256;
+use wharfinger_storage::model::{class_match, parameters};
 
 use crate::cluster::lease::Leadership;
-use crate::config::BackendConfig;
-use crate::model::class_match::{self, ClassMatch};
-use crate::model::description::{Description, Parameter};
-use crate::model::parameters;
-use crate::model::request::Parameters;
-use crate::model::text::sha256;
 use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.

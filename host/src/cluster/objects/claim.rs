@@ -2,13 +2,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use wharfinger_storage::model::class_match::ClassMatch;
+use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::parameters::PREFIX;
+use wharfinger_storage::model::request::{ClaimRef, Parameters};
+use wharfinger_storage::model::size;
 
 use super::resize::Resize;
-use crate::model::class_match::ClassMatch;
-use crate::model::csi::OriginKind;
-use crate::model::parameters::PREFIX;
-use crate::model::request::{ClaimRef, Parameters};
-use crate::model::size;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const IMPORT: &str = "wharfinger.dev/import";
@@ -167,15 +167,13 @@ impl Claim {
     }
 }
 
-impl From<&ClaimRef> for ObjectReference {
-    fn from(claim: &ClaimRef) -> Self {
-        Self {
-            api_version: Some("v1".into()),
-            kind: Some("PersistentVolumeClaim".into()),
-            namespace: Some(claim.namespace.clone()),
-            name: Some(claim.name.clone()),
-            uid: Some(claim.uid.clone()),
-            ..Default::default()
-        }
+pub fn claim_reference(claim: &ClaimRef) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("PersistentVolumeClaim".into()),
+        namespace: Some(claim.namespace.clone()),
+        name: Some(claim.name.clone()),
+        uid: Some(claim.uid.clone()),
+        ..Default::default()
     }
 }

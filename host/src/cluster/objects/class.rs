@@ -1,8 +1,7 @@
 use k8s_openapi::api::storage::v1::StorageClass;
-
-use crate::config::BackendConfig;
-use crate::model::class_match::ClassMatch;
-use crate::model::request::{Parameters, Policy, TopologyTerm};
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::class_match::ClassMatch;
+use wharfinger_storage::model::request::{Parameters, Policy, TopologyTerm};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {

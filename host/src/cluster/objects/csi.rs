@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeSpec};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use serde_json::json;
+use wharfinger_storage::model::csi::Purpose;
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::mark::{Mark, Offer};
+use wharfinger_storage::model::request::{AccessMode, TopologyTerm, VolumeMode};
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::source::Source;
 
 use super::pv;
-use crate::model::csi::Purpose;
-use crate::model::error::Result;
-use crate::model::mark::{Mark, Offer};
-use crate::model::request::{AccessMode, TopologyTerm, VolumeMode};
-use crate::model::source::{SecretRef, Source};
 
 const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
 const MODIFY_SECRET: &str = "volume.kubernetes.io/controller-modify-secret";

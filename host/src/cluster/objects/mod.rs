@@ -10,7 +10,7 @@ mod pv;
 pub mod resize;
 
 pub use advert::{ADVERT_LABEL, Advert, Awaited, Offered, Peer, Refusal, advert_label, claim_digest, lease_name};
-pub use claim::{CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, SELECTED_NODE, volume_name};
+pub use claim::{CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, SELECTED_NODE, claim_reference, volume_name};
 pub use class::Class;
 pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv, new_csi_pv};
 pub use lean::Lean;

@@ -2,8 +2,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1;
-
-use crate::model::request::TopologyTerm;
+use wharfinger_storage::model::request::TopologyTerm;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 

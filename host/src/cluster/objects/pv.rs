@@ -3,15 +3,18 @@ use k8s_openapi::api::core::v1::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wharfinger_storage::exports;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::mark::Mark;
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::{ClaimRef, Policy, TopologyTerm};
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::source::{FsType, Iscsi, Source};
+use wharfinger_storage::model::{mark, size};
 
-use super::claim::storage;
+use super::claim::{claim_reference, storage};
 use super::csi::CsiPv;
 use super::node::{HOSTNAME_LABEL, Node};
-use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{self, Mark, Place};
-use crate::model::request::{ClaimRef, Policy, TopologyTerm};
-use crate::model::size;
-use crate::model::source::{FsType, Iscsi, SecretRef, Source};
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 /// A hash of where the store lies, by which a host finds the PVs that expect a store there.
@@ -184,29 +187,9 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
         source: offer.source.clone(),
     };
     let this_node = [TopologyTerm::from([(HOSTNAME_LABEL.into(), vec![node.hostname().into()])])];
-    let (kind, source, topology) = match &offer.source {
-        Source::Local { path } => ("local", json!({ "path": path }), this_node.as_slice()),
-        Source::Nfs { server, path } => ("nfs", json!({ "server": server, "path": path }), &*request.topology),
-        Source::Iscsi(Iscsi { portal, iqn, fs_type, read_only, secret }) => {
-            let source = json!({
-                "targetPortal": portal,
-                "iqn": iqn,
-                "lun": 0,
-                "fsType": fs_type,
-                "readOnly": read_only,
-                "chapAuthSession": secret.is_some(),
-                "secretRef": secret,
-            });
-            ("iscsi", source, &*request.topology)
-        }
-        Source::Published(part) => match part.as_object().and_then(|part| part.iter().next()) {
-            Some((kind, source)) => (kind.as_str(), source.clone(), &*request.topology),
-            None => return Err(incomplete()),
-        },
-        Source::Csi(_) => return Err(incomplete()),
-    };
-    let mut pv = outline(mark, offer.bytes, topology);
-    pv["spec"][kind] = source;
+    let source = exports::pv_source(&offer.source).ok_or_else(incomplete)?;
+    let mut pv = outline(mark, offer.bytes, if source.is_local { &this_node } else { &request.topology });
+    pv["spec"][source.kind] = source.fields;
     pv["metadata"]["labels"][LOCATION_LABEL] = location.into();
     pv["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
     pv["metadata"]["annotations"][SIZE_ENFORCED] = offer.size_enforced.to_string().into();
@@ -225,7 +208,7 @@ pub(super) fn outline(mark: &Mark, bytes: u64, topology: &[TopologyTerm]) -> Val
             "persistentVolumeReclaimPolicy": request.policy,
             "storageClassName": request.class,
             "mountOptions": request.mount_options,
-            "claimRef": ObjectReference::from(&request.claim),
+            "claimRef": claim_reference(&request.claim),
             "nodeAffinity": affinity(topology),
         },
     })

@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaimCondition as Condition, Pe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use wharfinger_storage::model::error::Error;
+use wharfinger_storage::model::text::clip;
 
 use super::claim::storage;
-use crate::model::error::Error;
-use crate::model::text::clip;
 
 const RESIZING: &str = "Resizing";
 const ERROR: &str = "ControllerResizeError";

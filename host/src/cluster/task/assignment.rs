@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use wharfinger_storage::Cloning;
+use wharfinger_storage::model::class_match;
+use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::parameters::NODES;
+use wharfinger_storage::model::request::Parameters;
+
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::cache::Reservation;
 use crate::cluster::controller::Controller;
 use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, claim_digest, volume_name};
-use crate::cluster::origins::{self, Source};
-use crate::cluster::placement::{self, Case, Chooser, Verdict};
-use crate::model::class_match;
-use crate::model::csi::OriginKind;
-use crate::model::description::Scope;
-use crate::model::error::{Kind, Result};
-use crate::model::parameters::NODES;
-use crate::model::request::Parameters;
+use crate::cluster::origins::Source;
+use crate::cluster::placement::{Case, Chooser, Verdict};
+use crate::cluster::{origins, placement};
 
 /// The claim and the class are in our own words, whatever aliases they use.
 pub struct Assignment {
@@ -48,8 +51,8 @@ pub async fn take(
     if !claim.spec.is_fresh && !claim.spec.awaits_import {
         check_no_old_data(controller, &claim)?;
     }
-    let source = match (&claim.spec.data_source, &config.grants.csi) {
-        (Some(DataSource::Copy(OriginKind::Claim, name)), None) => {
+    let source = match &claim.spec.data_source {
+        Some(DataSource::Copy(OriginKind::Claim, name)) if status.backend.features().cloning != Cloning::ByDriver => {
             Some(Box::new(Source::find(&controller.kube, config, &claim.id.namespace, name).await?))
         }
         _ => None,
@@ -115,7 +118,7 @@ async fn choose(
 ) -> Result<Option<Chooser>> {
     let (Assignment { claim, class, .. }, config) = (assignment, &status.backend.config);
     let (mut spec, defaults) = (&claim.spec, config.defaults());
-    let from_class = class.parameters.get(NODES).filter(|_| config.grants.csi.is_none());
+    let from_class = class.parameters.get(NODES).filter(|_| !status.backend.features().is_forwarded());
     let nodes = from_class.or(defaults.get(NODES)).map(String::as_str);
     if status.backend.scope() == Scope::Cluster {
         if nodes.is_some() || spec.node.is_some() {

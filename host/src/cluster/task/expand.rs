@@ -2,15 +2,15 @@
 
 use serde_json::json;
 use tracing::info;
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
 
 use super::Task;
-use crate::capabilities::Operation;
+use crate::capabilities::{Operation, SizeRange};
 use crate::cluster::admission;
 use crate::cluster::objects::resize::Resize;
 use crate::cluster::objects::{Claim, Pv};
-use crate::model::error::Result;
-use crate::model::size;
-use crate::model::source::Source;
 use crate::runtime::Outcome;
 
 /// A driver's own resizer acts on the PVs that we publish, and may raise one without growing its storage.
@@ -64,7 +64,7 @@ impl Task<'_> {
 
     /// Grows the storage, then its mark, then its PV.
     pub(super) async fn grow(&mut self, pv: &Pv, bytes: u64, limit: Option<u64>) -> Result<Outcome> {
-        let outcome = self.call(Operation::Expand { bytes, limit }).await?;
+        let outcome = self.call(Operation::Expand, Some(SizeRange { least: bytes, most: limit })).await?;
         let bytes = outcome.bytes;
         self.locked
             .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))

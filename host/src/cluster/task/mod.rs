@@ -9,25 +9,26 @@ mod reclaim;
 use std::sync::Arc;
 use std::time::Instant;
 
+use assignment::Assignment;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tracing::{debug, warn};
+use wharfinger_storage::LockedVolume;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, MarkSummary, State};
+use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
 
 use super::api;
 use super::backend_state::{BackendState, BackendStatus};
 use super::controller::Controller;
 use super::events::Note;
 use super::lease::Leadership;
-use super::objects::{Claim, DataSource, Pv, volume_name};
+use super::objects::{Claim, DataSource, Pv, claim_reference, volume_name};
 use super::verified_store::VerifiedStore;
 use super::volume_index::Condition;
-use crate::capabilities::{LockedVolume, Operation};
-use crate::config::BackendConfig;
+use crate::capabilities::{Operation, SizeRange};
 use crate::metrics;
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, MarkSummary, State};
-use crate::model::request::{Policy, Request};
 use crate::runtime::{Backend, Outcome};
-use assignment::Assignment;
 
 /// A lock or a conflict that passes within this many tries is not worth a Warning.
 const QUIET_TRIES: u32 = 4;
@@ -74,9 +75,9 @@ impl Subject {
     fn audience(&self) -> Option<(ObjectReference, &'static str)> {
         match self {
             Self::Pv(pv, _) if pv.orders_deletion() => Some((pv.reference(), "VolumeFailedDelete")),
-            Self::Pv(_, Some(claim)) => Some(((&claim.id).into(), "VolumeResizeFailed")),
+            Self::Pv(_, Some(claim)) => Some((claim_reference(&claim.id), "VolumeResizeFailed")),
             Self::Pv(pv, None) => Some((pv.reference(), UNHEALTHY)),
-            Self::Waiting(claim) => Some(((&claim.id).into(), "ProvisioningFailed")),
+            Self::Waiting(claim) => Some((claim_reference(&claim.id), "ProvisioningFailed")),
             Self::Nothing => None,
         }
     }
@@ -281,9 +282,9 @@ impl Task<'_> {
         self.locked.step(move |volume| volume.update(|mark| mark.state = state)).await
     }
 
-    async fn call(&mut self, operation: Operation) -> Result<Outcome> {
+    async fn call(&mut self, operation: Operation, size: Option<SizeRange>) -> Result<Outcome> {
         self.status.check_able()?;
-        self.backend.call(&mut self.locked, operation, self.controller.node_info()).await
+        self.backend.call(&mut self.locked, operation, size, self.controller.node_info()).await
     }
 
     /// Sees to it that the volume is served, and that its Secret is there.
@@ -296,11 +297,11 @@ impl Task<'_> {
         self.status.fence.check().map(|()| &self.controller.kube)
     }
 
-    fn note<'a>(&'a self, about: impl Into<ObjectReference>, reason: &'a str, message: &'a str) -> Note<'a> {
-        Note { about: about.into(), from: &self.backend.config.provisioner, reason, message }
+    fn note<'a>(&'a self, about: &ClaimRef, reason: &'a str, message: &'a str) -> Note<'a> {
+        Note { about: claim_reference(about), from: &self.backend.config.provisioner, reason, message }
     }
 
-    async fn tell(&self, about: impl Into<ObjectReference>, reason: &str, message: &str) {
+    async fn tell(&self, about: &ClaimRef, reason: &str, message: &str) {
         self.controller.events.normal(self.note(about, reason, message)).await;
     }
 }

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tracing::info;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::mark::{Offer, State};
+use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
+use wharfinger_storage::model::text::clip;
 
 use super::{Assignment, Task};
 use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, Pv, Refusal, new_pv};
-use crate::cluster::placement::{self, Chooser};
-use crate::cluster::{admission, origins};
-use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Offer, State};
-use crate::model::request::{ClaimRef, Policy, Request};
-use crate::model::text::clip;
+use crate::cluster::placement::Chooser;
+use crate::cluster::{admission, origins, placement};
 
 impl Task<'_> {
     /// For a volume that has no mark, or is `making`. With no order, undoes what there is.
@@ -78,8 +78,7 @@ impl Task<'_> {
     /// `None` if the claim, read live, no longer waits as the cache says that it does.
     pub(super) async fn admit(&self, assignment: Assignment) -> Result<Option<(Assignment, Request)>> {
         self.status.check_able()?;
-        let plugin = &self.backend.equipped()?.description;
-        let mut request = admission::admit(&assignment.claim, &assignment.class, plugin, &self.backend.config)?;
+        let mut request = admission::admit(&assignment.claim, &assignment.class, self.backend)?;
         request.origin = assignment.source.as_ref().map(|source| source.origin());
         // A driver would hand over, by its name, a volume that another host has made and whose PV is gone.
         let is_new_to_all = self
@@ -119,7 +118,7 @@ impl Task<'_> {
             std::future::pending().await
         };
         let outcome = tokio::select! {
-            outcome = self.call(Operation::Provision) => outcome?,
+            outcome = self.call(Operation::Provision, None) => outcome?,
             never = watch => never,
         };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;

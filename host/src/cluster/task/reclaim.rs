@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use tracing::info;
+use wharfinger_storage::exports;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::State;
+use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
 
 use super::Task;
 use super::expand::is_outgrown;
 use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, Pv};
-use crate::model::error::{Kind, Result};
-use crate::model::mark::State;
-use crate::model::request::Policy;
-use crate::model::size;
-use crate::model::source::Source;
 
 impl Task<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
@@ -57,7 +58,8 @@ impl Task<'_> {
             return Err(Kind::Denied.error(format!(
                 "the volume lies in store {}, which {} is not: bring that back, or grant the backend the storage that \
                  it had",
-                record.store, self.store.handle.name
+                record.store,
+                self.store.handle.name()
             )));
         }
         match self.locked.mark() {
@@ -110,7 +112,7 @@ impl Task<'_> {
     async fn clear_remains(&mut self, pv: &Pv) -> Result<()> {
         let (name, source) = (self.name.to_string(), pv.record.clone()?.source);
         let secret = source.secret().filter(|secret| secret.is_for(&name)).cloned();
-        self.locked.step(move |volume| volume.clear_remains(&name, &source)).await?;
+        self.locked.step(move |volume| exports::clear_remains(volume, &name, &source)).await?;
         match secret {
             Some(secret) => self.writer()?.delete_chap(&secret).await,
             None => Ok(()),
@@ -140,13 +142,13 @@ impl Task<'_> {
     }
 
     pub(super) async fn destroy(&mut self) -> Result<()> {
-        self.call(Operation::Delete).await?;
+        self.call(Operation::Delete, None).await?;
         // Before the storage, whose mark is all that remembers it.
         if let Some(secret) = self.mark()?.source().and_then(Source::secret) {
             self.locked.step(|volume| volume.check_given_up()).await?;
             self.writer()?.delete_chap(secret).await?;
         }
         // A big tree takes as long as it takes. Past this, the thread goes on and keeps the lock.
-        self.locked.lend(Duration::from_hours(1), |mut volume| volume.clear()).await
+        self.locked.lend(Duration::from_hours(1), |mut volume| volume.destroy()).await
     }
 }

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use slot::Slot;
 use tokio::sync::watch;
 use tracing::{error, info};
+use wharfinger_storage::config;
+use wharfinger_storage::config::Config;
+use wharfinger_storage::system::files;
 
 use super::{Backends, Engine};
-use crate::config::{self, Config};
-use crate::system::files;
-use slot::Slot;
 
 const POLL: Duration = Duration::from_millis(250);
 

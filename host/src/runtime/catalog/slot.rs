@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tracing::{error, info, warn};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::{BackendConfig, Limits, Settings};
+use wharfinger_storage::model::error::{IoResult, Kind, Result};
 
-use crate::capabilities::Store;
-use crate::config::{BackendConfig, Limits, Settings};
-use crate::model::error::{IoResult, Kind, Result};
 use crate::runtime::{Backend, Engine, Plugin};
 
 /// All that decides what a load gives.
@@ -95,7 +95,8 @@ impl Slot {
             return current.clone();
         }
         // The old store knows how many of its threads hang.
-        let (old_store, store) = (self.serving.take().and_then(|old| old.store.clone()), Store::granted(&entry.grants));
+        let (old_store, store) =
+            (self.serving.take().and_then(|old| old.store.clone()), StoreHandle::granted(&entry.grants));
         let store = if old_store == store { old_store } else { store };
         let backend = Backend { config: Arc::new(entry.clone()), settings: settings.clone(), plugin, store };
         self.serving.insert(Arc::new(backend)).clone()

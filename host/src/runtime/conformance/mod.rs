@@ -4,16 +4,16 @@ mod test_volume;
 
 pub use test_volume::CLUSTER;
 use test_volume::TestVolume;
+use wharfinger_storage::config::grants::Grants;
+use wharfinger_storage::model::description::Description;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::Offer;
+use wharfinger_storage::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESERVED_PREFIX};
+use wharfinger_storage::model::request::Request;
+use wharfinger_storage::{Access, Reading};
 
 use super::Backend;
-use crate::capabilities::Access;
-use crate::config::grants::Grants;
-use crate::model::description::Description;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::mark::Offer;
-use crate::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESERVED_PREFIX};
-use crate::model::request::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
@@ -105,14 +105,16 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
     report.broken.extend(flaws(&plugin.description).into_iter().map(|flaw| (Rule::Describes, flaw)));
     let Some(first) = requests.first() else { return Ok(report) };
     let store = backend.store()?;
-    let survey = store.survey(&backend.config).await;
-    survey.findings.into_iter().try_for_each(|finding| finding.result)?;
-    let ids = match survey.ids? {
+    let health = store.health(&backend.config).await;
+    health.findings.into_iter().try_for_each(|finding| finding.result)?;
+    let ids = match health.ids? {
         ids if ids.is_empty() => vec![store.initialise().await?],
         ids => ids,
     };
     let access = Access { ids: ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
-    report.left.extend(store.marks(access, |mark| mark.cluster == CLUSTER).await?.into_iter().map(|mark| mark.volume));
+    report.left.extend(
+        store.marks(access, Reading::Fresh, |mark| mark.cluster == CLUSTER).await?.into_iter().map(|mark| mark.volume),
+    );
     // Returns whether a call was cut short.
     let try_out = async |report: &mut Report, request: &Request, trial: Trial| {
         let (mut volume, mut progress) =

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::model::request::Request;
+use wharfinger_storage::stores::csi;
+use wharfinger_storage::stores::csi::CallContext;
+use wharfinger_storage::{Access, LockedVolume, Reading};
 
-use crate::capabilities::csi::CallContext;
-use crate::capabilities::{Access, LockedVolume, NodeInfo, Operation};
-use crate::config::BackendConfig;
-use crate::model::error::{Kind, Result};
-use crate::model::fence::Fence;
-use crate::model::mark::{Mark, Offer, State};
-use crate::model::request::Request;
+use crate::capabilities::{Operation, SizeRange};
 use crate::runtime::{Backend, Outcome};
 
 /// No host takes these marks for its own.
@@ -46,7 +49,7 @@ impl<'a> TestVolume<'a> {
         let fresh = config.new_mark(&self.name, CLUSTER, CLUSTER, self.request.clone());
         let context = CallContext { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
         locked.touch(|volume| match config.grants.csi {
-            Some(_) => volume.assume(self.intent.clone().unwrap_or(fresh), context),
+            Some(_) => csi::assume(volume, self.intent.clone().unwrap_or(fresh), context),
             None => volume.begin(fresh),
         })?;
         Ok(locked)
@@ -56,6 +59,7 @@ impl<'a> TestVolume<'a> {
     async fn call(
         &mut self,
         operation: Operation,
+        size: Option<SizeRange>,
         host_calls: Option<usize>,
     ) -> Result<Option<(Outcome, LockedVolume)>> {
         let mut config = (*self.backend.config).clone();
@@ -67,7 +71,7 @@ impl<'a> TestVolume<'a> {
             if operation == Operation::Delete {
                 locked.step(|volume| volume.update(end)).await?;
             }
-            let result = self.backend.call(&mut locked, operation, node_info.clone()).await;
+            let result = self.backend.call(&mut locked, operation, size, node_info.clone()).await;
             self.intent = locked.mark().cloned();
             if operation == Operation::Provision && config.grants.csi.is_some() {
                 let is_unnamed = self.intent.as_ref().is_some_and(|mark| mark.place.is_none() && mark.csi.is_some());
@@ -87,7 +91,9 @@ impl<'a> TestVolume<'a> {
     }
 
     pub async fn provision(&mut self, host_calls: Option<usize>) -> Result<Option<Offer>> {
-        let Some((outcome, mut locked)) = self.call(Operation::Provision, host_calls).await? else { return Ok(None) };
+        let Some((outcome, mut locked)) = self.call(Operation::Provision, None, host_calls).await? else {
+            return Ok(None);
+        };
         let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source"))?;
         locked.step(|volume| volume.check_made()).await?;
         Ok(Some(Offer { bytes: outcome.bytes, size_enforced: false, source }))
@@ -107,7 +113,9 @@ impl<'a> TestVolume<'a> {
 
     /// Returns the new size.
     pub async fn expand(&mut self, bytes: u64, host_calls: Option<usize>) -> Result<Option<u64>> {
-        let Some((outcome, mut locked)) = self.call(Operation::Expand { bytes, limit: None }, host_calls).await? else {
+        let Some((outcome, mut locked)) =
+            self.call(Operation::Expand, Some(SizeRange { least: bytes, most: None }), host_calls).await?
+        else {
             return Ok(None);
         };
         locked.step(|volume| volume.check_present()).await.map(|()| Some(outcome.bytes))
@@ -115,18 +123,18 @@ impl<'a> TestVolume<'a> {
 
     /// Has the plugin delete, with no notes, and leaves the host's part undone. `false` if it was stopped.
     pub async fn ask_to_delete(&mut self, host_calls: Option<usize>) -> Result<bool> {
-        let Some((_, mut locked)) = self.call(Operation::Delete, host_calls).await? else { return Ok(false) };
+        let Some((_, mut locked)) = self.call(Operation::Delete, None, host_calls).await? else { return Ok(false) };
         locked.step(|volume| volume.check_given_up()).await.map(|()| true)
     }
 
     /// Deletes for good, and checks that nothing is left.
     pub async fn delete(&mut self) -> Result<()> {
-        if let Some((_, mut locked)) = self.call(Operation::Delete, None).await? {
+        if let Some((_, mut locked)) = self.call(Operation::Delete, None, None).await? {
             let has_archives = self.backend.config.grants.dirs.is_some();
             locked
                 .lend(PATIENCE, move |mut volume| {
-                    volume.clear().and_then(|()| volume.forget())?;
-                    if has_archives { volume.remove_archive() } else { Ok(()) }
+                    volume.destroy().and_then(|()| volume.forget())?;
+                    if has_archives { volume.destroy_archive() } else { Ok(()) }
                 })
                 .await?;
         }
@@ -138,7 +146,8 @@ impl<'a> TestVolume<'a> {
     }
 
     pub async fn is_left(&self) -> Result<bool> {
-        let marks = self.backend.store()?.marks(self.access.clone(), |mark| mark.cluster == CLUSTER).await?;
+        let marks =
+            self.backend.store()?.marks(self.access.clone(), Reading::Fresh, |mark| mark.cluster == CLUSTER).await?;
         Ok(marks.iter().any(|mark| mark.volume == self.name)
             || (self.backend.config.grants.csi.is_some() && self.intent.is_some()))
     }

@@ -1,10 +1,11 @@
 //! The import for the operator's commands.
 
 use wasmtime::component::Resource;
+use wharfinger_storage::system::ownership::Ownership;
+use wharfinger_storage::{Device, Directory};
 
 use super::{Answer, Changes, Guest, Reads, wit};
-use crate::capabilities::{Device, Directory, commands};
-use crate::system::ownership::Ownership;
+use crate::capabilities::commands;
 
 impl wit::commands::Host for Guest {
     fn probe(&mut self) -> Answer<bool> {

@@ -2,14 +2,14 @@
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
+use wharfinger_storage::model::csi::Ask;
+use wharfinger_storage::model::error::{Error, Kind};
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::stores::csi::calls::Reply;
 
 use super::wit::csi::AccessMode;
 use super::{Answer, Changes, Guest, HostCall, Reads, wit};
-use crate::capabilities::Call;
-use crate::capabilities::csi::{self, Reply};
-use crate::model::csi::Ask;
-use crate::model::error::{Error, Kind};
-use crate::model::source::Source;
+use crate::capabilities::{Call, csi};
 
 /// The WIT lists the modes in the spec's order, which starts at 1.
 fn number(mode: AccessMode) -> i32 {

@@ -2,11 +2,12 @@
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
+use wharfinger_storage::model::description::{Description, GrantUse, Parameter};
+use wharfinger_storage::model::text::clip;
 
 use super::Guest;
-use super::wit::types::{self, AccessMode, Scope, VolumeMode};
-use crate::model::description::{Description, GrantUse, Parameter};
-use crate::model::text::clip;
+use super::wit::types;
+use super::wit::types::{AccessMode, Scope, VolumeMode};
 
 impl types::HostParameter for Guest {
     fn new(&mut self, name: String, help: String) -> Result<Resource<Parameter>> {

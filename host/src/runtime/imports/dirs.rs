@@ -2,10 +2,11 @@
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
+use wharfinger_storage::Directory;
+use wharfinger_storage::system::ownership::Ownership;
 
 use super::{Answer, Changes, Guest, Reads, wit};
-use crate::capabilities::{Directory, dirs};
-use crate::system::ownership::Ownership;
+use crate::capabilities::dirs;
 
 impl wit::dirs::Host for Guest {
     fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {

@@ -1,12 +1,13 @@
-//! The imports for block devices. A call has one device, so a handle only proves that it was issued.
+//! The imports for block devices.
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
+use wharfinger_storage::stores::lvm::calls::Layout;
+use wharfinger_storage::system::ownership::Ownership;
+use wharfinger_storage::{Device, Directory};
 
 use super::{Answer, Changes, Guest, Reads, wit};
-use crate::capabilities::lvm::{self, Layout};
-use crate::capabilities::{Device, Directory, filesystem};
-use crate::system::ownership::Ownership;
+use crate::capabilities::{filesystem, lvm};
 
 impl wit::lvm::Host for Guest {
     fn create(&mut self, bytes: u64, layout: Resource<Layout>) -> Answer<Resource<Device>> {
@@ -53,17 +54,20 @@ impl wit::filesystem::Host for Guest {
         self.answer(Reads("filesystem.minimum-size"), |call| filesystem::minimum_size(call, &kind))
     }
 
-    fn format(&mut self, _: Resource<Device>, kind: String) -> Answer<()> {
-        self.answer(Changes("filesystem.format"), |call| filesystem::format(call, &kind))
+    fn format(&mut self, device: Resource<Device>, kind: String) -> Answer<()> {
+        let device = self.table.get(&device)?.clone();
+        self.answer(Changes("filesystem.format"), |call| filesystem::format(call, &device, &kind))
     }
 
-    fn mount(&mut self, _: Resource<Device>, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
+    fn mount(&mut self, device: Resource<Device>, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
+        let device = self.table.get(&device)?.clone();
         let ownership = *self.table.get(&ownership)?;
-        self.issue(Changes("filesystem.mount"), |call| filesystem::mount(call, ownership))
+        self.issue(Changes("filesystem.mount"), |call| filesystem::mount(call, &device, ownership))
     }
 
-    fn grow(&mut self, _: Resource<Device>) -> Answer<()> {
-        self.answer(Changes("filesystem.grow"), filesystem::grow)
+    fn grow(&mut self, device: Resource<Device>) -> Answer<()> {
+        let device = self.table.get(&device)?.clone();
+        self.answer(Changes("filesystem.grow"), |call| filesystem::grow(call, &device))
     }
 
     fn unmount(&mut self) -> Answer<()> {

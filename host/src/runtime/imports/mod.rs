@@ -9,29 +9,30 @@ mod serving;
 mod types;
 
 use wasmtime::component::Resource;
+use wharfinger_storage::fault;
+use wharfinger_storage::model::error::Error;
 
-use super::audit::HostCall::{self, Changes, Reads};
+use super::audit::HostCall;
+use super::audit::HostCall::{Changes, Reads};
 use super::guest::Guest;
 use crate::capabilities::Call;
-use crate::fault;
-use crate::model::error::Error;
 
 wasmtime::component::bindgen!({
     path: "../wit",
     world: "host",
     imports: { default: trappable },
     with: {
-        "wharfinger:plugin/types.error": crate::model::error::Error,
-        "wharfinger:plugin/types.directory": crate::capabilities::Directory,
-        "wharfinger:plugin/types.source": crate::model::source::Source,
+        "wharfinger:plugin/types.error": wharfinger_storage::model::error::Error,
+        "wharfinger:plugin/types.directory": wharfinger_storage::Directory,
+        "wharfinger:plugin/types.source": wharfinger_storage::model::source::Source,
         "wharfinger:plugin/types.outcome": crate::runtime::Outcome,
-        "wharfinger:plugin/types.parameter": crate::model::description::Parameter,
-        "wharfinger:plugin/types.description": crate::model::description::Description,
-        "wharfinger:plugin/types.device": crate::capabilities::Device,
-        "wharfinger:plugin/types.ownership": crate::system::ownership::Ownership,
-        "wharfinger:plugin/lvm.layout": crate::capabilities::lvm::Layout,
-        "wharfinger:plugin/csi.request": crate::model::csi::Ask,
-        "wharfinger:plugin/csi.reply": crate::capabilities::csi::Reply,
+        "wharfinger:plugin/types.parameter": wharfinger_storage::model::description::Parameter,
+        "wharfinger:plugin/types.description": wharfinger_storage::model::description::Description,
+        "wharfinger:plugin/types.device": wharfinger_storage::Device,
+        "wharfinger:plugin/types.ownership": wharfinger_storage::system::ownership::Ownership,
+        "wharfinger:plugin/lvm.layout": wharfinger_storage::stores::lvm::calls::Layout,
+        "wharfinger:plugin/csi.request": wharfinger_storage::model::csi::Ask,
+        "wharfinger:plugin/csi.reply": wharfinger_storage::stores::csi::calls::Reply,
     },
 });
 
@@ -106,12 +107,12 @@ macro_rules! same_variants {
     };
 }
 
-same_variants!(wit::types::ErrorKind, crate::model::error::Kind:
+same_variants!(wit::types::ErrorKind, wharfinger_storage::model::error::Kind:
     Invalid, Unsupported, NoSpace, Failed, Retry, Busy, Missing, Pending, Denied);
-same_variants!(wit::types::AccessMode, crate::model::request::AccessMode:
+same_variants!(wit::types::AccessMode, wharfinger_storage::model::request::AccessMode:
     ReadWriteOnce, ReadOnlyMany, ReadWriteMany, ReadWriteOncePod);
-same_variants!(wit::types::VolumeMode, crate::model::request::VolumeMode: Filesystem, Block);
-same_variants!(wit::types::Scope, crate::model::description::Scope: Node, Cluster);
+same_variants!(wit::types::VolumeMode, wharfinger_storage::model::request::VolumeMode: Filesystem, Block);
+same_variants!(wit::types::Scope, wharfinger_storage::model::description::Scope: Node, Cluster);
 
 impl wit::log::Host for Guest {
     fn write(&mut self, line: String) -> wasmtime::Result<()> {

@@ -1,10 +1,11 @@
 //! The imports that issue a source.
 
 use wasmtime::component::Resource;
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::{Device, Directory};
 
 use super::{Answer, Changes, Guest, Reads, wit};
-use crate::capabilities::{Device, Directory, iscsi, local, nfs, publish};
-use crate::model::source::Source;
+use crate::capabilities::{iscsi, local, nfs, publish};
 
 impl wit::local::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {
@@ -32,8 +33,9 @@ impl wit::nfs::Host for Guest {
 }
 
 impl wit::iscsi::Host for Guest {
-    fn serve(&mut self, _: Resource<Device>) -> Answer<Resource<Source>> {
-        self.issue(Changes("iscsi.serve"), iscsi::serve)
+    fn serve(&mut self, device: Resource<Device>) -> Answer<Resource<Source>> {
+        let device = self.table.get(&device)?.clone();
+        self.issue(Changes("iscsi.serve"), |call| iscsi::serve(call, &device))
     }
 
     fn withdraw(&mut self) -> Answer<()> {

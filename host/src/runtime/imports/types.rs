@@ -2,14 +2,15 @@
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
+use wharfinger_storage::Directory;
+use wharfinger_storage::model::error::{Error, Kind};
+use wharfinger_storage::model::mark::Mark;
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::text::clip;
 
-use super::wit::types::{self, AccessMode, ErrorKind, VolumeMode};
+use super::wit::types;
+use super::wit::types::{AccessMode, ErrorKind, VolumeMode};
 use super::{Answer, Changes, Guest, VolumeHandle};
-use crate::capabilities::Directory;
-use crate::model::error::{Error, Kind};
-use crate::model::mark::Mark;
-use crate::model::source::Source;
-use crate::model::text::clip;
 use crate::runtime::Outcome;
 
 impl types::Host for Guest {}
@@ -37,11 +38,11 @@ impl types::HostVolume for Guest {
     }
 
     fn size(&mut self, _: Volume) -> Result<u64> {
-        Ok(self.call()?.size_range()?.0)
+        Ok(self.call()?.size.least)
     }
 
     fn size_limit(&mut self, _: Volume) -> Result<Option<u64>> {
-        Ok(self.call()?.size_range()?.1)
+        Ok(self.call()?.size.most)
     }
 
     fn mode(&mut self, _: Volume) -> Result<VolumeMode> {

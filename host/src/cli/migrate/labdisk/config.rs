@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
 use serde_json::json;
+use wharfinger_storage::config::Config;
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::text::comma_list;
 
 use super::{ISCSI, NFS, PREFIX, SHARED};
-use crate::config::Config;
-use crate::model::request::Parameters;
-use crate::model::text::comma_list;
 
 /// `classes` are the parameters of those that name LabDisk's provisioner.
 pub fn render(data: &Parameters, classes: &[Parameters], clients: Option<&str>) -> Result<String> {

@@ -10,18 +10,18 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
 use node::Leftover;
 use volumes::Old;
+use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::system::{lio, nfsd};
 
-use crate::cli::NodeArgs;
 use crate::cli::import::{Takeover, describe, report};
 use crate::cli::output::{Consent, print};
-use crate::cli::remote::{self, Remote};
+use crate::cli::remote::Remote;
 use crate::cli::session::{HostNamespace, NodeSession};
+use crate::cli::{NodeArgs, remote};
 use crate::cluster::LocalBackend;
 use crate::cluster::api::{find, list};
 use crate::cluster::import::{Import, Wanted, check_stopped, pods_using};
 use crate::cluster::objects::Pv;
-use crate::model::request::Policy;
-use crate::system::{exports, lio};
 
 const PREFIX: &str = "ragdollphysics.org/";
 const ISCSI: &str = "iscsi";
@@ -107,8 +107,7 @@ async fn migrate(session: &NodeSession, args: &Args) -> Result<()> {
 
     let (mut problems, mut roots) = (Vec::new(), Vec::new());
     for local in &locals {
-        let Some(root) = local.backend.config.grants.root().filter(|root| exports::has_foreign(root) != Ok(false))
-        else {
+        let Some(root) = local.backend.config.grants.root().filter(|root| nfsd::has_foreign(root) != Ok(false)) else {
             continue;
         };
         match user_of_root(session, local, &pvs).await? {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::model::error::{IoResult, Kind, Result};
-use crate::system::lock::{self, Lock};
-use crate::system::{exports, fstab, lio, mounts, targetcli};
+use wharfinger_storage::model::error::{IoResult, Kind, Result};
+use wharfinger_storage::system::lock::Lock;
+use wharfinger_storage::system::{fstab, lio, lock, mounts, nfsd, targetcli};
 
 pub fn target_of(node: &str) -> String {
     format!("iqn.2003-01.org.linux-iscsi.ragdollphysics:{node}")
@@ -60,7 +60,7 @@ impl Serving {
             Self::Export { path } => {
                 let (device, lock) = (format!("/dev/{lv}"), lock()?);
                 self.check_data_is_on(lv)?;
-                exports::remove_foreign(path, &lock)?;
+                nfsd::remove_foreign(path, &lock)?;
                 mounts::ensure_unmounted(&device, path, &lock)?;
                 // A reboot may have mounted the LV over the files that pods had written until then.
                 self.check_data_is_on(lv).map_err(|_| {
@@ -94,7 +94,7 @@ impl Leftover {
 
     pub fn end(&self) -> Result<()> {
         match self {
-            Self::RootExport(root) => exports::remove_foreign(root, &lock()?),
+            Self::RootExport(root) => nfsd::remove_foreign(root, &lock()?),
             Self::GuardedDiscovery => targetcli::open_discovery().and_then(|()| lio::open_discovery()),
             Self::EmptyTarget(iqn) if lio::has_disks(iqn)? => Ok(()),
             Self::EmptyTarget(iqn) => targetcli::forget_target(iqn).and_then(|()| lio::remove(iqn)),

@@ -3,22 +3,23 @@
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::import::Existing;
+use wharfinger_storage::model::mark::State;
+use wharfinger_storage::model::request::ClaimRef;
+use wharfinger_storage::model::text::is_dns_name;
+use wharfinger_storage::system::lvm::Lvm;
 
-use super::node::{self, Serving};
-use super::{ISCSI, NFS, PREFIX, SHARED};
-use crate::capabilities::import::Storage;
+use super::node::Serving;
+use super::{ISCSI, NFS, PREFIX, SHARED, node};
 use crate::cli::session::NodeSession;
 use crate::cluster::LocalBackend;
 use crate::cluster::api::list;
 use crate::cluster::objects::Pv;
-use crate::model::mark::State;
-use crate::model::request::ClaimRef;
-use crate::model::text::is_dns_name;
-use crate::system::lvm::Lvm;
 
 pub struct Old<'a> {
     pub local: &'a LocalBackend<'a>,
-    pub storage: Storage,
+    pub storage: Existing,
     pub claim: ClaimRef,
     pub serving: Option<Serving>,
 }
@@ -52,7 +53,7 @@ pub async fn locate<'a>(
     let (pv, spec) = (Pv::from(object.clone()), object.spec.clone().unwrap_or_default());
     let Some(claim) = pv.claim.filter(|_| pv.phase == "Bound") else { return Ok(None) };
     if let (Some(local), Some(nfs)) = (locals.iter().find(|local| shared_root(local, object).is_some()), &spec.nfs) {
-        let storage = Storage::new(&node::tidy(&nfs.path), true, &local.backend.config.grants)?;
+        let storage = StoreHandle::find_existing(&node::tidy(&nfs.path), true, &local.backend.config.grants)?;
         return Ok(Some(Old {
             local,
             storage: storage.context("its backend's `dirs` grant needs `shares`")?,
@@ -73,7 +74,7 @@ pub async fn locate<'a>(
         let grants = &local.backend.config.grants;
         let report = Lvm::new(&grants.lvm.as_ref().map(|lvm| lvm.groups.clone()).unwrap_or_default()).report()?;
         for lv in report.groups.iter().filter_map(|group| group.lv(&pv.name)) {
-            found.extend(Storage::new(&lv.full_name(), false, grants)?.map(|storage| (local, storage)));
+            found.extend(StoreHandle::find_existing(&lv.full_name(), false, grants)?.map(|storage| (local, storage)));
         }
     }
     if found.len() > 1 {
@@ -99,7 +100,7 @@ pub async fn interrupted<'a>(session: &NodeSession, local: &'a LocalBackend<'a>)
             && session.kube.pv(&mark.volume).await?.is_none()
             && session.kube.claim(&mark.request.claim).await?.is_some()
         {
-            found.push(Old { local, storage: Storage { name, place }, claim: mark.request.claim, serving: None });
+            found.push(Old { local, storage: Existing { name, place }, claim: mark.request.claim, serving: None });
         }
     }
     Ok(found)

@@ -7,18 +7,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::assignment::{self, Assignment};
-use super::{Subject, Task, is_at_rest};
-use crate::capabilities::csi::CallContext;
+use wharfinger_storage::config::grants::CsiGrant;
+use wharfinger_storage::model::csi::Credentials;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::mark::{Mark, State};
+use wharfinger_storage::stores::csi;
+use wharfinger_storage::stores::csi::CallContext;
+
+use super::assignment::Assignment;
+use super::{Subject, Task, assignment, is_at_rest};
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::controller::Controller;
 use crate::cluster::csi::CsiState;
 use crate::cluster::events::Note;
 use crate::cluster::objects::Pv;
-use crate::config::grants::CsiGrant;
-use crate::model::csi::Credentials;
-use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Mark, State};
 
 /// `key` is a PV's name, or `pvc-<uid>` for a claim. The two differ where the grant names volumes otherwise.
 pub async fn look(
@@ -127,7 +129,7 @@ impl Forward<'_> {
     }
 
     fn assume(&mut self, mark: Mark, credentials: Credentials) -> Result<()> {
-        self.task.locked.touch(|volume| volume.assume(mark, CallContext { credentials, enter: None }))
+        self.task.locked.touch(|volume| csi::assume(volume, mark, CallContext { credentials, enter: None }))
     }
 
     fn name_is_taken(&self) -> Error {

@@ -7,19 +7,21 @@ use k8s_openapi::api::storage::v1::VolumeAttributesClass;
 use kube::Api;
 use tracing::{info, warn};
 use wharfinger_csi::controller::{CLONE_VOLUME, CREATE_DELETE_SNAPSHOT, MODIFY_VOLUME};
+use wharfinger_storage::model::csi::{Credentials, OriginKind, Purpose, Terms};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::{Policy, Request};
+use wharfinger_storage::stores::csi;
+use wharfinger_storage::stores::csi::CallContext;
 
 use super::{Assignment, Forward};
 use crate::capabilities::Operation;
-use crate::capabilities::csi::{self, CallContext};
 use crate::cluster::api::find;
-use crate::cluster::csi::secrets::{self, Names};
-use crate::cluster::csi::{Intent, topology};
+use crate::cluster::csi::secrets::Names;
+use crate::cluster::csi::{Intent, secrets, topology};
 use crate::cluster::objects::{Claim, DataSource, Pv, new_csi_pv, volume_name};
 use crate::cluster::placement::Chooser;
-use crate::model::csi::{Credentials, OriginKind, Purpose, Terms};
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, Offer, Place, State};
-use crate::model::request::{Policy, Request};
 
 impl Forward<'_> {
     /// For a volume that has no intent.
@@ -116,8 +118,8 @@ impl Forward<'_> {
         };
         let context =
             CallContext { credentials: self.credentials(&intent).await?, enter: is_new.then(|| Box::new(enter) as _) };
-        self.task.locked.touch(|volume| volume.assume(Mark { state: State::Making, ..intent }, context))?;
-        let made = self.task.call(Operation::Provision).await.and_then(|outcome| {
+        self.task.locked.touch(|volume| csi::assume(volume, Mark { state: State::Making, ..intent }, context))?;
+        let made = self.task.call(Operation::Provision, None).await.and_then(|outcome| {
             let source =
                 outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
             Ok(Offer { bytes: outcome.bytes, size_enforced: true, source })
@@ -132,7 +134,7 @@ impl Forward<'_> {
             Err(error) => error,
         };
         journal.note(name, |intent| intent.mark.place.clone_from(&mark.place));
-        if self.task.locked.touch(|volume| Ok(volume.csi()?.may_exist)) == Ok(false)
+        if self.task.locked.touch(|volume| csi::may_exist(volume)) == Ok(false)
             && journal.get(name)?.is_none_or(|intent| is_quiet(&intent))
         {
             journal.forget(name);
@@ -213,7 +215,7 @@ impl Forward<'_> {
         let found = self
             .task
             .locked
-            .lend(patience + Duration::from_secs(2), move |mut volume| csi::replay(&mut volume, patience))
+            .lend(patience + Duration::from_secs(2), move |mut volume| csi::calls::replay(&mut volume, patience))
             .await;
         match (found, lack) {
             // A driver that misses its Secret has not looked for the volume.

@@ -1,17 +1,20 @@
 //! The life of a CSI volume's PV, whoever made it.
 
 use tracing::{info, warn};
+use wharfinger_storage::model::csi::{Ask, Credentials, Made, Purpose, Terms};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
 
 use super::Forward;
 use crate::capabilities::Operation;
-use crate::cluster::csi::secrets::{self, Names};
+use crate::cluster::csi::secrets;
+use crate::cluster::csi::secrets::Names;
 use crate::cluster::objects::{Claim, CsiPv, Pv};
-use crate::model::csi::{Ask, Credentials, Made, Purpose, Terms};
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, Offer, Place, State};
-use crate::model::request::{ClaimRef, Policy, Request};
-use crate::model::size;
-use crate::model::source::{SecretRef, Source};
 
 impl Forward<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
@@ -121,7 +124,7 @@ impl Forward<'_> {
             other => other.as_ref().err().cloned().inspect(|error| warn!("trying to delete without it: {error}")),
         };
         self.assume(mark, credentials.unwrap_or_default())?;
-        match (self.task.call(Operation::Delete).await, lack) {
+        match (self.task.call(Operation::Delete, None).await, lack) {
             (Ok(_), _) => self.task.locked.touch(|volume| volume.check_given_up()),
             (Err(error), Some(lack)) => Err(error.kind.error(format!("{lack}. Without it, {error}"))),
             (Err(error), None) => Err(error),

@@ -1,0 +1,261 @@
+//! The `commands` grant: argv templates, and what may fill them.
+
+use std::collections::BTreeMap;
+
+use regex::RegexBuilder;
+
+use crate::config::field::Field;
+use crate::config::problem::Problem;
+use crate::model::text::{clip, is_plain_path, unknown};
+
+const MAX_VALUE_BYTES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommandsGrant {
+    /// The folder for the marks.
+    pub state: String,
+    path: String,
+    pub makes_device: bool,
+    pub round_to: u64,
+    /// Prints what tells this pool from any other, and fails if it is not there.
+    pub store: Template,
+    pub probe: Template,
+    /// What the probe says when it fails because the volume is not there.
+    pub absent: String,
+    pub activate: Option<Template>,
+    pub templates: BTreeMap<String, (Effect, Template)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Read,
+    Create,
+    Grow,
+    Destroy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    argv: Vec<String>,
+    rules: BTreeMap<String, Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Rule {
+    Choices(Vec<String>),
+    /// Matches the whole value.
+    Pattern(String),
+}
+
+impl CommandsGrant {
+    pub const EXAMPLE: &str = "{ directory: '/srv/pool/{volume}', store: [...], probe: {...}, run: {...} }";
+
+    pub(super) fn read(field: &Field) -> Result<Self, Problem> {
+        let section =
+            field.section(&["directory", "device", "state", "roundTo", "store", "probe", "activate", "run"])?;
+        let place = match (section.get("directory"), section.get("device")) {
+            (Some(place), None) | (None, Some(place)) => place,
+            _ => {
+                return Err(
+                    field.problem("give one of `directory` and `device`, such as `device: /dev/zvol/tank/{volume}`")
+                );
+            }
+        };
+        let path = place.absolute_path()?;
+        if !path.contains("{volume}") || !is_plain_path(&path.replace("{volume}", "")) {
+            return Err(place.problem("use {volume} in it, and otherwise only letters, digits and `/._-`"));
+        }
+        let for_volume = |field: &Field| {
+            Template::read(field, None, &["volume", "path"]).and_then(|found| found.naming_volume(field))
+        };
+        let probe = section
+            .require("probe", "{ argv: [stat, '{path}'], absent: No such file }")?
+            .section(&["argv", "absent"])?;
+        let templates = section.require("run", "{ create: { effect: create, argv: [mkdir, '{path}'] } }")?.entries()?;
+        let templates = templates.iter().map(|(name, field)| Ok((name.to_string(), read_template(field)?)));
+        Ok(Self {
+            state: section.optional("state", Field::absolute_path)?.unwrap_or("/var/lib/wharfinger/state".into()),
+            makes_device: section.get("device").is_some(),
+            round_to: section.optional("roundTo", |size| size.size(1..=1 << 40))?.unwrap_or(1),
+            store: Template::read(section.require("store", "[findmnt, -no, UUID, /srv/pool]")?, None, &[])?,
+            probe: for_volume(probe.require("argv", "[stat, '{path}']")?)?,
+            absent: probe
+                .require("absent", "No such file")?
+                .matching(|text| !text.is_empty(), "some of the probe's words")?,
+            activate: section.optional("activate", for_volume)?,
+            templates: templates.collect::<Result<_, _>>()?,
+            path,
+        })
+    }
+
+    pub fn path(&self, volume: &str) -> String {
+        self.path.replace("{volume}", volume)
+    }
+
+    pub fn can_copy(&self) -> bool {
+        self.templates.values().any(|(_, template)| template.uses("origin"))
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &str> {
+        let own = [&self.store, &self.probe].into_iter().chain(&self.activate);
+        own.chain(self.templates.values().map(|(_, template)| template))
+            .filter_map(|template| Some(template.argv.first()?.as_str()))
+    }
+}
+
+fn read_template(field: &Field) -> Result<(Effect, Template), Problem> {
+    let section = field.section(&["effect", "argv", "values"])?;
+    let effects =
+        [("read", Effect::Read), ("create", Effect::Create), ("grow", Effect::Grow), ("destroy", Effect::Destroy)];
+    let (effect, argv) =
+        (section.require("effect", "create")?.choice(&effects)?, section.require("argv", "[mkdir, '{path}']")?);
+    let template = Template::read(argv, section.get("values"), &["volume", "path", "bytes", "origin"])?;
+    if template.uses("origin") && effect != Effect::Create {
+        return Err(argv.problem("only a `create` may use {origin}, which is another volume"));
+    }
+    Ok((effect, if effect == Effect::Read { template } else { template.naming_volume(argv)? }))
+}
+
+/// An argument as pieces of plain text, each followed by a placeholder or by nothing.
+fn pieces(mut argument: &str) -> Vec<(&str, Option<&str>)> {
+    let (mut pieces, mut searched) = (Vec::new(), 0);
+    while let Some(open) = argument[searched..].find('{').map(|found| searched + found) {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric())
+        };
+        searched = open + 1;
+        if let Some((name, rest)) = argument[searched..].split_once('}').filter(|(name, _)| is_name(name)) {
+            pieces.push((&argument[..open], Some(name)));
+            (argument, searched) = (rest, 0);
+        }
+    }
+    pieces.push((argument, None));
+    pieces
+}
+
+fn placeholders(argument: &str) -> impl Iterator<Item = &str> {
+    pieces(argument).into_iter().filter_map(|(_, name)| name)
+}
+
+impl Template {
+    fn read(field: &Field, values: Option<&Field>, by_host: &[&str]) -> Result<Self, Problem> {
+        let argv = field.words()?;
+        let is_program =
+            |name: &&String| !name.is_empty() && is_plain_path(name) && (name.starts_with('/') || !name.contains('/'));
+        if argv.first().filter(is_program).is_none() {
+            return Err(field.problem("start with a program's name or its absolute path, and no placeholder"));
+        }
+        let mut rules = BTreeMap::new();
+        for (name, rule) in values.map(Field::entries).transpose()?.into_iter().flatten() {
+            if by_host.contains(&name)
+                || !argv.iter().flat_map(|argument| placeholders(argument)).any(|used| used == name)
+            {
+                return Err(rule.problem("the host fills this, or `argv` does not use it: remove it"));
+            }
+            rules.insert(name.to_string(), Rule::read(&rule)?);
+        }
+        let known = || by_host.iter().copied().chain(rules.keys().map(String::as_str));
+        if let Some(name) =
+            argv.iter().flat_map(|argument| placeholders(argument)).find(|name| !known().any(|known| known == *name))
+        {
+            return Err(
+                field.problem(format!("{}. A plugin's own goes under `values`", unknown("placeholder", name, known())))
+            );
+        }
+        Ok(Self { argv, rules })
+    }
+
+    pub fn uses(&self, placeholder: &str) -> bool {
+        self.argv.iter().flat_map(|argument| placeholders(argument)).any(|name| name == placeholder)
+    }
+
+    fn naming_volume(self, field: &Field) -> Result<Self, Problem> {
+        match self.uses("volume") || self.uses("path") {
+            true => Ok(self),
+            false => Err(field.problem("it would act on more than one volume: use {volume} or {path} in it")),
+        }
+    }
+
+    /// What is filled in is never read as a placeholder, and stays inside its argument.
+    pub fn fill(&self, by_host: &[(&str, &str)], by_plugin: &[(String, String)]) -> Result<Vec<String>, String> {
+        for (name, value) in by_plugin {
+            let rule =
+                self.rules.get(name).ok_or_else(|| unknown("value", name, self.rules.keys().map(String::as_str)))?;
+            rule.check(value).map_err(|problem| format!("{name} is {:?}, but {problem}", clip(value, 100)))?;
+        }
+        let given =
+            || by_host.iter().copied().chain(by_plugin.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let value = |name: &str| {
+            given()
+                .find(|(known, _)| *known == name)
+                .map(|(_, value)| value)
+                .ok_or_else(|| format!("{name} has no value"))
+        };
+        let piece = |(text, name): (&str, Option<&str>)| Ok(format!("{text}{}", name.map_or(Ok(""), value)?));
+        self.argv.iter().map(|argument| pieces(argument).into_iter().map(piece).collect()).collect()
+    }
+}
+
+impl Rule {
+    fn read(field: &Field) -> Result<Self, Problem> {
+        if field.is_map() {
+            let section = field.section(&["pattern"])?;
+            let pattern = section.require("pattern", "'[a-z]+'")?;
+            return match Self::matches(pattern.text()?, "") {
+                Ok(_) => Ok(Self::Pattern(pattern.text()?.into())),
+                Err(error) => Err(pattern.problem(error.to_string())),
+            };
+        }
+        match field.text() {
+            Ok(_) => field
+                .choice(&[("number", "[0-9]+"), ("word", "[A-Za-z0-9][A-Za-z0-9_-]*")])
+                .map(|pattern| Self::Pattern(pattern.into())),
+            Err(_) => field.list(is_harmless, "one word that does not start with `-`").map(Self::Choices),
+        }
+    }
+
+    fn matches(pattern: &str, value: &str) -> Result<bool, regex::Error> {
+        let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(1 << 20).build();
+        // Alone first, so that it cannot close the group that anchors it.
+        build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map(|regex| regex.is_match(value))
+    }
+
+    fn check(&self, value: &str) -> Result<(), String> {
+        match self {
+            _ if !is_harmless(value) => {
+                Err(format!("must be one word of up to {MAX_VALUE_BYTES} bytes, with no `-` at its start and no `..`"))
+            }
+            Self::Choices(choices) if !choices.iter().any(|choice| choice == value) => {
+                Err(format!("must be one of {}", choices.join(", ")))
+            }
+            Self::Pattern(pattern) if Self::matches(pattern, value) != Ok(true) => Err(format!("must match {pattern}")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Holds whatever the operator's rule lets through. Some tools split an argument at its spaces.
+fn is_harmless(value: &str) -> bool {
+    let is_word = !value.contains(|c: char| c.is_whitespace() || c.is_control());
+    (1..=MAX_VALUE_BYTES).contains(&value.len()) && is_word && !value.starts_with('-') && !value.contains("..")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+        #[test]
+        fn a_value_is_never_a_flag_a_second_argument_or_a_placeholder(value in "(-|\\{volume\\}|\\PC| |\n){0,6}") {
+            let argv = ["tool", "{any}", "--set={any}{", "{}{volume}"].map(String::from).into();
+            let template = Template { argv, rules: [("any".into(), Rule::Pattern("(?s).*".into()))].into() };
+            if let Ok(argv) = template.fill(&[("volume", "pvc-1")], &[("any".into(), value.clone())]) {
+                prop_assert_eq!(&argv, &["tool".into(), value.clone(), format!("--set={value}{{"), "{}pvc-1".into()]);
+                prop_assert!(!value.starts_with('-') && value.split_whitespace().count() == 1);
+            }
+        }
+    }
+}

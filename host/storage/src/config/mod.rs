@@ -1,0 +1,178 @@
+//! The config file, read once into types.
+
+mod backend;
+mod field;
+pub mod grants;
+mod problem;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use backend::{BackendConfig, Limits};
+use field::Field;
+pub use problem::Problem;
+
+use crate::model::class_match::is_ambiguous;
+
+pub const MAX_BYTES: u64 = 256 << 10;
+/// Where a host that has entered its node finds the files of its container.
+pub const OWN_ROOT: &str = "/proc/self/root";
+const MAX_BACKENDS: usize = 64;
+/// Comes with text that is copied from a web page.
+const NO_BREAK_SPACE: char = '\u{a0}';
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub plugins: Vec<PathBuf>,
+    pub grow_attached: bool,
+    pub settings: Settings,
+    pub backends: Vec<BackendConfig>,
+}
+
+/// The keys that hold for every backend.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub cluster_id: Option<String>,
+    pub resync: Duration,
+    pub backoff: Backoff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backoff {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+impl Config {
+    /// A relative `plugins` is taken from the folder of `file`.
+    pub fn parse(bytes: &[u8], file: &Path) -> Result<Self, Problem> {
+        let document = yaml::parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))?;
+        let top = Field::top(&document);
+        let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached"])?;
+
+        let plugins = section.optional("plugins", |folders| folders.list(|text| !text.is_empty(), "a folder"))?;
+        let locate = |folder: PathBuf| {
+            let folder = match folder.strip_prefix("/") {
+                Ok(below) if file.starts_with(OWN_ROOT) => Path::new(OWN_ROOT).join(below),
+                _ => file.with_file_name(folder),
+            };
+            std::path::absolute(&folder).unwrap_or(folder)
+        };
+        let plugins = plugins.map_or_else(default_folders, |folders| folders.into_iter().map(PathBuf::from).collect());
+        let plugins: Vec<PathBuf> = plugins.into_iter().map(locate).collect();
+
+        let entries = section.require("backends", "{}")?;
+        let mut backends = Vec::new();
+        for (name, field) in entries.entries()? {
+            if backends.len() == MAX_BACKENDS {
+                return Err(field.problem(format!("one host serves at most {MAX_BACKENDS} backends")));
+            }
+            let backend = BackendConfig::read(name, &field, &plugins)?;
+            check_against_others(&backend, &backends, &plugins).map_err(|message| backend.problem(message))?;
+            backends.push(backend);
+        }
+        let all = backends.clone();
+        for backend in &mut backends {
+            let siblings = all.iter().filter(|other| other.provisioner == backend.provisioner);
+            backend.siblings = siblings.map(|other| (other.name.clone(), other.class_match.when.clone())).collect();
+        }
+
+        let is_id = |id: &str| {
+            (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let settings = Settings {
+            cluster_id: section.optional("clusterID", |id| id.matching(is_id, "up to 63 letters, digits and `-_.`"))?,
+            resync: section.optional("resync", Field::duration)?.unwrap_or(Duration::from_secs(60)),
+            backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
+        };
+        let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
+        Ok(Self { plugins, grow_attached, settings, backends })
+    }
+}
+
+/// The operator's, then the one that was installed with this program.
+fn default_folders() -> Vec<PathBuf> {
+    let program = std::env::current_exe().ok();
+    let installed = program.as_deref().and_then(|program| program.ancestors().nth(2));
+    let installed = installed.map(|prefix| prefix.join("lib/wharfinger/plugins"));
+    ["/var/lib/wharfinger/plugins".into()].into_iter().chain(installed).collect()
+}
+
+fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugins: &[PathBuf]) -> Result<(), String> {
+    let competes = |other: &&BackendConfig| {
+        let has_driver = other.grants.csi.is_some() || backend.grants.csi.is_some();
+        other.provisioner == backend.provisioner
+            && (has_driver || is_ambiguous(&other.class_match.when, &backend.class_match.when))
+    };
+    if let Some(other) = others.iter().find(competes) {
+        return Err(format!(
+            "backend {} serves {} too: give each its own `provisioner`, or a `when` that tells their classes apart",
+            other.name, other.provisioner
+        ));
+    }
+    let root_of = |backend: &BackendConfig| backend.grants.root().map(PathBuf::from);
+    let Some(root) = root_of(backend) else { return Ok(()) };
+    if plugins.iter().any(|folder| folder.starts_with(&root)) {
+        return Err("the plugin folder lies in its root, where a tenant could reach it: move one of them".into());
+    }
+    let exports_otherwise = |other: &&BackendConfig| {
+        let is_state = other.grants.commands.is_some() && backend.grants.commands.is_some();
+        root_of(other).as_ref() == Some(&root) && other.grants.nfs != backend.grants.nfs && !is_state
+    };
+    if let Some(other) = others.iter().find(exports_otherwise) {
+        return Err(format!(
+            "it has the root of {}, but not the same `nfs` grant: give it a root of its own",
+            other.name
+        ));
+    }
+    let nests = |other: PathBuf| other != root && (other.starts_with(&root) || root.starts_with(&other));
+    match others.iter().find(|other| root_of(other).is_some_and(nests)) {
+        Some(other) => Err(format!("its root and that of {} lie one in the other: set them side by side", other.name)),
+        None => Ok(()),
+    }
+}
+
+/// UTF-8, or the UTF-16 that Windows tools write.
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| Problem::at_line(1, "not valid UTF-16: save the file as UTF-8"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => match str::from_utf8(bytes) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+            Err(error) => {
+                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                Err(Problem::at_line(line, "not valid UTF-8: save the file as UTF-8"))
+            }
+        },
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { initial: Duration::from_millis(250), max: Duration::from_secs(30) }
+    }
+}
+
+impl Backoff {
+    fn read(field: &Field) -> Result<Self, Problem> {
+        let section = field.section(&["initial", "max"])?;
+        let max = section.optional("max", Field::duration)?.unwrap_or(Self::default().max);
+        let initial = section.optional("initial", Field::duration)?.unwrap_or(Self::default().initial.min(max));
+        if initial > max {
+            return Err(field.problem("`initial` is longer than `max`: lower it, or raise `max`"));
+        }
+        Ok(Self { initial, max })
+    }
+
+    /// The wait after this many failures in a row.
+    pub fn after(&self, failures: u32) -> Duration {
+        self.initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max)
+    }
+}

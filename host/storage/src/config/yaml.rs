@@ -1,0 +1,126 @@
+//! YAML as a tree that remembers lines, and keeps each scalar as it was typed: `0770` stays `0770`.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use granit_parser::{Event, Parser, ScalarStyle};
+
+use super::problem::Problem;
+
+const MAX_DEPTH: usize = 32;
+/// Bounds the copying that merge keys can ask for.
+const MAX_MERGED_KEYS: usize = 100_000;
+
+#[derive(Debug)]
+pub enum Value {
+    Null,
+    Scalar(String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// An alias shares its anchor's value, so aliases cannot blow up in memory.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// For the value of a map entry, the line of its key.
+    pub line: usize,
+    pub value: Rc<Value>,
+    depth: usize,
+}
+
+impl Node {
+    fn new(line: usize, value: Value) -> Result<Self, Problem> {
+        let below = match &value {
+            Value::List(items) => items.iter().map(|item| item.depth).max(),
+            Value::Map(entries) => entries.iter().map(|(_, item)| item.depth).max(),
+            Value::Null | Value::Scalar(_) => None,
+        };
+        match below.map_or(0, |depth| depth + 1) {
+            depth if depth > MAX_DEPTH => Err(Problem::at_line(line, format!("nested more than {MAX_DEPTH} deep"))),
+            depth => Ok(Self { line, value: Rc::new(value), depth }),
+        }
+    }
+}
+
+/// A list or map whose end has not come yet.
+struct Open {
+    line: usize,
+    anchor: usize,
+    children: Vec<Node>,
+}
+
+/// Reads the one document of `text`. Empty documents around it are passed over.
+pub fn parse(text: &str) -> Result<Node, Problem> {
+    let mut open: Vec<Open> = Vec::new();
+    let mut anchors: HashMap<usize, Node> = HashMap::new();
+    let mut document = None;
+    let mut merged_keys = 0;
+    for event in Parser::new_from_str(text) {
+        let (event, span) =
+            event.map_err(|error| Problem::at_line(error.marker().line(), format!("not YAML: {}", error.info())))?;
+        let line = span.start.line();
+        let (anchor, node) = match event {
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                open.push(Open { line, anchor, children: Vec::new() });
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Open { line, anchor, children }) = open.pop() else { continue };
+                let is_map = matches!(event, Event::MappingEnd);
+                let value = if is_map { pair_up(children, &mut merged_keys)? } else { Value::List(children) };
+                (anchor, Node::new(line, value)?)
+            }
+            Event::Scalar(text, style, anchor, _) => {
+                let is_null = style == ScalarStyle::Plain && ["", "~", "null", "Null", "NULL"].contains(&&*text);
+                (anchor, Node::new(line, if is_null { Value::Null } else { Value::Scalar(text.into()) })?)
+            }
+            Event::Alias(anchor) => match anchors.get(&anchor) {
+                Some(node) => (0, Node { line, ..node.clone() }),
+                None => return Err(Problem::at_line(line, "this alias lies inside its own anchor: move it out")),
+            },
+            _ => continue,
+        };
+        anchors.insert(anchor, node.clone());
+        match open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None if matches!(*node.value, Value::Null) => {}
+            None if document.is_none() => document = Some(node),
+            None => return Err(Problem::at_line(node.line, "a second document starts here: keep only one")),
+        }
+    }
+    document.ok_or_else(|| Problem::at_line(1, "the file is empty: it needs at least `backends`"))
+}
+
+/// Turns keys and values into a map, with `<<` merged in.
+fn pair_up(children: Vec<Node>, merged_keys: &mut usize) -> Result<Value, Problem> {
+    let mut entries = Vec::new();
+    let mut seen = HashSet::new();
+    let mut merges = Vec::new();
+    for [key, value] in children.as_chunks().0 {
+        let Value::Scalar(name) = &*key.value else { return Err(Problem::at_line(key.line, "a key must be a name")) };
+        match &*value.value {
+            Value::List(maps) if name == "<<" => merges.extend(maps),
+            _ if name == "<<" => merges.push(value),
+            _ if seen.insert(name) => entries.push((name.clone(), Node { line: key.line, ..value.clone() })),
+            _ => return Err(Problem::at_line(key.line, format!("the key {name:?} is given twice: keep one"))),
+        }
+        if merges.len() > MAX_MERGED_KEYS {
+            return Err(too_many_merges(key.line));
+        }
+    }
+    for merge in merges {
+        let Value::Map(merged) = &*merge.value else {
+            return Err(Problem::at_line(merge.line, "`<<` needs a map, such as `<<: *anchor`"));
+        };
+        *merged_keys += merged.iter().map(|(name, _)| 1 + name.len() / 64).sum::<usize>() + 1;
+        if *merged_keys > MAX_MERGED_KEYS {
+            return Err(too_many_merges(merge.line));
+        }
+        entries.extend(merged.iter().filter(|(name, _)| seen.insert(name)).cloned());
+    }
+    Ok(Value::Map(entries))
+}
+
+fn too_many_merges(line: usize) -> Problem {
+    Problem::at_line(line, format!("`<<` merges more than {MAX_MERGED_KEYS} keys in all: use fewer"))
+}

@@ -1,0 +1,119 @@
+//! What the host does with an export by itself, for each kind of [`Source`].
+
+use serde_json::{Value, json};
+
+use super::{iscsi, local, nfs, publish};
+use crate::config::grants::Grants;
+use crate::features::MarkHome;
+use crate::health::Finding;
+use crate::model::chap::Chap;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::Mark;
+use crate::model::node::NodeInfo;
+use crate::model::source::Source;
+use crate::mounted;
+use crate::parts::Disk;
+use crate::store::Chaps;
+use crate::system::lock::Lock;
+use crate::volume::Volume;
+
+/// A source, as a PV spells it.
+pub struct PvSource {
+    /// The key in the PV's spec.
+    pub kind: String,
+    pub fields: Value,
+    /// Whether pods reach it only on this node.
+    pub is_local: bool,
+}
+
+/// `None` for a source whose PV is not written from its mark alone.
+pub fn pv_source(source: &Source) -> Option<PvSource> {
+    let remote = |kind: &str, fields: Value| Some(PvSource { kind: kind.into(), fields, is_local: false });
+    match source {
+        Source::Local { path } => {
+            Some(PvSource { kind: "local".into(), fields: json!({ "path": path }), is_local: true })
+        }
+        Source::Nfs { server, path } => remote("nfs", json!({ "server": server, "path": path })),
+        Source::Iscsi(source) => remote("iscsi", iscsi::pv_fields(source)),
+        Source::Published(part) => {
+            let (kind, fields) = part.as_object()?.iter().next()?;
+            remote(kind, fields.clone())
+        }
+        Source::Csi(_) => None,
+    }
+}
+
+/// Brings back whatever is lacking of an offered volume's activation, mount and export, and returns the CHAP
+/// credentials in force. Those are `chap` if it is given.
+pub fn restore(volume: &mut Volume, chap: Option<Chap>) -> Result<Option<Chap>> {
+    volume.fence.check()?;
+    volume.check_present()?;
+    volume.activate()?;
+    mounted::restore(volume)?;
+    match volume.mark()?.source() {
+        Some(Source::Nfs { path, .. }) => nfs::restore(volume, path).map(|()| None),
+        Some(Source::Iscsi(source)) => iscsi::ensure_target(&volume.disk()?, source, &volume.backend, chap),
+        Some(Source::Local { .. } | Source::Published(_) | Source::Csi(_)) | None => Ok(None),
+    }
+}
+
+/// For a sweep. `false`, with nothing done, if the volume's Secret is lost, since that needs the API server.
+pub(crate) fn restore_with_known_chap(volume: &mut Volume, chaps: &Chaps) -> Result<bool> {
+    let secret = volume.mark()?.source().and_then(Source::secret);
+    let chap = secret.and_then(|secret| chaps.get(secret)).cloned();
+    if secret.is_some() && chap.is_none() {
+        return Ok(false);
+    }
+    restore(volume, chap)?;
+    Ok(true)
+}
+
+/// For a volume whose storage is gone, and took its mark with it: removes what is left that bears its name.
+pub fn clear_remains(volume: &Volume, name: &str, source: &Source) -> Result<()> {
+    volume.fence.check()?;
+    // Any other mark goes only after its export.
+    if volume.features.marks != MarkHome::OnStorage {
+        return Ok(());
+    }
+    match source {
+        Source::Iscsi(source) => iscsi::clear_remains(name, source),
+        Source::Nfs { path, .. } => nfs::clear_remains(name, path, volume.node_lock()?),
+        Source::Local { .. } | Source::Published(_) | Source::Csi(_) => Ok(()),
+    }
+}
+
+/// The source that an old volume would get today. The node's address, the root and the host's namespace may all be new.
+pub fn source_now(mark: &Mark, grants: &Grants, node: &NodeInfo) -> Result<Source> {
+    let old = mark.source().ok_or_else(|| Kind::Retry.error("its mark is incomplete: restore that from a backup"))?;
+    let now = match old {
+        Source::Local { path } => Some(Source::Local { path: local::path_now(mark, grants, path) }),
+        Source::Nfs { path, .. } => nfs::source_now(mark, grants, node, path)?,
+        Source::Iscsi(old) => iscsi::source_now(grants, node, old)?,
+        Source::Published(_) => publish::source_now(mark, grants),
+        Source::Csi(_) => None,
+    };
+    now.ok_or_else(|| Kind::Denied.error("the backend lacks the grant that served it: put that back"))
+}
+
+/// Passes if the disk may be destroyed.
+pub(crate) fn check_unused(disk: &Disk, lock: &Lock) -> Result<()> {
+    if iscsi::is_served(disk) || nfs::is_served(disk)? {
+        return Err(Error::misuse("remove storage that it still serves"));
+    }
+    mounted::check_unmounted(disk, lock)
+}
+
+/// Ends every export of the volume's own, and its mount.
+pub(crate) fn withdraw_all(volume: &Volume) -> Result<()> {
+    iscsi::withdraw(volume)?;
+    nfs::withdraw(volume)?;
+    mounted::unmount(volume)
+}
+
+pub(crate) fn needs_root_user(grants: &Grants) -> bool {
+    grants.kernel_nfs().is_some() || grants.iscsi.is_some()
+}
+
+pub(crate) fn findings(grants: &Grants) -> Vec<Finding> {
+    nfs::findings(grants).into_iter().chain(iscsi::findings(grants)).collect()
+}

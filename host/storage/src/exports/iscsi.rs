@@ -1,0 +1,142 @@
+//! A volume's device behind an iSCSI target of its own.
+
+use std::net::{SocketAddr, UdpSocket};
+
+use serde_json::{Value, json};
+
+use crate::config::BackendConfig;
+use crate::config::grants::{Grants, IscsiGrant};
+use crate::health::Finding;
+use crate::model::chap::Chap;
+use crate::model::error::{Error, Result};
+use crate::model::mark::Mark;
+use crate::model::node::NodeInfo;
+use crate::model::request::{AccessMode, VolumeMode};
+use crate::model::secret::SecretRef;
+use crate::model::source::{Iscsi, Source};
+use crate::parts::Disk;
+use crate::system::lio::{self, IQN_PREFIX, Target};
+use crate::system::{command, mounts};
+use crate::volume::Volume;
+
+pub fn serve(volume: &Volume, disk: &Disk, grant: &IscsiGrant, node: &NodeInfo) -> Result<Source> {
+    let mark = volume.mark()?;
+    let read_only = mark.request.access_modes.iter().all(|mode| *mode == AccessMode::ReadOnlyMany);
+    check_fit(mark, read_only)?;
+    let source = Iscsi {
+        portal: portal(grant, node)?,
+        iqn: iqn(disk),
+        fs_type: mark.filesystem,
+        read_only,
+        secret: grant.chap.then(|| SecretRef::for_volume(&node.namespace, &disk.volume, &suffix(disk))),
+    };
+    ensure_target(disk, &source, &volume.backend, None)?;
+    Ok(Source::Iscsi(source))
+}
+
+fn check_fit(mark: &Mark, read_only: bool) -> Result<()> {
+    if mark.mount.is_some() {
+        return Err(Error::misuse("serve a device that this node has mounted"));
+    }
+    if mark.request.mode == VolumeMode::Block {
+        return Ok(());
+    }
+    if mark.filesystem.is_none() {
+        return Err(Error::misuse("serve a device with no filesystem to a claim that needs one"));
+    }
+    // Kubernetes attaches a volume to many nodes if any one of its modes allows that.
+    let modes = &mark.request.access_modes;
+    let is_shared = modes.contains(&AccessMode::ReadWriteMany) || modes.contains(&AccessMode::ReadOnlyMany);
+    if is_shared && !read_only {
+        return Err(Error::misuse("serve a device with a filesystem to many nodes for writing"));
+    }
+    Ok(())
+}
+
+pub fn withdraw(volume: &Volume) -> Result<()> {
+    let Some(disk) = volume.find_disk()? else { return Ok(()) };
+    lio::remove(&iqn(&disk))
+}
+
+pub(crate) fn is_served(disk: &Disk) -> bool {
+    lio::exists(&iqn(disk))
+}
+
+/// Without `chap`, keeps the target's credentials, or makes new ones. Returns those in force.
+pub(super) fn ensure_target(
+    disk: &Disk,
+    source: &Iscsi,
+    backend: &BackendConfig,
+    chap: Option<Chap>,
+) -> Result<Option<Chap>> {
+    let grant = backend.grants.iscsi.as_ref().ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?;
+    let chap = source.secret.as_ref().map(|_| chap.or_else(|| lio::chap(&source.iqn)).unwrap_or_else(Chap::random));
+    lio::ensure(&Target {
+        iqn: &source.iqn,
+        device: &disk.path,
+        serial: &disk.identity,
+        portal: source.portal,
+        can_discard: disk.can_discard,
+        is_read_only: source.read_only,
+        initiators: grant.initiators.as_deref(),
+        chap: chap.as_ref(),
+    })?;
+    Ok(chap)
+}
+
+pub(super) fn clear_remains(volume: &str, source: &Iscsi) -> Result<()> {
+    let bears_its_name = source.iqn.starts_with(&format!("{IQN_PREFIX}{volume}-")) && !source.iqn.contains('/');
+    if bears_its_name { lio::remove(&source.iqn) } else { Ok(()) }
+}
+
+pub(super) fn source_now(grants: &Grants, node: &NodeInfo, old: &Iscsi) -> Result<Option<Source>> {
+    let Some(grant) = &grants.iscsi else { return Ok(None) };
+    let secret = old.secret.clone().map(|secret| SecretRef { namespace: node.namespace.clone(), ..secret });
+    Ok(Some(Source::Iscsi(Iscsi { portal: portal(grant, node)?, secret, ..old.clone() })))
+}
+
+pub(super) fn pv_fields(Iscsi { portal, iqn, fs_type, read_only, secret }: &Iscsi) -> Value {
+    json!({
+        "targetPortal": portal,
+        "iqn": iqn,
+        "lun": 0,
+        "fsType": fs_type,
+        "readOnly": read_only,
+        "chapAuthSession": secret.is_some(),
+        "secretRef": secret,
+    })
+}
+
+/// Differs even between two hosts that make the same volume, so the loser's undo misses the winner's.
+fn suffix(disk: &Disk) -> String {
+    format!("{:.8}", disk.identity)
+}
+
+fn iqn(disk: &Disk) -> String {
+    format!("{IQN_PREFIX}{}-{}", disk.volume, suffix(disk))
+}
+
+fn portal(grant: &IscsiGrant, node: &NodeInfo) -> Result<SocketAddr> {
+    grant.portal.map_or_else(|| Ok(SocketAddr::new(node.address()?, IscsiGrant::PORT)), Ok)
+}
+
+pub(super) fn findings(grants: &Grants) -> Vec<Finding> {
+    let Some(grant) = &grants.iscsi else { return Vec::new() };
+    let mut findings = Vec::new();
+    // The kernel would listen on any address at all, and the PV would name it for life.
+    if let Some(portal) = grant.portal {
+        let address = portal.ip();
+        let lack = format!("the portal {address} is no address of this node: correct it, or set the backend's `nodes`");
+        findings.push(Finding::unless(format!("the portal {portal}"), UdpSocket::bind((address, 0)).is_ok(), lack));
+    }
+    let is_mounted = mounts::holding(lio::CONFIGFS).is_ok_and(|mount| mount.fs_type == "configfs");
+    let lack = format!("configfs is not mounted: run `mount -t configfs configfs {}`", lio::CONFIGFS);
+    findings.push(Finding::unless("configfs", is_mounted, lack));
+    findings.extend(lio::MODULES.map(module));
+    findings
+}
+
+fn module(name: &str) -> Finding {
+    let is_there = lio::is_loaded(name) || command::run(&["modprobe", "--dry-run", name], None).is_ok();
+    Finding::unless(name, is_there, format!("the kernel has no module {name}: install the kernel's extra modules"))
+}

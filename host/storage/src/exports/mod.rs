@@ -1,0 +1,10 @@
+//! How pods reach a volume. Each kind has a file, and dispatch.rs is the one place that tells them apart.
+
+mod dispatch;
+pub mod iscsi;
+pub mod local;
+pub mod nfs;
+pub mod publish;
+
+pub use dispatch::{PvSource, clear_remains, pv_source, restore, source_now};
+pub(crate) use dispatch::{check_unused, findings, needs_root_user, restore_with_known_chap, withdraw_all};

@@ -1,0 +1,125 @@
+//! A store, as async code sees it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::access::Access;
+use crate::config::BackendConfig;
+use crate::config::grants::Grants;
+use crate::features::Features;
+use crate::health::{Finding, StoreHealth};
+use crate::import::{Existing, Importer};
+use crate::locked_volume::LockedVolume;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+use crate::store::{Chaps, Listed, Reading, Store};
+use crate::system::csi::Driver;
+use crate::threads::{PATIENCE, Threads};
+use crate::{exports, mounted, stores};
+
+#[derive(Clone)]
+pub struct StoreHandle {
+    store: Arc<dyn Store>,
+    threads: Threads,
+}
+
+impl PartialEq for StoreHandle {
+    fn eq(&self, other: &Self) -> bool {
+        let kind = |handle: &Self| (&*handle.store as &dyn Any).type_id();
+        self.name() == other.name() && kind(self) == kind(other)
+    }
+}
+
+impl StoreHandle {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { threads: Threads::new(store.name()), store }
+    }
+
+    /// `None` if no grant is for storage.
+    pub fn granted(grants: &Grants) -> Option<Self> {
+        stores::granted(grants).map(Self::new)
+    }
+
+    /// The storage that an operator has named, if these grants cover it.
+    pub fn find_existing(name: &str, is_share: bool, grants: &Grants) -> Result<Option<Existing>> {
+        match stores::granted(grants).and_then(|store| store.importer()) {
+            Some(importer) => importer.covers(name, is_share, grants),
+            None => Ok(None),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.store.name()
+    }
+
+    pub fn features(&self, grants: &Grants) -> Features {
+        self.store.features(grants)
+    }
+
+    pub fn importer(&self) -> Result<&'static dyn Importer> {
+        self.store.importer().ok_or_else(|| Kind::Unsupported.error(format!("{} takes no imports", self.name())))
+    }
+
+    /// Of the store, and of all else that the grants need. Changes nothing.
+    pub async fn health(&self, backend: &Arc<BackendConfig>) -> StoreHealth {
+        let backend = backend.clone();
+        let checked = self.run(PATIENCE, move |store| {
+            let grants = &backend.grants;
+            let mut health = store.health(grants);
+            if store.needs_root_user(grants) || grants.filesystem.is_some() || exports::needs_root_user(grants) {
+                health.findings.insert(0, Finding::root_user());
+            }
+            health.findings.extend(mounted::findings(grants));
+            health.findings.extend(exports::findings(grants));
+            Ok(health)
+        });
+        checked.await.unwrap_or_else(|error| StoreHealth::lacking(self.name(), error))
+    }
+
+    /// See [`Store::initialise`].
+    pub async fn initialise(&self) -> Result<String> {
+        self.run(PATIENCE, |store| store.initialise()).await
+    }
+
+    /// See [`Store::sweep`].
+    pub async fn sweep(&self, access: Access, cluster: String, chaps: Chaps) -> Result<Vec<Listed>> {
+        self.run(PATIENCE * 10, move |store| store.sweep(&access, &cluster, &chaps)).await
+    }
+
+    /// See [`Store::marks`].
+    pub async fn marks(
+        &self,
+        access: Access,
+        reading: Reading,
+        is_wanted: impl Fn(&Mark) -> bool + Send + 'static,
+    ) -> Result<Vec<Mark>> {
+        // A blank store has never held a volume.
+        if access.ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.run(PATIENCE * 10, move |store| store.marks(&access, reading, &is_wanted)).await
+    }
+
+    /// Locks a volume, and reads its mark.
+    pub async fn lock_volume(&self, access: Access, volume: &str) -> Result<LockedVolume> {
+        let name = volume.to_string();
+        let volume = self.run(PATIENCE, move |store| store.open_volume(&access, &name)).await?;
+        Ok(LockedVolume::new(self.threads.clone(), volume))
+    }
+
+    /// The CSI driver, provided that it still is the one that a health check found.
+    pub async fn driver(&self, ids: &[String]) -> Result<Arc<Driver>> {
+        let socket = self.store.csi_socket().ok_or_else(|| Kind::Failed.error("the store is no CSI driver"))?;
+        socket.driver_named(ids).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&dyn Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        self.threads.run(patience, move || work(&*store)).await
+    }
+}

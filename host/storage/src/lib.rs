@@ -1,0 +1,35 @@
+//! Where volumes lie, how they are served, and the marks that say whose they are. Knows neither WebAssembly nor
+//! Kubernetes. docs/architecture.md says how to add a store or an export.
+
+// A new kind of store, place, source or state must not slip through an arm that was written for the old ones.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+pub mod config;
+pub mod exports;
+pub mod fault;
+pub mod health;
+pub mod import;
+pub mod model;
+pub mod mounted;
+pub mod stores;
+pub mod system;
+
+mod access;
+mod features;
+mod handle;
+mod locked_volume;
+mod origin;
+mod parts;
+mod storage;
+mod store;
+mod threads;
+mod volume;
+
+pub use access::Access;
+pub use features::{Cloning, Features, MarkHome};
+pub use handle::StoreHandle;
+pub use locked_volume::LockedVolume;
+pub use parts::{Device, Directory, Disk};
+pub use storage::{Saved, Storage};
+pub use store::{Chaps, Listed, Reading, Store};
+pub use volume::Volume;

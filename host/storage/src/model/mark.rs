@@ -1,0 +1,287 @@
+//! The record kept with each volume's storage: proof that it is ours, and the intent of work under way.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::csi::Terms;
+use super::error::{Kind, Result};
+use super::path::SubPath;
+use super::place::Place;
+use super::request::{Parameters, Request};
+use super::source::{FsType, Source};
+
+/// A host writes back all of a mark, so it must not take one with a field that it would drop.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Mark {
+    pub version: u32,
+    pub state: State,
+    pub volume: String,
+    pub cluster: String,
+    pub host: String,
+    /// In RFC 3339. It tells an operator which of two volumes is the later.
+    pub created: String,
+    pub provisioner: String,
+    /// Tells apart the backends that share a provisioner's name.
+    pub backend: String,
+    /// The backend's, as it was then.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub when: Parameters,
+    pub store: String,
+    pub request: Request,
+    /// `namespace/name`, if its PV has since been bound to a claim of another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebound_to: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub notes: String,
+    /// Set before the storage is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// The XFS project that holds the directory to its size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zeroed: Option<Progress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Copying>,
+    /// The LV or the directory that an operator imported, as it was named then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filesystem: Option<FsType>,
+    /// Where the host keeps that filesystem mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mount: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub csi: Option<Box<Terms>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made: Option<Made>,
+    /// Set from `offered` on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
+}
+
+impl Mark {
+    pub const VERSION: u32 = 1;
+
+    /// For a volume that is yet to be made, in whichever of the host's stores it ends up.
+    pub fn new(volume: &str, cluster: &str, host: &str, provisioner: &str, backend: &str, request: Request) -> Self {
+        Self {
+            version: Self::VERSION,
+            state: State::Making,
+            volume: volume.into(),
+            cluster: cluster.into(),
+            host: host.into(),
+            created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+            provisioner: provisioner.into(),
+            backend: backend.into(),
+            when: Parameters::new(),
+            store: String::new(),
+            request,
+            rebound_to: None,
+            notes: String::new(),
+            place: None,
+            project: None,
+            zeroed: None,
+            copy: None,
+            imported: None,
+            filesystem: None,
+            mount: None,
+            csi: None,
+            made: None,
+            offer: None,
+        }
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.offer.as_ref().map(|offer| &offer.source)
+    }
+
+    pub fn path_in_root(&self) -> Option<&SubPath> {
+        self.place.as_ref()?.path().ok()
+    }
+
+    /// `namespace/name` of the claim that had it last.
+    pub fn last_claim(&self) -> String {
+        self.rebound_to.clone().unwrap_or_else(|| self.request.claim.full_name())
+    }
+
+    pub fn rebind(&mut self, claim: String) {
+        self.rebound_to = (claim != self.request.claim.full_name()).then_some(claim);
+    }
+
+    /// Whether the storage comes with data, whose filesystem and owners are to stay as they are.
+    pub fn brings_data(&self) -> bool {
+        self.imported.is_some() || self.request.origin.is_some()
+    }
+
+    pub fn awaits_copy(&self) -> bool {
+        self.request.origin.is_some() && !matches!(self.copy, Some(Copying::Done { .. }))
+    }
+}
+
+/// What a host remembers of a mark, to tell without reading it that it still agrees with the PV.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MarkSummary {
+    pub bytes: u64,
+    claim: u64,
+}
+
+impl MarkSummary {
+    pub fn of(mark: &Mark) -> Self {
+        Self { bytes: mark.offer.as_ref().map_or(0, |offer| offer.bytes), claim: Self::hash(&mark.last_claim()) }
+    }
+
+    pub fn has_claim(self, full_name: &str) -> bool {
+        self.claim == Self::hash(full_name)
+    }
+
+    fn hash(text: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
+    }
+}
+
+/// What is known of storage that commands made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Made {
+    /// What the grant's `store` command printed.
+    pub pool: String,
+    /// 32 hex digits that are its for life: its SCSI serial, or its fsid.
+    pub identity: String,
+    /// Where the filesystem that holds the directory is mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mountpoint: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Copying {
+    /// From this snapshot of the origin.
+    From(Progress),
+    Done {
+        /// What came with a device.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        filesystem: Option<FsType>,
+    },
+}
+
+/// How far a pass over an LV has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Progress {
+    /// Its UUID.
+    pub lv: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    /// No PV has been asked for.
+    Making,
+    /// An operator's import is under way, or was cut short. No host touches it.
+    Importing,
+    /// A PV may exist.
+    Offered,
+    /// A PV exists, or did.
+    Published,
+    /// Being removed, having never had a PV, or on an operator's purge.
+    Undoing,
+    /// Being removed, on the order of a Released PV.
+    Deleting,
+    /// Left for the operator: deleted under `keepData`, or a CSI volume that may hold data and has no PV.
+    Kept,
+}
+
+impl State {
+    pub fn may_become(self, next: Self) -> bool {
+        use State::*;
+        self == next
+            || matches!(
+                (self, next),
+                (Making, Offered | Undoing)
+                    | (Offered, Published | Undoing)
+                    | (Importing, Published)
+                    | (Published, Deleting)
+                    | (Deleting, Kept)
+            )
+    }
+}
+
+/// What the PV says of the storage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Offer {
+    pub bytes: u64,
+    pub size_enforced: bool,
+    pub source: Source,
+}
+
+/// Reads one of our stored JSON formats, and refuses a version other than `version`.
+pub fn decode<T: DeserializeOwned>(json: &[u8], version: u32, what: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |error| {
+        Kind::Retry.error(format!(
+            "{what} is damaged, or a later release's ({error}): restore it from a backup, or upgrade the host"
+        ))
+    };
+    match serde_json::from_slice::<Versioned>(json).map_err(damaged)?.version {
+        found if found == version => serde_json::from_slice(json).map_err(damaged),
+        found => Err(Kind::Retry
+            .error(format!("{what} has format version {found}, and this host reads {version}: upgrade the host"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../../../tests/fixtures/mark-v1.json");
+
+    #[test]
+    fn every_sample_of_version_1_is_read_whole() {
+        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures")).unwrap();
+        let files = folder
+            .map(|entry| entry.unwrap())
+            .filter(|entry| entry.file_name().to_str().unwrap().starts_with("mark-v1"));
+        let mut samples: Vec<String> = files.map(|entry| std::fs::read_to_string(entry.path()).unwrap()).collect();
+        let journal: serde_json::Value =
+            serde_json::from_str(include_str!("../../../../tests/fixtures/journal-v1.json")).unwrap();
+        samples.extend(journal["data"].as_object().unwrap().values().map(|intent| intent.as_str().unwrap().into()));
+        assert!(samples.len() >= 8);
+        for sample in samples {
+            let mark: Mark = decode(sample.as_bytes(), Mark::VERSION, "the mark").unwrap();
+            assert_eq!(serde_json::json!(mark), serde_json::from_str::<serde_json::Value>(&sample).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_newer_or_damaged_mark_is_an_unknown_outcome() {
+        for known in ["\"notes\"", "\"uid\"", "\"sizeEnforced\"", "\"server\""] {
+            let later = SAMPLE.replace(known, &format!("\"novelty\": 1, {known}"));
+            assert!(
+                decode::<Mark>(later.as_bytes(), Mark::VERSION, "it").unwrap_err().message.contains("later release")
+            );
+        }
+        for (json, hint) in [(r#"{"version":2}"#, "upgrade the host"), (&SAMPLE[..80], "damaged")] {
+            let error = decode::<Mark>(json.as_bytes(), Mark::VERSION, "the mark").unwrap_err();
+            assert!(error.kind == Kind::Retry && error.message.contains(hint), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_published_volume_is_never_undone_and_a_removal_never_reversed() {
+        use State::*;
+        assert!(!Published.may_become(Undoing) && !Published.may_become(Making) && !Making.may_become(Deleting));
+        assert!(!Importing.may_become(Undoing) && !Importing.may_become(Offered));
+        for state in [Making, Offered, Published] {
+            assert!(!Undoing.may_become(state) && !Deleting.may_become(state));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The plain types that every layer shares.
+
+pub mod chap;
+pub mod class_match;
+pub mod csi;
+pub mod description;
+pub mod error;
+pub mod fence;
+pub mod mark;
+pub mod node;
+pub mod parameters;
+pub mod path;
+pub mod place;
+pub mod request;
+pub mod secret;
+pub mod size;
+pub mod source;
+pub mod text;
+
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 2000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,45 @@
+//! The volume that a new one is to be a copy of. No plugin has a part in the copy, or learns which volume that is.
+
+use crate::fault;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::volume::Volume;
+
+pub(crate) fn gone(name: &str) -> Error {
+    Kind::Failed.error(format!("the source volume {name} is not here, or is being deleted: choose another dataSource"))
+}
+
+/// The origin's mark, as it stands. The PV that named it proves nothing.
+pub(crate) fn mark(volume: &Volume) -> Result<Mark> {
+    let own = volume.mark()?;
+    let origin = own.request.origin.as_ref().ok_or_else(|| Kind::Failed.error("the volume is no copy"))?;
+    let is_fit = |found: &Mark| {
+        found.state == State::Published
+            && found.volume == origin.volume
+            && found.cluster == own.cluster
+            && found.request.mode == own.request.mode
+            && volume.backend.owns(found)
+    };
+    volume.mark_of(&origin.volume)?.filter(is_fit).ok_or_else(|| gone(&origin.volume))
+}
+
+/// Passes once the copy is whole, and until then has the host run `copy`.
+pub(crate) fn require_copied(volume: &mut Volume, copy: fn(&mut Volume) -> Result<()>) -> Result<()> {
+    if !volume.mark()?.awaits_copy() {
+        return Ok(());
+    }
+    volume.ask_for_long_job(move |volume| volume.effect("copy the origin", copy));
+    Err(still_copying(volume.mark()?))
+}
+
+pub(crate) fn still_copying(mark: &Mark) -> Error {
+    Kind::Pending.error(format!("Copying claim {}", mark.request.origin.as_ref().map_or("", |origin| &origin.claim)))
+}
+
+/// Between the pieces of a copy.
+pub(crate) fn check_may_go_on(volume: &Volume) -> Result<()> {
+    if volume.is_abandoned() {
+        return Err(Kind::Retry.error("the claim no longer waits"));
+    }
+    fault::around(&volume.mark()?.volume, "copy a piece", || volume.fence.check())
+}

@@ -1,0 +1,34 @@
+//! What a store hands to an export: a volume's directory or its device, whichever store made it.
+
+use crate::model::path::SubPath;
+
+#[derive(Clone, Debug)]
+pub enum Directory {
+    InRoot {
+        root: String,
+        path: SubPath,
+        is_share: bool,
+    },
+    /// The top of a filesystem of the volume's own.
+    Mounted(String),
+    /// Somewhere on a filesystem that holds other things too.
+    Plain(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub disk: Disk,
+    pub bytes: u64,
+}
+
+/// A device or a filesystem that holds one volume alone.
+#[derive(Clone, Debug)]
+pub struct Disk {
+    pub volume: String,
+    /// 32 hex digits that are its for life: its SCSI serial, or its fsid.
+    pub identity: String,
+    pub path: String,
+    /// A path that holds after a reboot.
+    pub lasting_path: String,
+    pub can_discard: bool,
+}

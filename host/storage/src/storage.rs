@@ -1,0 +1,71 @@
+//! What each kind of store does with one locked volume.
+
+use std::any::Any;
+
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+use crate::model::place::Place;
+use crate::parts::Disk;
+use crate::system::lock::Lock;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Saved {
+    Yes,
+    /// There is no storage yet to carry the mark.
+    NotYet,
+}
+
+/// One volume's storage, whether or not it exists yet. The volume's lock is held until this is dropped.
+///
+/// [`crate::Volume`] decides when each of these may be called. Any of them may be cut short, and is then called again.
+/// One that cannot tell whether the storage is there must fail, and never answer that it is not.
+pub trait Storage: Any + Send {
+    fn load_mark(&self) -> Result<Option<Mark>>;
+
+    fn save_mark(&mut self, mark: &Mark) -> Result<Saved>;
+
+    /// The id for a new mark, unless that depends on where the plugin puts the volume.
+    fn store_id(&self) -> Option<&str>;
+
+    /// The mark of another volume in the same store.
+    fn mark_of(&self, volume: &str) -> Result<Option<Mark>>;
+
+    /// For a tool that works on the volume, so that the lock lasts as long as the tool does.
+    fn node_lock(&self) -> Result<&Lock> {
+        Err(Kind::Failed.error("the volume does not lie on this node"))
+    }
+
+    /// `None` if it has not been made, or has no device or filesystem of its own.
+    fn disk(&self, mark: &Mark) -> Result<Option<Disk>>;
+
+    fn is_size_enforced(&self) -> bool;
+
+    /// Fails with `missing` if the storage is not at the mark's place.
+    fn check_present(&self, mark: &Mark, place: &Place) -> Result<()>;
+
+    /// For a volume with no mark: whether something lies at a place that it would own.
+    fn is_occupied(&self, place: &Place) -> Result<bool>;
+
+    /// Makes storage that is present usable, as after a reboot.
+    fn activate(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Frees what an unfinished expansion set aside.
+    fn abandon_growth(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the plugin's delete has let go of the storage. `is_kept` says that its data is to stay.
+    fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool>;
+
+    /// The host's part of a delete, however long that takes.
+    fn destroy(&mut self, mark: &Mark, is_kept: bool) -> Result<()>;
+
+    /// Removes the mark of storage that has been destroyed.
+    fn forget(&mut self) -> Result<()>;
+
+    fn destroy_archive(&mut self) -> Result<()> {
+        Err(Kind::Failed.error("the store has no archives"))
+    }
+}

@@ -1,0 +1,86 @@
+//! What each kind of store does with all its volumes.
+
+use std::any::Any;
+use std::collections::HashMap;
+
+use crate::access::Access;
+use crate::config::grants::Grants;
+use crate::features::Features;
+use crate::health::StoreHealth;
+use crate::import::Importer;
+use crate::model::chap::Chap;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, MarkSummary, State};
+use crate::model::secret::SecretRef;
+use crate::storage::Storage;
+use crate::system::csi::Socket;
+use crate::volume::Volume;
+
+pub type Chaps = HashMap<SecretRef, Chap>;
+
+/// Where a backend's volumes lie. Every call may block. A store outlives a reload of its grants.
+pub trait Store: Any + Send + Sync {
+    /// For people. PVs carry a hash of it, so it must never change.
+    fn name(&self) -> &str;
+
+    fn features(&self, grants: &Grants) -> Features;
+
+    fn needs_root_user(&self, grants: &Grants) -> bool;
+
+    /// Changes nothing.
+    fn health(&self, grants: &Grants) -> StoreHealth;
+
+    /// Gives a blank store an id, and returns that.
+    fn initialise(&self) -> Result<String> {
+        Err(Kind::Failed.error(format!("{} cannot be given an id", self.name())))
+    }
+
+    /// Those of the backend's marks that `is_wanted` picks, whichever cluster's. An archive's is `kept`.
+    fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>>;
+
+    /// Lists this cluster's volumes, and puts back the mounts, exports and targets that have drifted. A volume that
+    /// fails is listed as not sound, and so gets a worker of its own.
+    fn sweep(&self, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>>;
+
+    /// `busy` if another holder has the volume. Fails unless the store has one of the ids of `access`.
+    fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>>;
+
+    /// `None` if storage that exists cannot be made into a volume.
+    fn importer(&self) -> Option<&'static dyn Importer> {
+        None
+    }
+
+    /// For a store that [is forwarded](Features::is_forwarded).
+    fn csi_socket(&self) -> Option<&Socket> {
+        None
+    }
+
+    /// Locks a volume, and reads its mark.
+    fn open_volume(&self, access: &Access, volume: &str) -> Result<Volume> {
+        Volume::load(self.lock(access, volume)?, self.features(&access.backend.grants), access)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    Fresh,
+    /// What the health check just read will do, where reading is dear.
+    AfterHealthCheck,
+}
+
+/// A volume, as a sweep found it.
+pub struct Listed {
+    pub volume: String,
+    pub state: State,
+    /// Published, present and served.
+    pub is_sound: bool,
+    pub summary: MarkSummary,
+    /// Where that is cheap to learn.
+    pub used: Option<u64>,
+}
+
+impl Listed {
+    pub(crate) fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
+        Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
+    }
+}

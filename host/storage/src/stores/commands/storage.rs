@@ -1,0 +1,93 @@
+//! One directory or device that commands make.
+
+use std::sync::Arc;
+
+use super::tool::Tool;
+use crate::config::BackendConfig;
+use crate::exports;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+use crate::model::place::Place;
+use crate::parts::Disk;
+use crate::storage::{Saved, Storage};
+use crate::system::lock::Lock;
+use crate::system::root::RootEntry;
+use crate::volume::Volume;
+
+pub struct CommandStorage {
+    pub entry: RootEntry,
+    pub backend: Arc<BackendConfig>,
+    /// Whether a command has set its size, or it has been opened as a device, since the lock was taken.
+    pub is_limited: bool,
+}
+
+impl CommandStorage {
+    fn tool<'a>(&'a self, mark: Option<&'a Mark>) -> Result<Tool<'a>> {
+        Tool::new(&self.backend, &self.entry, mark)
+    }
+}
+
+pub fn tool_of(volume: &Volume) -> Result<Tool<'_>> {
+    volume.storage::<CommandStorage>()?.tool(Some(volume.mark()?))
+}
+
+impl Storage for CommandStorage {
+    fn load_mark(&self) -> Result<Option<Mark>> {
+        self.entry.mark()
+    }
+
+    fn save_mark(&mut self, mark: &Mark) -> Result<Saved> {
+        self.entry.save(mark)?;
+        Ok(Saved::Yes)
+    }
+
+    fn store_id(&self) -> Option<&str> {
+        Some(&self.entry.root.id)
+    }
+
+    fn mark_of(&self, volume: &str) -> Result<Option<Mark>> {
+        self.entry.root.mark(volume)
+    }
+
+    fn node_lock(&self) -> Result<&Lock> {
+        Ok(&self.entry.lock)
+    }
+
+    fn disk(&self, mark: &Mark) -> Result<Option<Disk>> {
+        let Mark { volume, place: Some(Place::Made(path)), made: Some(made), .. } = mark else { return Ok(None) };
+        Ok(Some(Disk {
+            volume: volume.clone(),
+            identity: made.identity.clone(),
+            path: path.clone(),
+            lasting_path: path.clone(),
+            can_discard: true,
+        }))
+    }
+
+    fn is_size_enforced(&self) -> bool {
+        self.is_limited
+    }
+
+    fn check_present(&self, mark: &Mark, _: &Place) -> Result<()> {
+        self.tool(Some(mark))?.bring_up()
+    }
+
+    fn is_occupied(&self, _: &Place) -> Result<bool> {
+        self.tool(None)?.probe()
+    }
+
+    fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool> {
+        let disk = self.disk(mark)?.ok_or_else(|| Kind::Missing.error("the volume has no device"))?;
+        exports::check_unused(&disk, &self.entry.lock)?;
+        Ok(is_kept || !self.tool(Some(mark))?.probe()?)
+    }
+
+    /// The plugin's command has done it all.
+    fn destroy(&mut self, _: &Mark, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.entry.forget()
+    }
+}

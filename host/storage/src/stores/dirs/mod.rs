@@ -1,0 +1,9 @@
+//! Directories below a root.
+
+pub mod calls;
+mod copy;
+mod import;
+mod storage;
+mod store;
+
+pub(super) use store::DirStore;

@@ -1,0 +1,103 @@
+//! One volume's directory, or its part in a share.
+
+use std::sync::Arc;
+
+use crate::config::BackendConfig;
+use crate::config::grants::Quota;
+use crate::exports::nfs;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::Mark;
+use crate::model::place::Place;
+use crate::parts::Disk;
+use crate::storage::{Saved, Storage};
+use crate::system::lock::Lock;
+use crate::system::quota;
+use crate::system::root::RootEntry;
+use crate::volume::Volume;
+
+pub struct DirStorage {
+    pub entry: RootEntry,
+    pub backend: Arc<BackendConfig>,
+    /// Whether a quota has been set since the lock was taken.
+    pub is_limited: bool,
+}
+
+pub fn entry_of(volume: &Volume) -> Result<&RootEntry> {
+    Ok(&volume.storage::<DirStorage>()?.entry)
+}
+
+impl Storage for DirStorage {
+    fn load_mark(&self) -> Result<Option<Mark>> {
+        self.entry.mark()
+    }
+
+    fn save_mark(&mut self, mark: &Mark) -> Result<Saved> {
+        self.entry.save(mark)?;
+        Ok(Saved::Yes)
+    }
+
+    fn store_id(&self) -> Option<&str> {
+        Some(&self.entry.root.id)
+    }
+
+    fn mark_of(&self, volume: &str) -> Result<Option<Mark>> {
+        self.entry.root.mark(volume)
+    }
+
+    fn node_lock(&self) -> Result<&Lock> {
+        Ok(&self.entry.lock)
+    }
+
+    fn disk(&self, _: &Mark) -> Result<Option<Disk>> {
+        Ok(None)
+    }
+
+    fn is_size_enforced(&self) -> bool {
+        self.is_limited
+    }
+
+    fn check_present(&self, _: &Mark, place: &Place) -> Result<()> {
+        // What lies at its path until then is someone else's.
+        if matches!(place, Place::Directory(_)) && self.entry.docked()?.is_some() {
+            return Err(Kind::Missing.error("the volume's directory is not in its place yet"));
+        }
+        if self.entry.root.has(place)? { Ok(()) } else { Err(self.entry.missing(place.path()?)) }
+    }
+
+    fn is_occupied(&self, place: &Place) -> Result<bool> {
+        self.entry.root.has(place)
+    }
+
+    fn activate(&mut self) -> Result<()> {
+        nfs::restore_root(&self.entry.root, &self.backend)
+    }
+
+    /// A share stays, so there is nothing to give up.
+    fn is_given_up(&self, mark: &Mark, _: bool) -> Result<bool> {
+        let Some(Place::Directory(_)) = &mark.place else { return Ok(true) };
+        self.entry.is_discarded()
+    }
+
+    /// What is to be kept is in the archive by now.
+    fn destroy(&mut self, mark: &Mark, _: bool) -> Result<()> {
+        let Some(Place::Directory(path)) = &mark.place else { return Ok(()) };
+        self.entry.clear(path, self.backend.grants.quota() == Quota::Ceph)?;
+        let root = &self.entry.root.path;
+        // With quotas switched off there is no limit left to lift.
+        if let Some(project) = mark.project
+            && quota::check_enforced(root).is_ok()
+        {
+            quota::lift(root, project, &self.entry.lock)?;
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.entry.forget()?;
+        nfs::restore_root(&self.entry.root, &self.backend)
+    }
+
+    fn destroy_archive(&mut self) -> Result<()> {
+        self.entry.remove_archive()
+    }
+}

@@ -1,0 +1,117 @@
+//! A root, and all its volumes.
+
+use tracing::warn;
+
+use super::import::DirImporter;
+use super::storage::DirStorage;
+use crate::access::Access;
+use crate::config::grants::{DirsGrant, Grants, Quota, Shares};
+use crate::exports::nfs;
+use crate::features::{Cloning, Features, MarkHome};
+use crate::health::{Finding, Pool, StoreHealth};
+use crate::import::Importer;
+use crate::model::error::{IoResult, Result};
+use crate::model::mark::{Mark, State};
+use crate::model::place::Place;
+use crate::storage::Storage;
+use crate::store::{Chaps, Listed, Reading, Store};
+use crate::stores::roots;
+use crate::system::root::{Root, RootEntry};
+use crate::system::{ceph, mounts, quota};
+
+pub struct DirStore {
+    path: String,
+}
+
+impl DirStore {
+    pub fn new(grant: &DirsGrant) -> Self {
+        Self { path: grant.root.clone() }
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)
+            .during(format_args!("write to {}, which the host's user must be able to", self.path))
+    }
+}
+
+impl Store for DirStore {
+    fn name(&self) -> &str {
+        &self.path
+    }
+
+    fn features(&self, _: &Grants) -> Features {
+        Features { marks: MarkHome::BesideStorage, cloning: Cloning::ByHost, can_be_mistaken: true, has_archives: true }
+    }
+
+    fn needs_root_user(&self, grants: &Grants) -> bool {
+        grants.quota() == Quota::Xfs
+    }
+
+    fn health(&self, grants: &Grants) -> StoreHealth {
+        const CEPH: &str = "a CephFS mount";
+        let path = &self.path;
+        let mut findings = Vec::new();
+        if grants.quota() == Quota::Ceph {
+            match ceph::check_mounted(path) {
+                Ok(()) => findings.push(Finding::new(CEPH, Ok(()))),
+                Err(error) => return StoreHealth::lacking(CEPH, error),
+            }
+        }
+        let ids = roots::ids(path);
+        findings.push(Finding::new(format!("the root {path}"), ids.clone().and_then(|_| self.check_writable())));
+        if grants.quota() == Quota::Xfs {
+            findings.push(Finding::tool("xfs_quota", "xfsprogs"));
+            findings.push(Finding::new("project quotas", quota::check_enforced(path).map(drop)));
+        }
+        let mut health = StoreHealth::new(ids, findings);
+        if let Ok(disk) = rustix::fs::statvfs(path) {
+            health.room = disk.f_bavail.saturating_mul(disk.f_frsize);
+            health.pools.push(Pool {
+                name: path.clone(),
+                free: health.room,
+                bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
+            });
+        }
+        health
+    }
+
+    fn initialise(&self) -> Result<String> {
+        roots::initialise(&self.path)
+    }
+
+    fn marks(&self, access: &Access, _: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>> {
+        Ok(roots::marks(&roots::open(&self.path, access)?, access)?.filter(is_wanted).collect())
+    }
+
+    fn sweep(&self, access: &Access, cluster: &str, _: &Chaps) -> Result<Vec<Listed>> {
+        let root = roots::open(&self.path, access)?;
+        root.sweep()?;
+        let is_served = nfs::restore_root(&root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
+        let list = |mark: Mark| {
+            let is_present =
+                mark.state == State::Published && mark.place.as_ref().is_some_and(|place| root.has(place) == Ok(true));
+            let used = if is_present { used(&root, &mark, access.backend.grants.quota()) } else { None };
+            Listed::new(mark, is_served && is_present, used)
+        };
+        Ok(roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster).map(list).collect())
+    }
+
+    fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {
+        let mut entry = RootEntry::take(roots::open(&self.path, access)?, volume)?;
+        entry.nests_shares = access.backend.grants.shares() == Shares::Nested;
+        Ok(Box::new(DirStorage { entry, backend: access.backend.clone(), is_limited: false }))
+    }
+
+    fn importer(&self) -> Option<&'static dyn Importer> {
+        Some(&DirImporter)
+    }
+}
+
+/// Only a quota makes this cheap to learn.
+fn used(root: &Root, mark: &Mark, quota: Quota) -> Option<u64> {
+    let Some(Place::Directory(path)) = &mark.place else { return None };
+    if quota == Quota::Ceph {
+        return ceph::used(&path.below(&root.path));
+    }
+    mark.project.and_then(|_| mounts::used(&path.below(&root.path)))
+}

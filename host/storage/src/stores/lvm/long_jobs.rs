@@ -1,0 +1,95 @@
+//! Zeroes or fills an LV, a slice at a time.
+
+use std::time::{Duration, Instant};
+
+use super::storage::lvm_of;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{Copying, Mark, Progress};
+use crate::model::size;
+use crate::origin;
+use crate::system::filesystem;
+use crate::system::lvm::Lv;
+use crate::volume::Volume;
+
+/// Between slices the mark notes the progress, and the host can see that the claim has gone.
+const SLICE: Duration = Duration::from_secs(15);
+
+fn zeroed_so_far(volume: &Volume, lv: &Lv) -> Result<u64> {
+    Ok(volume.mark()?.zeroed.as_ref().filter(|zeroed| zeroed.lv == lv.uuid).map_or(0, |zeroed| zeroed.bytes))
+}
+
+/// Passes once the LV reads as zeros, and until then has the host work on that.
+pub fn require_zeroed(volume: &mut Volume, lv: &Lv) -> Result<()> {
+    if zeroed_so_far(volume, lv)? >= lv.bytes {
+        return Ok(());
+    }
+    let target = lv.clone();
+    volume.ask_for_long_job(move |volume| zero(volume, &target));
+    Err(still_zeroing(lv))
+}
+
+fn still_zeroing(lv: &Lv) -> Error {
+    Kind::Pending.error(format!("Zeroing {}, so that the volume shows no old data", size::format(lv.bytes)))
+}
+
+fn zero(volume: &mut Volume, lv: &Lv) -> Result<()> {
+    let bytes = filesystem::zero(&lv.device, zeroed_so_far(volume, lv)?..lv.bytes, Instant::now() + SLICE)?;
+    let note = |mark: &mut Mark| mark.zeroed = Some(Progress { lv: lv.uuid.clone(), bytes });
+    if bytes < lv.bytes {
+        volume.update(note)?;
+        return Err(still_zeroing(lv));
+    }
+    volume.stage(note);
+    Ok(())
+}
+
+pub fn origin_lv(volume: &mut Volume) -> Result<(Lv, Mark)> {
+    let name = origin::mark(volume)?.volume;
+    lvm_of(volume)?.find_marked(&name)?.ok_or_else(|| origin::gone(&name))
+}
+
+/// All slices come from one snapshot.
+pub fn copy_origin(volume: &mut Volume) -> Result<()> {
+    let (origin, Mark { filesystem, .. }) = origin_lv(volume)?;
+    let no_room = |error: Error| {
+        if error.kind != Kind::NoSpace {
+            return error;
+        }
+        Kind::NoSpace
+            .error(format!("volume group {} has no room for a snapshot of the source: extend it", origin.group))
+    };
+    let lvm = lvm_of(volume)?;
+    if !origin.is_active {
+        lvm.activate_other(&origin)?;
+    }
+    let snapshot = lvm.ensure_snapshot(&origin).map_err(no_room)?;
+    let own = lvm.lv()?.clone();
+    if snapshot.is_invalid {
+        return Err(Kind::Failed.error(format!(
+            "the source changed by more than volume group {} had free, which spoilt its snapshot: extend the group",
+            origin.group
+        )));
+    }
+    let length =
+        filesystem::device_size(&snapshot.device)?.ok_or_else(|| Kind::Retry.error("the snapshot has no device"))?;
+    if length > own.bytes {
+        return Err(Kind::Failed.error("the source has grown meanwhile: ask for at least its size"));
+    }
+    let start = match &volume.mark()?.copy {
+        Some(Copying::From(progress)) if progress.lv == snapshot.uuid => progress.bytes,
+        Some(Copying::From(_) | Copying::Done { .. }) | None => 0,
+    };
+    let until = Instant::now() + SLICE;
+    let bytes = filesystem::copy(&snapshot.device, &own.device, start..length, || {
+        origin::check_may_go_on(volume).is_ok() && Instant::now() < until
+    })?;
+    if bytes < length {
+        volume.update(|mark| mark.copy = Some(Copying::From(Progress { lv: snapshot.uuid, bytes })))?;
+        return Err(origin::still_copying(volume.mark()?));
+    }
+    // Any zeroing starts where the copy ends.
+    volume.update(|mark| {
+        mark.copy = Some(Copying::Done { filesystem });
+        mark.zeroed = Some(Progress { lv: own.uuid, bytes });
+    })
+}

@@ -1,0 +1,9 @@
+//! Logical volumes in the granted volume groups.
+
+pub mod calls;
+mod import;
+mod long_jobs;
+mod storage;
+mod store;
+
+pub(super) use store::LvmStore;

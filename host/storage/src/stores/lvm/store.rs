@@ -1,0 +1,164 @@
+//! Some volume groups, and all their volumes.
+
+use std::sync::Arc;
+
+use tracing::{debug, warn};
+
+use super::import::LvImporter;
+use super::storage::LvStorage;
+use crate::access::Access;
+use crate::config::grants::{Grants, LvmGrant};
+use crate::exports;
+use crate::features::{Cloning, Features, MarkHome};
+use crate::health::{Finding, Pool, StoreHealth};
+use crate::import::Importer;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::storage::Storage;
+use crate::store::{Chaps, Listed, Reading, Store};
+use crate::system::lvm::{self, Group, LockedLv, Lv, Lvm, Report};
+use crate::system::mounts;
+use crate::volume::Volume;
+
+pub struct LvmStore {
+    name: String,
+    groups: Vec<String>,
+    lvm: Arc<Lvm>,
+}
+
+impl LvmStore {
+    pub fn new(grant: &LvmGrant) -> Self {
+        let groups = grant.groups.clone();
+        Self { name: format!("volume group {}", groups.join(", ")), lvm: Lvm::new(&groups).into(), groups }
+    }
+
+    /// Returns whether the volume is sound. Runs no lvm.
+    fn restore(&self, access: &Access, report: &Arc<Report>, lv: &Lv, chaps: &Chaps) -> Result<bool> {
+        let locked = LockedLv::take(self.lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
+        // The report is stale for a volume that has changed.
+        if !lv.is_active || self.lvm.has_changed(&lv.name) {
+            return Ok(false);
+        }
+        let has_spare = locked.spare()?.is_some();
+        let mut volume = Volume::load(Box::new(LvStorage::new(locked)), self.features(&access.backend.grants), access)?;
+        Ok(exports::restore_with_known_chap(&mut volume, chaps)? && !has_spare)
+    }
+}
+
+impl Store for LvmStore {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn features(&self, _: &Grants) -> Features {
+        Features { marks: MarkHome::OnStorage, cloning: Cloning::ByHost, can_be_mistaken: false, has_archives: false }
+    }
+
+    fn needs_root_user(&self, _: &Grants) -> bool {
+        true
+    }
+
+    fn health(&self, grants: &Grants) -> StoreHealth {
+        let tool = Finding::tool("lvm", "lvm2");
+        if let Err(error) = tool.result {
+            return StoreHealth::lacking(&tool.need, error);
+        }
+        let mut findings = vec![tool];
+        let report = match self.lvm.report() {
+            Ok(report) => report,
+            Err(error) => {
+                findings.push(Finding::new("lvm's report", Err(error.clone())));
+                return StoreHealth::new(Err(error), findings);
+            }
+        };
+        findings.extend(self.groups.iter().map(|name| check_group(&report, name)));
+        let overcommit = grants.lvm.as_ref().map_or(1.0, |grant| grant.overcommit);
+        let mut ids: Vec<String> = report.groups.iter().map(|group| group.uuid.clone()).collect();
+        ids.sort();
+        StoreHealth {
+            ids: if ids.is_empty() {
+                Err(Kind::Retry.error(report.explain_missing(&self.groups.join(", "))))
+            } else {
+                Ok(ids)
+            },
+            room: report.groups.iter().map(|group| room_in(group, overcommit)).max().unwrap_or(0),
+            pools: report.groups.iter().flat_map(pools_of).collect(),
+            findings,
+        }
+    }
+
+    fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>> {
+        let report = match reading {
+            Reading::Fresh => self.lvm.report()?,
+            Reading::AfterHealthCheck => self.lvm.last_report()?,
+        };
+        Ok(marked(&report, access, is_wanted)?.into_iter().map(|(_, mark)| mark).collect())
+    }
+
+    /// Runs lvm at most three times, however many volumes there are.
+    fn sweep(&self, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
+        let _sweeping = self.lvm.lock_sweep();
+        let is_ours = |mark: &Mark| mark.cluster == cluster;
+        let mut report = self.lvm.begin_sweep()?;
+        let mut volumes = marked(&report, access, &is_ours)?;
+        let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && mark.state == State::Published;
+        let asleep: Vec<&Lv> = volumes.iter().filter(is_asleep).map(|(lv, _)| lv).collect();
+        if !asleep.is_empty() {
+            if let Err(error) = self.lvm.activate(asleep, None) {
+                warn!("{error}");
+            }
+            report = self.lvm.begin_sweep()?;
+            volumes = marked(&report, access, &is_ours)?;
+        }
+        let mut listed = Vec::new();
+        for (lv, mark) in volumes {
+            let is_sound = mark.state == State::Published
+                && self.restore(access, &report, &lv, chaps).inspect_err(|error| debug!(volume = lv.name, "{error}"))
+                    == Ok(true);
+            let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used).or(lv.used);
+            listed.push(Listed::new(mark, is_sound, used));
+        }
+        Ok(listed)
+    }
+
+    fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {
+        Ok(Box::new(LvStorage::new(LockedLv::take(self.lvm.clone(), &access.ids, volume, None)?)))
+    }
+
+    fn importer(&self) -> Option<&'static dyn Importer> {
+        Some(&LvImporter)
+    }
+}
+
+fn marked(report: &Report, access: &Access, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<(Lv, Mark)>> {
+    report.require(&access.ids)?;
+    let with_mark = |lv: &Lv| {
+        let mark = access.own_mark(lvm::mark_of(lv), &lv.name).filter(is_wanted)?;
+        Some((lv.clone(), mark))
+    };
+    Ok(report.groups.iter().flat_map(|group| &group.lvs).filter_map(with_mark).collect())
+}
+
+fn check_group(report: &Report, name: &str) -> Finding {
+    let need = format!("volume group {name}");
+    let Some(group) = report.groups.iter().find(|group| group.name == name) else {
+        return Finding::unless(need, false, report.explain_missing(name));
+    };
+    let lack = format!("{need} has lost a disk: bring it back, or repair the group with lvconvert and vgreduce");
+    Finding::unless(need, !group.lacks_a_disk, lack)
+}
+
+fn thin_pools(group: &Group) -> impl Iterator<Item = &Lv> {
+    group.lvs.iter().filter(|lv| lv.as_pool.is_some())
+}
+
+fn room_in(group: &Group, overcommit: f64) -> u64 {
+    thin_pools(group).map(|pool| group.room_in_pool(pool, overcommit)).fold(group.free, u64::max)
+}
+
+fn pools_of(group: &Group) -> Vec<Pool> {
+    let thin = |lv: &Lv| Some(Pool { name: lv.full_name(), free: lv.bytes.saturating_sub(lv.used?), bytes: lv.bytes });
+    let mut pools = vec![Pool { name: group.name.clone(), free: group.free, bytes: group.bytes }];
+    pools.extend(thin_pools(group).filter_map(thin));
+    pools
+}

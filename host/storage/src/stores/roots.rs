@@ -1,0 +1,28 @@
+//! What the stores that keep their marks in a [`Root`] have in common.
+
+use crate::access::Access;
+use crate::model::error::{Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::system::root::Root;
+
+/// Empty for a blank root.
+pub fn ids(path: &str) -> Result<Vec<String>> {
+    Ok(Root::open(path)?.into_iter().map(|root| root.id).collect())
+}
+
+pub fn initialise(path: &str) -> Result<String> {
+    Root::initialise(path)?;
+    ids(path)?.pop().ok_or_else(|| Kind::Retry.error(format!("{path} lost its new id")))
+}
+
+pub fn open(path: &str, Access { ids, .. }: &Access) -> Result<Root> {
+    let root = Root::open(path)?.filter(|root| ids.contains(&root.id));
+    root.ok_or_else(|| Kind::Retry.error(format!("{path} no longer holds store {}: mount it again", ids.concat())))
+}
+
+/// The backend's, of any cluster.
+pub fn marks<'a>(root: &'a Root, access: &'a Access) -> Result<impl Iterator<Item = Mark> + 'a> {
+    let current = root.volumes()?.into_iter().filter_map(|name| access.own_mark(root.mark(&name), &name));
+    let archived = root.archives()?.into_iter().filter_map(|name| access.own_mark(root.archived_mark(&name), &name));
+    Ok(current.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
+}

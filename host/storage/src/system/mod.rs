@@ -1,0 +1,24 @@
+//! The machine's side of things. Knows neither WebAssembly nor Kubernetes. Every call blocks,
+//! but for those to a CSI driver.
+
+pub mod ceph;
+pub mod command;
+pub mod copy;
+pub mod csi;
+pub mod files;
+pub mod filesystem;
+pub mod fstab;
+pub mod initiator;
+pub mod lio;
+pub mod lock;
+pub mod lvm;
+pub mod memory_lock;
+pub mod mounts;
+pub mod nfsd;
+pub mod node;
+pub mod ownership;
+pub mod quota;
+pub mod root;
+pub mod targetcli;
+pub mod tree;
+pub mod users;
