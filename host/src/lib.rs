@@ -2,7 +2,13 @@
 
 pub mod cli;
 
+mod admin;
+
+mod node;
+
 mod cluster;
+
+mod backend;
 
 mod runtime;
 

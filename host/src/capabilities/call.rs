@@ -42,10 +42,10 @@ pub struct Call {
     pub(super) scope: Scope,
     pub(super) node_info: NodeInfo,
     pub(super) volume: OwnedMutexGuard<Volume>,
-    pub(super) operation: Operation,
+    pub operation: Operation,
     /// After this call.
     pub size: SizeRange,
-    pub(super) deadline: Instant,
+    pub deadline: Instant,
 }
 
 impl Call {

@@ -12,9 +12,9 @@ use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::choose;
 
-use super::claim::{MANAGED_BY, report};
-use super::output::Output;
-use super::remote::Remote;
+use super::output::{Output, report};
+use super::remote::{MANAGED_BY, Remote};
+use super::values::pair;
 use crate::cluster::api;
 use crate::cluster::api::{KubeApi, ask, find};
 use crate::cluster::objects::Advert;
@@ -67,10 +67,6 @@ struct Wanted {
     /// Immediate or WaitForFirstConsumer [default: Immediate]
     #[arg(long, value_name = "MODE", value_parser = |text: &str| one_of(text, ["Immediate", "WaitForFirstConsumer"]))]
     binding_mode: Option<&'static str>,
-}
-
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 fn one_of(text: &str, choices: [&'static str; 2]) -> Result<&'static str, String> {

@@ -8,8 +8,10 @@ use anyhow::{Error, Result};
 use wharfinger_storage::StoreHandle;
 use wharfinger_storage::config::{BackendConfig, Problem, Settings};
 
-use super::{print, with_engine};
-use crate::runtime::{Backend, Catalog, Engine, Plugin};
+use super::engine::with_engine;
+use super::output::print;
+use crate::backend::{Backend, Catalog};
+use crate::runtime::{Engine, Plugin};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

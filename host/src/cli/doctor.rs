@@ -8,8 +8,12 @@ use wharfinger_storage::health::Finding;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::{StoreHandle, mounted};
 
-use super::{NodeArgs, config, print, with_engine};
-use crate::runtime::{Catalog, Engine};
+use super::config;
+use super::engine::with_engine;
+use super::here::NodeArgs;
+use super::output::print;
+use crate::backend::Catalog;
+use crate::runtime::Engine;
 
 pub fn run(args: &NodeArgs) -> Result<()> {
     let config = Catalog::read_config(&args.config()).map_err(Error::msg)?;

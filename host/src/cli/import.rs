@@ -11,12 +11,13 @@ use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::size;
 use wharfinger_storage::model::text::{is_dns_name, unknown};
 
-use super::class::pair;
+use super::here::NodeArgs;
 use super::output::{Consent, print};
 use super::remote::Remote;
 use super::session::{HostNamespace, NodeSession};
-use super::{NodeArgs, volumes};
-use crate::cluster::import::{Import, Wanted};
+use super::values::pair;
+use super::volumes;
+use crate::admin::import::{Import, Wanted};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,6 +5,7 @@ mod claims;
 mod class;
 mod config;
 mod doctor;
+mod engine;
 mod health;
 mod here;
 mod import;
@@ -19,16 +20,14 @@ mod remote;
 mod run;
 mod session;
 mod status;
+mod values;
 mod volumes;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use here::NodeArgs;
 use output::print;
-
-use crate::runtime::Engine;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]
@@ -101,11 +100,4 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// For commands that load plugins outside a running host.
-fn with_engine<T>(work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let _inside = runtime.enter();
-    work(&Engine::new()?)
 }

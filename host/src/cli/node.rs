@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::here::node_name;
 use super::output::{Consent, print, table};
 use super::remote::Remote;
-use crate::cluster::forget;
+use crate::admin::forget;
 use crate::cluster::objects::Pv;
 
 #[derive(clap::Args)]

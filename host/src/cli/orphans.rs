@@ -6,7 +6,7 @@ use wharfinger_storage::config::BackendConfig;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::size;
 
-use super::NodeArgs;
+use super::here::NodeArgs;
 use super::output::{Column, Consent, Output, print, table};
 use super::remote::Remote;
 use super::session::NodeSession;

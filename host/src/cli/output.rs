@@ -113,3 +113,8 @@ fn answer(prompt: &str) -> Result<String> {
     std::io::stdin().read_line(&mut line)?;
     Ok(line.trim().into())
 }
+
+/// What became of an object, as kubectl says it.
+pub fn report(output: &Output, kind: &str, name: &str, result: &str) -> Result<()> {
+    output.one(&serde_json::json!({ "name": name, "result": result }), &[format!("{kind}/{name} {result}")])
+}

@@ -7,12 +7,12 @@ use wharfinger_storage::StoreHandle;
 use wharfinger_storage::config::BackendConfig;
 use wharfinger_storage::model::size;
 
-use super::NodeArgs;
+use super::here::NodeArgs;
 use super::output::{Column, Consent, print, table};
 use super::remote::Remote;
 use super::session::{HostNamespace, NodeSession};
-use crate::cluster::recovery;
-use crate::cluster::recovery::{Find, Step};
+use crate::admin::recovery;
+use crate::admin::recovery::{Find, Step};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,6 +7,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::cluster::api::KubeApi;
 
+/// On what a command makes.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
 #[derive(clap::Args)]
 pub struct Remote {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]

@@ -1,17 +1,22 @@
 //! `wharfinger run`
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
-use super::{NodeArgs, health, logs, remote};
-use crate::cluster::Controller;
-use crate::runtime::{Catalog, Engine};
+use super::here::NodeArgs;
+use super::{health, logs, remote};
+use crate::backend::Catalog;
+use crate::cluster::{Controller, context};
+use crate::node::attached;
+use crate::runtime::Engine;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,9 +67,12 @@ async fn serve(here: &NodeArgs, cluster: kube::Config, listener: std::net::TcpLi
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), client.default_namespace());
     info!(version, node = here.node, namespace, listen = %listener.local_addr()?, "starting");
 
-    let controller = Controller::new(client, &here.node, stop);
+    let context = Arc::new(context::Context::new(client, &here.node));
+    let controller = Controller::new(context.clone(), stop);
     tokio::spawn(health::serve(TcpListener::from_std(listener)?, controller.clone()));
-    controller.run(catalog.follow()?).await;
+    let plans = catalog.follow()?;
+    let _grower = AbortOnDropHandle::new(tokio::spawn(attached::grow_for_ever(context, plans.clone())));
+    controller.run(plans).await;
     info!("stopped");
     Ok(())
 }

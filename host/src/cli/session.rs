@@ -7,11 +7,13 @@ use wharfinger_storage::StoreHandle;
 use wharfinger_storage::config::{BackendConfig, Config};
 use wharfinger_storage::model::error::Kind;
 
+use super::here::NodeArgs;
+use super::remote;
 use super::remote::Remote;
-use super::{NodeArgs, remote};
-use crate::cluster::LocalBackend;
+use crate::admin::LocalBackend;
+use crate::backend::{Backend, Catalog};
 use crate::cluster::api::KubeApi;
-use crate::runtime::{Backend, Catalog, Engine, Plugin};
+use crate::runtime::{Engine, Plugin};
 
 pub struct NodeSession {
     pub kube: KubeApi,

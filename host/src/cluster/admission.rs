@@ -9,7 +9,7 @@ use wharfinger_storage::model::request::{Parameters, Request};
 use wharfinger_storage::model::{parameters, size};
 
 use super::objects::{Claim, ClaimSpec, Class, DataSource};
-use crate::runtime::Backend;
+use crate::backend::Backend;
 
 pub fn admit(claim: &Claim, class: &Class, backend: &Backend) -> Result<Request> {
     let (plugin, config, features) = (&backend.equipped()?.description, &backend.config, backend.features());

@@ -4,19 +4,15 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, Semaphore, watch};
 use wharfinger_storage::health::Pool;
-use wharfinger_storage::model::description::Scope;
-use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::fence::Fence;
-use wharfinger_storage::model::text::clip;
 use wharfinger_storage::{Access, Listed};
 
-use super::controller::Controller;
 use super::csi::CsiState;
-use super::lease::Leadership;
-use super::objects::{Advert, Awaited, Offered};
+use super::objects::{Awaited, Leadership};
 use super::verified_store::VerifiedStore;
 use super::volume_index::VolumeIndex;
-use crate::runtime::Backend;
+use crate::backend::Backend;
 
 /// A backend as it stands at one moment.
 pub struct BackendStatus {
@@ -74,33 +70,14 @@ impl BackendState {
         self.status.borrow().clone()
     }
 
-    pub fn set_status(&self, status: Arc<BackendStatus>) {
-        self.status.send_replace(Some(status));
+    /// The status, if this host may act for the backend with this CSI state.
+    pub fn status_with(&self, csi_state: &CsiState) -> Option<Arc<BackendStatus>> {
+        let is_current =
+            |status: &BackendStatus| status.csi_state.as_deref().is_some_and(|own| std::ptr::eq(own, csi_state));
+        self.status().filter(|status| is_current(status) && status.fence.is_open())
     }
 
-    pub fn advert(&self, status: &BackendStatus, controller: &Controller) -> Advert {
-        let (node, provisioner) = (controller.node(), &status.backend.config.provisioner);
-        let classes = controller.cache.classes.all();
-        let outside =
-            classes.iter().filter(|class| class.provisioner == *provisioner && !node.lies_in(&class.topology));
-        let mut outside: Vec<String> = outside.map(|class| class.name.clone()).collect();
-        outside.sort();
-        // A plugin that is being compiled will serve in a moment.
-        let problem = status.check_able().err().filter(|error| error.kind != Kind::Pending);
-        Advert {
-            node: node.name.clone(),
-            provisioner: provisioner.clone(),
-            problem: problem.map(|error| clip(&error.message, 800)),
-            room: status.room,
-            backend: status.backend.config.name.clone(),
-            leadership: (status.backend.scope() == Scope::Cluster).then_some(status.leadership),
-            release: env!("CARGO_PKG_VERSION").into(),
-            plugin: status.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, &status.backend.config)),
-            class_match: status.backend.config.class_match.clone(),
-            awaited: status.awaited.clone(),
-            outside,
-            making: self.index.slow_volumes(),
-            refusals: self.index.refusals(),
-        }
+    pub fn set_status(&self, status: Arc<BackendStatus>) {
+        self.status.send_replace(Some(status));
     }
 }

@@ -2,53 +2,52 @@
 
 use wharfinger_storage::model::mark::State;
 
-use super::controller::Controller;
+use super::context::Context;
+use super::queue::Queue;
 use crate::metrics::Scrape;
 
 /// For each backend: the fullest volumes.
 const MAX_VOLUMES: usize = 500;
 
-impl Controller {
-    pub fn metrics(&self) -> String {
-        let mut scrape = Scrape::begin();
-        let ready = scrape.gauges("backend_ready", "Whether this host could serve the backend");
-        let queue = scrape.gauges("queue_depth", "Volumes that wait for work, are at work, or back off");
-        let free = scrape.gauges("pool_free_bytes", "Free space of a root, a volume group or a thin pool");
-        let size = scrape.gauges("pool_size_bytes", "Size of a root, a volume group or a thin pool");
-        let used = scrape.gauges("volume_used_bytes", "Space that a volume uses");
-        let unhealthy =
-            scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
-        let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
-        for state in self.backends.borrow().values() {
-            let (config, status) = (state.backend.borrow().config.clone(), state.status());
-            let backend = ("backend", config.name.as_str());
-            ready.set(&[backend], status.as_ref().is_some_and(|status| status.check_able().is_ok()).into());
-            queue.set(&[backend], self.queue.depth(&config.key()) as u64);
-            for pool in status.iter().flat_map(|status| &status.pools) {
-                free.set(&[backend, ("pool", &pool.name)], pool.free);
-                size.set(&[backend, ("pool", &pool.name)], pool.bytes);
-            }
-            let (missing, unserved) = state.index.count_unhealthy();
-            unhealthy.set(&[backend, ("reason", "missing")], missing as u64);
-            unhealthy.set(&[backend, ("reason", "unserved")], unserved as u64);
-
-            let last_sweep = state.last_sweep.borrow();
-            let mut fullest: Vec<_> = last_sweep.iter().filter_map(|found| Some((found.used?, found))).collect();
-            fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.summary.bytes.div_ceil(1000).max(1)));
-            for (bytes, found) in fullest.into_iter().take(MAX_VOLUMES) {
-                used.set(&[backend, ("volume", &found.volume)], bytes);
-            }
-            let is_orphan = |marked, volume: &str| {
-                marked == State::Kept
-                    || (marked == State::Published
-                        && self.cache.pvs.get(volume).is_none()
-                        && state.index.get(volume).is_some())
-            };
-            let intents =
-                status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.journal.marks());
-            let count = last_sweep.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
-            orphans.set(&[backend], (count + intents.filter(|mark| mark.state == State::Kept).count()) as u64);
+pub fn scrape(context: &Context, waiting: &Queue) -> String {
+    let mut scrape = Scrape::begin();
+    let ready = scrape.gauges("backend_ready", "Whether this host could serve the backend");
+    let queue = scrape.gauges("queue_depth", "Volumes that wait for work, are at work, or back off");
+    let free = scrape.gauges("pool_free_bytes", "Free space of a root, a volume group or a thin pool");
+    let size = scrape.gauges("pool_size_bytes", "Size of a root, a volume group or a thin pool");
+    let used = scrape.gauges("volume_used_bytes", "Space that a volume uses");
+    let unhealthy =
+        scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
+    let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
+    for state in context.backends.borrow().values() {
+        let (config, status) = (state.backend.borrow().config.clone(), state.status());
+        let backend = ("backend", config.name.as_str());
+        ready.set(&[backend], status.as_ref().is_some_and(|status| status.check_able().is_ok()).into());
+        queue.set(&[backend], waiting.depth(&config.key()) as u64);
+        for pool in status.iter().flat_map(|status| &status.pools) {
+            free.set(&[backend, ("pool", &pool.name)], pool.free);
+            size.set(&[backend, ("pool", &pool.name)], pool.bytes);
         }
-        scrape.finish()
+        let (missing, unserved) = state.index.count_unhealthy();
+        unhealthy.set(&[backend, ("reason", "missing")], missing as u64);
+        unhealthy.set(&[backend, ("reason", "unserved")], unserved as u64);
+
+        let last_sweep = state.last_sweep.borrow();
+        let mut fullest: Vec<_> = last_sweep.iter().filter_map(|found| Some((found.used?, found))).collect();
+        fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.summary.bytes.div_ceil(1000).max(1)));
+        for (bytes, found) in fullest.into_iter().take(MAX_VOLUMES) {
+            used.set(&[backend, ("volume", &found.volume)], bytes);
+        }
+        let is_orphan = |marked, volume: &str| {
+            marked == State::Kept
+                || (marked == State::Published
+                    && context.cache.pvs.get(volume).is_none()
+                    && state.index.get(volume).is_some())
+        };
+        let intents =
+            status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.journal.marks());
+        let count = last_sweep.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
+        orphans.set(&[backend], (count + intents.filter(|mark| mark.state == State::Kept).count()) as u64);
     }
+    scrape.finish()
 }

@@ -1,31 +1,24 @@
-//! All that speaks Kubernetes. It names no backend.
+//! All that a running host does in Kubernetes. It names no backend.
 
-mod admission;
-mod advertising;
+pub mod admission;
 pub mod api;
-mod attached;
 mod backend_state;
 mod cache;
+pub mod context;
 mod controller;
-mod csi;
-mod events;
-pub mod forget;
+pub mod csi;
+pub mod events;
 mod gauges;
-pub mod import;
-mod lease;
-mod local_backend;
 pub mod objects;
 mod origins;
-mod orphans;
 mod placement;
 mod queue;
-pub mod recovery;
+mod reconcile;
 mod secrets;
 mod supervisor;
-mod task;
-mod verified_store;
+pub mod verified_store;
 mod volume_index;
 mod watches;
+mod workers;
 
 pub use controller::Controller;
-pub use local_backend::LocalBackend;

@@ -1,19 +1,12 @@
 //! The claim that a new volume is copied from: its checks, and the finalizer that keeps it meanwhile.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use tracing::warn;
 use wharfinger_storage::config::BackendConfig;
-use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::request::{Origin, Request, VolumeMode};
 use wharfinger_storage::model::size;
 
 use super::api::KubeApi;
-use super::backend_state::BackendState;
-use super::controller::Controller;
-use super::objects::{Claim, DataSource, Pv};
+use super::objects::{Claim, Pv};
 
 pub fn unfit(kind: &str, name: &str, problem: impl std::fmt::Display) -> Error {
     Kind::Failed.error(format!("the source {kind} {name} {problem}"))
@@ -54,7 +47,7 @@ pub async fn protect(kube: &KubeApi, claim: &Claim, request: &Request) -> Result
     if claim.is_protected { Ok(()) } else { kube.protect_claim(claim, true).await }
 }
 
-fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
+pub fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
     pv.provisioner == backend.provisioner
         && pv.record.as_ref().is_ok_and(|record| !backend.leaves_to_sibling(&record.backend))
 }
@@ -75,38 +68,5 @@ impl Source {
 
     pub fn origin(&self) -> Origin {
         Origin { claim: self.claim.id.name.clone(), volume: self.pv.name.clone() }
-    }
-}
-
-/// Frees each of a backend's claims once none waits to be a copy of it. Under `csi` the CSI tasks do that.
-pub async fn release_for_ever(controller: Arc<Controller>, state: Arc<BackendState>) {
-    let (Controller { kube, cache, .. }, mut failures) = (&*controller, 0u32);
-    loop {
-        let backoff = state.backend.borrow().settings.backoff.after(failures);
-        tokio::time::sleep(backoff.max(Duration::from_secs(1))).await;
-        cache.synced().await;
-        let Some(status) = state.status().filter(|status| status.fence.is_open()) else { continue };
-        let is_ours = |claim: &Claim| {
-            claim
-                .volume
-                .as_ref()
-                .and_then(|volume| cache.pvs.get(volume))
-                .is_some_and(|pv| is_of(&status.backend.config, &pv))
-        };
-        let mut has_failed = false;
-        for claim in cache.claims.all().iter().filter(|claim| claim.is_protected && is_ours(claim)) {
-            let source = Some(DataSource::Copy(OriginKind::Claim, claim.id.name.clone()));
-            let waits = |other: &Claim| {
-                other.is_waiting() && other.id.namespace == claim.id.namespace && other.spec.data_source == source
-            };
-            if cache.claims.find(waits).is_none()
-                && let Err(error) = kube.protect_claim(claim, false).await
-                && ![Kind::Busy, Kind::Missing].contains(&error.kind)
-            {
-                warn!("{error}");
-                has_failed = true;
-            }
-        }
-        failures = if has_failed { failures.saturating_add(1) } else { 0 };
     }
 }

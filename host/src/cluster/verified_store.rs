@@ -8,7 +8,7 @@ use wharfinger_storage::model::text::sha256;
 
 use super::api::KubeApi;
 use super::objects::LOCATION_LABEL;
-use crate::runtime::Backend;
+use crate::backend::Backend;
 
 /// A store that may be worked in.
 #[derive(Clone, PartialEq)]

@@ -1,7 +1,7 @@
 //! A log line for each host call that changes something, or is denied.
 
 use tracing::info;
-use wharfinger_storage::model::error::{Error, Kind};
+use wharfinger_storage::model::error::{Cause, Error, Kind};
 use wharfinger_storage::model::text::clip;
 
 use crate::capabilities::Call;
@@ -30,8 +30,11 @@ impl Audit {
     /// A plugin that needs more lines is stopped, since to drop any would let it hide a call.
     pub fn check_room(&self, call: &Call) -> wasmtime::Result<()> {
         let most = call.backend().limits.host_calls;
-        wasmtime::ensure!(self.lines < most, "it made more than {most} host calls that change something or are denied");
-        Ok(())
+        if self.lines < most {
+            return Ok(());
+        }
+        let problem = format!("it made more than {most} host calls that change something or are denied");
+        Err(Kind::Retry.error(problem).because(Cause::TooManyHostCalls).into())
     }
 
     pub fn name_command(&mut self, name: &str) {

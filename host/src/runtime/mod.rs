@@ -1,19 +1,17 @@
-//! All that speaks wasmtime: the plugin folder, the limits, and one call.
+//! All that speaks wasmtime: a compiled plugin, its limits, and one call to it.
 
 mod audit;
-mod backend;
-mod catalog;
-pub mod conformance;
+mod code;
+mod component;
 mod engine;
 mod guest;
 mod imports;
 mod output;
 mod plugin;
 
-pub use backend::{Backend, Backends};
-pub use catalog::{Catalog, Plan};
+pub use code::Outcome;
 pub use engine::Engine;
-pub use plugin::{Outcome, Plugin};
+pub use plugin::Plugin;
 
 /// Turns a module built with wit-bindgen into a component.
 pub fn componentize(module: &[u8]) -> anyhow::Result<Vec<u8>> {

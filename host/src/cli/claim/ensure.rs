@@ -6,8 +6,12 @@ use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::size;
 use wharfinger_storage::model::text::choose;
 
-use super::{MANAGED_BY, Waiting, claims, expand, positive_size, read, report};
-use crate::cli::output::Output;
+use super::expand;
+use super::lookup::{claims, read};
+use super::waiting::Waiting;
+use crate::cli::output::{Output, report};
+use crate::cli::remote::MANAGED_BY;
+use crate::cli::values::positive_size;
 use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::Claim;
 

@@ -5,8 +5,10 @@ use serde_json::json;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::size;
 
-use super::{Waiting, positive_size, read, report};
-use crate::cli::output::Output;
+use super::lookup::read;
+use super::waiting::Waiting;
+use crate::cli::output::{Output, report};
+use crate::cli::values::positive_size;
 use crate::cluster::api::KubeApi;
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use kube::Api;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use super::{capacity, claims, no_such_claim};
+use super::lookup::{capacity, claims, no_such_claim};
 use crate::cli::output::Output;
 use crate::cli::{claims as listing, status, volumes};
 use crate::cluster::api::{KubeApi, ask, find};

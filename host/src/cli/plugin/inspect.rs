@@ -7,8 +7,8 @@ use serde_json::json;
 use wharfinger_storage::config::Limits;
 use wharfinger_storage::model::description::{GrantUse, Parameter};
 
+use crate::cli::engine::with_engine;
 use crate::cli::output::Output;
-use crate::cli::with_engine;
 use crate::runtime::Plugin;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         format!("Scope: {:?}", about.scope),
         format!("Volume modes: {:?}", about.volume_modes),
         format!("Access modes: {:?}", about.access_modes),
-        format!("Expansion: {}", if plugin.can_expand() { "yes" } else { "no" }),
+        format!("Expansion: {}", if plugin.code.can_expand() { "yes" } else { "no" }),
         format!("Parameters{}:", if about.accepts_unknown_parameters { " (others are passed on too)" } else { "" }),
     ];
     lines.extend(about.parameters.iter().map(parameter));
@@ -39,7 +39,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
     ]);
     lines.extend(about.grants.iter().map(grant));
     let mut facts = json!(about);
-    (facts["digest"], facts["expansion"]) = (json!(plugin.digest), json!(plugin.can_expand()));
+    (facts["digest"], facts["expansion"]) = (json!(plugin.digest), json!(plugin.code.can_expand()));
     output.one(&facts, &lines)
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wharfinger_storage::model::text::is_dns_name;
 
-use crate::cli::print;
+use crate::cli::output::print;
 
 /// Files of this repository, each with its path.
 macro_rules! carried {

@@ -12,11 +12,12 @@ use wharfinger_storage::model::parameters;
 use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request};
 use wharfinger_storage::model::text::{clip, unknown};
 
-use crate::cli::claim::positive_size;
-use crate::cli::class::pair;
-use crate::cli::{print, with_engine};
-use crate::runtime::conformance::{Report, Rule};
-use crate::runtime::{Backend, Catalog, Plugin, conformance};
+use crate::backend::conformance::{Report, Rule};
+use crate::backend::{Backend, Catalog, conformance};
+use crate::cli::engine::with_engine;
+use crate::cli::output::print;
+use crate::cli::values::{pair, positive_size};
+use crate::runtime::Plugin;
 
 #[derive(clap::Args)]
 pub struct Args {

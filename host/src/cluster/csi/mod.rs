@@ -1,6 +1,5 @@
 //! What the host keeps in the cluster, and reads from it, on behalf of a CSI driver.
 
-mod capacity;
 pub mod journal;
 pub mod origin;
 pub mod secrets;
@@ -8,4 +7,4 @@ mod state;
 pub mod topology;
 
 pub use journal::Intent;
-pub use state::{CsiState, CsiTasks};
+pub use state::CsiState;

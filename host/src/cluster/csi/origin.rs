@@ -6,17 +6,11 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch}
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::sync::Mutex;
-use wharfinger_csi::controller::CREATE_DELETE_SNAPSHOT;
 use wharfinger_storage::model::csi::{Origin, OriginKind};
 use wharfinger_storage::model::error::Result;
-use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Request;
 
-use super::{CsiState, Intent};
 use crate::cluster::api::{KubeApi, ask, find};
-use crate::cluster::backend_state::BackendStatus;
-use crate::cluster::controller::Controller;
-use crate::cluster::objects::{Claim, DataSource};
 use crate::cluster::origins;
 use crate::cluster::origins::{bound_claim, check_fits, unfit};
 
@@ -24,15 +18,15 @@ const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapsh
 const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 
 #[derive(Default)]
-pub struct Guard(Mutex<Protected>);
+pub struct Guard(pub Mutex<Protected>);
 
 #[derive(Default)]
-struct Protected {
+pub struct Protected {
     /// By namespace and name. They are not watched, since their CRD may be absent.
-    snapshots: BTreeSet<(String, String)>,
-    has_listed: bool,
+    pub snapshots: BTreeSet<(String, String)>,
+    pub has_listed: bool,
     /// The UIDs of the protected claims that are for another driver or node to free.
-    others: BTreeSet<String>,
+    pub others: BTreeSet<String>,
 }
 
 fn snapshot_api(kube: &KubeApi, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -43,7 +37,7 @@ fn snapshot_api(kube: &KubeApi, kind: &str, namespace: Option<&str>) -> Api<Dyna
     }
 }
 
-async fn snapshot(kube: &KubeApi, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
+pub async fn snapshot(kube: &KubeApi, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
     find("read the VolumeSnapshot", snapshot_api(kube, "VolumeSnapshot", Some(namespace)).get(name)).await
 }
 
@@ -59,7 +53,7 @@ fn is_protected(snapshot: &DynamicObject) -> bool {
     snapshot.finalizers().iter().any(|finalizer| finalizer == SNAPSHOT_FINALIZER)
 }
 
-async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
+pub async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
     if is_protected(snapshot) == wanted {
         return Ok(());
     }
@@ -144,65 +138,9 @@ impl Guard {
         }
         Ok((snapshot, handle))
     }
-
-    /// Also frees the sources that a killed host, or external-provisioner, left protected.
-    pub(super) async fn release_unused(
-        &self,
-        controller: &Controller,
-        status: &BackendStatus,
-        csi_state: &CsiState,
-    ) -> Result<()> {
-        let (mut protected, Controller { kube, cache, .. }) = (self.0.lock().await, controller);
-        let is_unused = |kind: OriginKind, namespace: &str, name: &str| {
-            let source = Some(DataSource::Copy(kind, name.into()));
-            let waits = |claim: &Claim| {
-                claim.is_waiting() && claim.id.namespace == namespace && claim.spec.data_source == source
-            };
-            let copies = |Intent { mark, is_stuck, .. }: &Intent| {
-                let origin = mark.csi.as_ref().and_then(|terms| terms.origin.as_ref());
-                let is_open = !is_stuck && mark.state != State::Kept && mark.request.claim.namespace == namespace;
-                is_open && origin.is_some_and(|origin| origin.kind == kind && origin.name == name)
-            };
-            cache.claims.find(waits).is_none() && csi_state.journal.find(copies).is_none()
-        };
-        let sources: Vec<_> = cache.claims.all().into_iter().filter(|claim| claim.is_protected).collect();
-        protected.others.retain(|uid| sources.iter().any(|claim| claim.id.uid == *uid));
-        for (claim, volume) in sources.iter().filter_map(|claim| Some((claim, claim.volume.as_ref()?))) {
-            if protected.others.contains(&claim.id.uid)
-                || !is_unused(OriginKind::Claim, &claim.id.namespace, &claim.id.name)
-            {
-                continue;
-            }
-            // Live, since a source need not be of this provisioner.
-            let pv =
-                kube.pv(volume).await?.filter(|pv| pv.csi.as_ref().is_some_and(|csi| csi.driver == csi_state.driver));
-            if pv.is_some_and(|pv| csi_state.is_here(&pv, &controller.node()) != Ok(false)) {
-                status.fence.check()?;
-                kube.protect_claim(claim, false).await?;
-            } else {
-                protected.others.insert(claim.id.uid.clone());
-            }
-        }
-        for (namespace, name) in protected.snapshots.clone() {
-            if is_unused(OriginKind::Snapshot, &namespace, &name) {
-                if let Some(snapshot) = snapshot(kube, &namespace, &name).await? {
-                    status.fence.check()?;
-                    protect_snapshot(kube, &snapshot, false).await?;
-                }
-                protected.snapshots.remove(&(namespace, name));
-            }
-        }
-        if let (false, Ok(store)) = (protected.has_listed, &status.store) {
-            if store.handle.driver(&store.ids).await?.can(CREATE_DELETE_SNAPSHOT) {
-                protected.snapshots.extend(list_protected(kube, &csi_state.driver).await?);
-            }
-            protected.has_listed = true;
-        }
-        Ok(())
-    }
 }
 
-async fn list_protected(kube: &KubeApi, driver: &str) -> Result<Vec<(String, String)>> {
+pub async fn list_protected(kube: &KubeApi, driver: &str) -> Result<Vec<(String, String)>> {
     let (api, mut params, mut found) =
         (snapshot_api(kube, "VolumeSnapshot", None), ListParams::default().limit(500), Vec::new());
     loop {

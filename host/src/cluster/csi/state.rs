@@ -1,4 +1,4 @@
-//! The journal and the watches of one CSI backend, and the work that belongs to no one volume.
+//! The journal and the watches of one CSI backend.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -6,23 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
-use kube::Api;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, warn};
+use kube::{Api, Client};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::system::csi::Driver;
 
 use super::journal::Journal;
 use super::origin::Guard;
-use super::{capacity, journal, topology};
-use crate::cluster::backend_state::{BackendState, BackendStatus};
+use super::{journal, topology};
 use crate::cluster::cache::{Table, watch_config};
-use crate::cluster::controller::Controller;
 use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
-use crate::cluster::queue::{Key, Urgency};
-use crate::cluster::verified_store::VerifiedStore;
-
-const TICK: Duration = Duration::from_secs(1);
 
 pub struct CsiState {
     pub driver: String,
@@ -38,32 +30,20 @@ pub struct CsiState {
     attachments: Table<Attachment>,
     csi_nodes: Table<CsiNode>,
     nodes: Table<Node>,
-    pub(super) registration: Table<CsiDriver>,
+    pub registration: Table<CsiDriver>,
 }
 
-/// Dropping this ends the watches and that work.
-pub struct CsiTasks {
-    pub csi_state: Arc<CsiState>,
-    _running: AbortOnDropHandle<()>,
-}
-
-impl CsiTasks {
-    pub fn open(
-        controller: &Arc<Controller>,
-        state: &Arc<BackendState>,
-        driver: &Driver,
-        store: &VerifiedStore,
-    ) -> Self {
-        let provisioner = state.backend.borrow().config.provisioner.clone();
-        let node = store.is_node_bound.then(|| controller.node_name.clone());
+impl CsiState {
+    /// `node` is this node, under node scope.
+    pub fn new(client: Client, host: &str, provisioner: &str, driver: &Driver, node: Option<String>) -> Self {
         let of_node = |separator: &str| node.as_ref().map(|node| format!("{separator}{node}")).unwrap_or_default();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        let journal = journal::name(&provisioner, node.as_deref());
-        let csi_state = Arc::new(CsiState {
+        let journal = journal::name(provisioner, node.as_deref());
+        Self {
             driver: driver.name.clone(),
             has_topology: driver.has_topology,
             identity: format!("{now}-{}-{}{}", uuid::Uuid::new_v4().as_u128() % 10_000, driver.name, of_node("-")),
-            journal: Journal::new(controller.kube.client.clone(), journal, &controller.node_name),
+            journal: Journal::new(client, journal, host),
             node,
             guard: Guard::default(),
             has_room_changed: AtomicBool::new(false),
@@ -71,35 +51,18 @@ impl CsiTasks {
             csi_nodes: Table::default(),
             nodes: Table::default(),
             registration: Table::default(),
-        });
-        let (controller, state, shared) = (controller.clone(), state.clone(), csi_state.clone());
-        let resync = state.backend.borrow().settings.resync;
-        let work = async move {
-            let capacity = capacity::report_for_ever(&controller, &state, &shared);
-            tokio::join!(
-                shared.watch(&controller, &provisioner, resync),
-                shared.tidy_for_ever(&controller, &state),
-                capacity
-            );
-        };
-        Self { csi_state, _running: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
+        }
     }
 
-    pub fn suits(&self, driver: &Driver, store: &VerifiedStore) -> bool {
-        let csi_state = &self.csi_state;
-        (&csi_state.driver, csi_state.has_topology, csi_state.node.is_some())
-            == (&driver.name, driver.has_topology, store.is_node_bound)
-    }
-}
-
-impl CsiState {
-    async fn watch(&self, controller: &Arc<Controller>, provisioner: &str, resync: Duration) {
-        let (client, all) = (|| controller.kube.client.clone(), || watch_config(resync));
+    /// Keeps the tables current for ever. `on_attachment` gets the volume of each attachment that changes or ends.
+    pub async fn watch(&self, client: &Client, resync: Duration, on_attachment: impl Fn(&str)) {
+        let (client, all) = (|| client.clone(), || watch_config(resync));
         let named = |name: &String| all().fields(&format!("metadata.name={name}"));
         let keep = |found: &Attachment| (found.name.clone(), found.driver == self.driver);
         let attachments = self.attachments.follow(Api::<VolumeAttachment>::all(client()), all(), keep, |old, _| {
-            let volume = old.and_then(|old| old.volume.as_ref());
-            volume.into_iter().for_each(|volume| controller.enqueue(Key::new(provisioner, volume), Urgency::Now));
+            if let Some(volume) = old.and_then(|old| old.volume.as_ref()) {
+                on_attachment(volume);
+            }
         });
         let registration = self.registration.follow(
             Api::<CSIDriver>::all(client()),
@@ -118,28 +81,6 @@ impl CsiState {
             }
         };
         tokio::join!(attachments, registration, topology);
-    }
-
-    /// The backend as it stands, if this host may act for it with this state.
-    pub(super) fn status(&self, state: &BackendState) -> Option<Arc<BackendStatus>> {
-        let is_ours = |status: &Arc<BackendStatus>| {
-            status.csi_state.as_deref().is_some_and(|csi_state| std::ptr::eq(csi_state, self))
-        };
-        state.status().filter(|status| is_ours(status) && status.fence.is_open())
-    }
-
-    async fn tidy_for_ever(&self, controller: &Controller, state: &BackendState) {
-        let mut failures = 0u32;
-        loop {
-            let backoff = state.backend.borrow().settings.backoff.after(failures);
-            tokio::time::sleep(TICK.max(backoff)).await;
-            controller.cache.synced().await;
-            let Some(status) = self.status(state) else { continue };
-            let flushed = self.journal.flush().await.inspect_err(|_| state.recheck.notify_one());
-            let tidied = flushed.and(self.guard.release_unused(controller, &status, self).await);
-            failures = if tidied.is_ok() { 0 } else { failures.saturating_add(1) };
-            tidied.err().filter(|error| error.kind != Kind::Busy).inspect(|error| warn!("{error}"));
-        }
     }
 
     /// The node of a VolumeAttachment that names this PV.

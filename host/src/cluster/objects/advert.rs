@@ -15,7 +15,6 @@ use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::sha256;
 use wharfinger_storage::model::{class_match, parameters};
 
-use crate::cluster::lease::Leadership;
 use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.
@@ -52,6 +51,14 @@ pub struct Advert {
     pub class_match: ClassMatch,
     #[serde(skip_serializing_if = "Awaited::is_empty")]
     pub awaited: Awaited,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leadership {
+    Leading,
+    Following,
+    /// Nobody serves the backend.
+    Vacant,
 }
 
 /// The claims for which a store holds another cluster's data.

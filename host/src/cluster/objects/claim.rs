@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use wharfinger_storage::model::class_match::ClassMatch;
 use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::parameters::PREFIX;
 use wharfinger_storage::model::request::{ClaimRef, Parameters};
 use wharfinger_storage::model::size;
 
+use super::quantity::storage;
 use super::resize::Resize;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -67,10 +67,6 @@ pub enum DataSource {
 
 pub fn volume_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
-}
-
-pub(super) fn storage(resources: Option<BTreeMap<String, Quantity>>) -> Option<String> {
-    Some(resources?.remove("storage")?.0)
 }
 
 impl From<PersistentVolumeClaim> for Claim {

@@ -1,24 +1,16 @@
-//! The objects that concern a CSI driver. Its PVs are written as external-provisioner writes them.
+//! The objects that concern a CSI driver.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeSpec};
+use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolumeSpec};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use serde_json::json;
-use wharfinger_storage::model::csi::Purpose;
-use wharfinger_storage::model::error::Result;
-use wharfinger_storage::model::mark::{Mark, Offer};
 use wharfinger_storage::model::request::{AccessMode, TopologyTerm, VolumeMode};
 use wharfinger_storage::model::secret::SecretRef;
-use wharfinger_storage::model::source::Source;
 
-use super::pv;
-
-const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
-const MODIFY_SECRET: &str = "volume.kubernetes.io/controller-modify-secret";
-const IDENTITY: &str = "storage.kubernetes.io/csiProvisionerIdentity";
+pub(super) const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
 /// Under node scope, the node whose driver made the volume.
-const NODE: &str = "wharfinger.dev/node";
+pub(super) const NODE: &str = "wharfinger.dev/node";
 
 /// What deleting or growing a CSI volume needs of its PV.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,46 +63,6 @@ fn term(term: &NodeSelectorTerm) -> Option<TopologyTerm> {
         .iter()
         .map(|rule| Some((rule.key.clone(), rule.values.clone().filter(|_| rule.operator == "In")?)))
         .collect()
-}
-
-/// `node` is given under node scope.
-pub fn new_csi_pv(mark: &Mark, identity: &str, node: Option<&str>) -> Result<PersistentVolume> {
-    let (Some(terms), Some(Offer { bytes, source: Source::Csi(made), .. })) = (&mark.csi, &mark.offer) else {
-        return Err(pv::incomplete());
-    };
-    let ask = terms.ask.as_ref().ok_or_else(pv::incomplete)?;
-    let secret = |purpose| terms.secrets.get(&purpose);
-    let mut attributes = made.context.clone();
-    attributes.entry(IDENTITY.into()).or_insert_with(|| identity.into());
-    let mut pv = pv::outline(mark, *bytes, &made.topology);
-    pv["spec"]["volumeAttributesClassName"] = json!(terms.attributes_class);
-    pv["spec"]["csi"] = json!({
-        "driver": mark.store,
-        "volumeHandle": made.handle,
-        "volumeAttributes": attributes,
-        "fsType": (mark.request.mode == VolumeMode::Filesystem).then_some(&ask.fs_type),
-        "readOnly": ask.read_only,
-        "controllerPublishSecretRef": secret(Purpose::ControllerPublish),
-        "controllerExpandSecretRef": secret(Purpose::ControllerExpand),
-        "nodeStageSecretRef": secret(Purpose::NodeStage),
-        "nodePublishSecretRef": secret(Purpose::NodePublish),
-        "nodeExpandSecretRef": secret(Purpose::NodeExpand),
-    });
-    // Empty values say that there is none, so that nobody falls back on the class.
-    let none = SecretRef { namespace: String::new(), name: String::new() };
-    let annotations = &mut pv["metadata"]["annotations"];
-    let secrets = [
-        (DELETION_SECRET, secret(Purpose::Provisioner).or(Some(&none))),
-        (MODIFY_SECRET, secret(Purpose::ControllerModify)),
-    ];
-    for (key, secret) in secrets.into_iter().filter_map(|(key, secret)| Some((key, secret?))) {
-        annotations[format!("{key}-namespace")] = json!(secret.namespace);
-        annotations[format!("{key}-name")] = json!(secret.name);
-    }
-    if let Some(node) = node {
-        annotations[NODE] = json!(node);
-    }
-    pv::finish(pv)
 }
 
 #[derive(PartialEq)]

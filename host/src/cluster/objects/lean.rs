@@ -8,7 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Resource;
 use serde::{Deserialize, Deserializer};
 
-use super::{Claim, Pv};
+use super::claim::Claim;
+use super::pv::Pv;
 
 #[derive(Clone, Debug)]
 pub struct Lean<K>(K);

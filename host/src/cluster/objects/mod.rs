@@ -5,14 +5,19 @@ mod claim;
 mod class;
 mod csi;
 mod lean;
+mod new_pv;
 mod node;
 mod pv;
+mod quantity;
 pub mod resize;
 
-pub use advert::{ADVERT_LABEL, Advert, Awaited, Offered, Peer, Refusal, advert_label, claim_digest, lease_name};
+pub use advert::{
+    ADVERT_LABEL, Advert, Awaited, Leadership, Offered, Peer, Refusal, advert_label, claim_digest, lease_name,
+};
 pub use claim::{CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, SELECTED_NODE, claim_reference, volume_name};
 pub use class::Class;
-pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv, new_csi_pv};
+pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv};
 pub use lean::Lean;
+pub use new_pv::{new_csi_pv, new_pv};
 pub use node::Node;
-pub use pv::{FINALIZER, LOCATION_LABEL, Pv, new_pv};
+pub use pv::{FINALIZER, LOCATION_LABEL, Pv};

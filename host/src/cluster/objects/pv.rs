@@ -3,30 +3,26 @@ use k8s_openapi::api::core::v1::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use wharfinger_storage::exports;
 use wharfinger_storage::model::error::{Error, Kind, Result};
-use wharfinger_storage::model::mark::Mark;
+use wharfinger_storage::model::mark;
 use wharfinger_storage::model::place::Place;
-use wharfinger_storage::model::request::{ClaimRef, Policy, TopologyTerm};
+use wharfinger_storage::model::request::{ClaimRef, Policy};
 use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::source::{FsType, Iscsi, Source};
-use wharfinger_storage::model::{mark, size};
 
-use super::claim::{claim_reference, storage};
 use super::csi::CsiPv;
-use super::node::{HOSTNAME_LABEL, Node};
+use super::quantity::storage;
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 /// A hash of where the store lies, by which a host finds the PVs that expect a store there.
 pub const LOCATION_LABEL: &str = "wharfinger.dev/location";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const RECORD: &str = "wharfinger.dev/record";
-const SIZE_ENFORCED: &str = "wharfinger.dev/size-enforced";
+pub(super) const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub(super) const RECORD: &str = "wharfinger.dev/record";
 
 /// What a PV says of its storage. Anyone who can write a PV can write this, so the mark decides.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PvRecord {
-    version: u32,
+    pub(super) version: u32,
     pub volume: String,
     pub cluster: String,
     pub backend: String,
@@ -39,7 +35,7 @@ pub struct PvRecord {
 }
 
 impl PvRecord {
-    const VERSION: u32 = 1;
+    pub(super) const VERSION: u32 = 1;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -170,63 +166,6 @@ fn iscsi_of(source: ISCSIPersistentVolumeSource) -> Option<Iscsi> {
             .secret_ref
             .and_then(|secret| Some(SecretRef { namespace: secret.namespace?, name: secret.name? })),
     })
-}
-
-/// The PV for an offered volume. `is_node_bound` says that no other node reaches its store.
-pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> Result<PersistentVolume> {
-    let (Some(place), Some(offer)) = (&mark.place, &mark.offer) else { return Err(incomplete()) };
-    let request = &mark.request;
-    let record = PvRecord {
-        version: PvRecord::VERSION,
-        volume: mark.volume.clone(),
-        cluster: mark.cluster.clone(),
-        backend: mark.backend.clone(),
-        store: mark.store.clone(),
-        node: is_node_bound.then(|| node.name.clone()),
-        place: place.clone(),
-        source: offer.source.clone(),
-    };
-    let this_node = [TopologyTerm::from([(HOSTNAME_LABEL.into(), vec![node.hostname().into()])])];
-    let source = exports::pv_source(&offer.source).ok_or_else(incomplete)?;
-    let mut pv = outline(mark, offer.bytes, if source.is_local { &this_node } else { &request.topology });
-    pv["spec"][source.kind] = source.fields;
-    pv["metadata"]["labels"][LOCATION_LABEL] = location.into();
-    pv["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
-    pv["metadata"]["annotations"][SIZE_ENFORCED] = offer.size_enforced.to_string().into();
-    finish(pv)
-}
-
-/// What every PV of ours has, whatever its source.
-pub(super) fn outline(mark: &Mark, bytes: u64, topology: &[TopologyTerm]) -> Value {
-    let request = &mark.request;
-    json!({
-        "metadata": { "name": mark.volume, "annotations": { PROVISIONED_BY: mark.provisioner }, "finalizers": [FINALIZER] },
-        "spec": {
-            "capacity": { "storage": size::format(bytes) },
-            "accessModes": request.access_modes,
-            "volumeMode": request.mode,
-            "persistentVolumeReclaimPolicy": request.policy,
-            "storageClassName": request.class,
-            "mountOptions": request.mount_options,
-            "claimRef": claim_reference(&request.claim),
-            "nodeAffinity": affinity(topology),
-        },
-    })
-}
-
-pub(super) fn finish(pv: Value) -> Result<PersistentVolume> {
-    serde_json::from_value(pv).map_err(|error| Kind::Retry.error(format!("cannot build the PV: {error}")))
-}
-
-pub(super) fn incomplete() -> Error {
-    Kind::Retry.error("the volume's mark is incomplete: restore it from a backup")
-}
-
-fn affinity(topology: &[TopologyTerm]) -> Option<Value> {
-    let expression = |(key, values): (&String, &Vec<String>)| json!({ "key": key, "operator": "In", "values": values });
-    let term = |term: &TopologyTerm| json!({ "matchExpressions": term.iter().map(expression).collect::<Value>() });
-    let terms: Value = topology.iter().map(term).collect();
-    (!topology.is_empty()).then(|| json!({ "required": { "nodeSelectorTerms": terms } }))
 }
 
 #[cfg(test)]

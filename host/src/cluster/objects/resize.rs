@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use wharfinger_storage::model::error::Error;
 use wharfinger_storage::model::text::clip;
 
-use super::claim::storage;
+use super::quantity::storage;
 
 const RESIZING: &str = "Resizing";
 const ERROR: &str = "ControllerResizeError";

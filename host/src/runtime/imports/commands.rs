@@ -4,8 +4,11 @@ use wasmtime::component::Resource;
 use wharfinger_storage::system::ownership::Ownership;
 use wharfinger_storage::{Device, Directory};
 
-use super::{Answer, Changes, Guest, Reads, wit};
+use super::answer::Answer;
+use super::bindings::wit;
 use crate::capabilities::commands;
+use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::guest::Guest;
 
 impl wit::commands::Host for Guest {
     fn probe(&mut self) -> Answer<bool> {

@@ -7,9 +7,13 @@ use wharfinger_storage::model::error::{Error, Kind};
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::stores::csi::calls::Reply;
 
-use super::wit::csi::AccessMode;
-use super::{Answer, Changes, Guest, HostCall, Reads, wit};
+use super::answer::Answer;
+use super::bindings::wit;
+use super::bindings::wit::csi::AccessMode;
 use crate::capabilities::{Call, csi};
+use crate::runtime::audit::HostCall;
+use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::guest::Guest;
 
 /// The WIT lists the modes in the spec's order, which starts at 1.
 fn number(mode: AccessMode) -> i32 {

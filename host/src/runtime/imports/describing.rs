@@ -5,9 +5,9 @@ use wasmtime::component::Resource;
 use wharfinger_storage::model::description::{Description, GrantUse, Parameter};
 use wharfinger_storage::model::text::clip;
 
-use super::Guest;
-use super::wit::types;
-use super::wit::types::{AccessMode, Scope, VolumeMode};
+use super::bindings::wit::types;
+use super::bindings::wit::types::{AccessMode, Scope, VolumeMode};
+use crate::runtime::guest::Guest;
 
 impl types::HostParameter for Guest {
     fn new(&mut self, name: String, help: String) -> Result<Resource<Parameter>> {

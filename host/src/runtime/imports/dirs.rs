@@ -5,8 +5,11 @@ use wasmtime::component::Resource;
 use wharfinger_storage::Directory;
 use wharfinger_storage::system::ownership::Ownership;
 
-use super::{Answer, Changes, Guest, Reads, wit};
+use super::answer::Answer;
+use super::bindings::wit;
 use crate::capabilities::dirs;
+use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::guest::Guest;
 
 impl wit::dirs::Host for Guest {
     fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {

@@ -6,8 +6,11 @@ use wharfinger_storage::stores::lvm::calls::Layout;
 use wharfinger_storage::system::ownership::Ownership;
 use wharfinger_storage::{Device, Directory};
 
-use super::{Answer, Changes, Guest, Reads, wit};
+use super::answer::Answer;
+use super::bindings::wit;
 use crate::capabilities::{filesystem, lvm};
+use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::guest::Guest;
 
 impl wit::lvm::Host for Guest {
     fn create(&mut self, bytes: u64, layout: Resource<Layout>) -> Answer<Resource<Device>> {

@@ -4,8 +4,11 @@ use wasmtime::component::Resource;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::{Device, Directory};
 
-use super::{Answer, Changes, Guest, Reads, wit};
+use super::answer::Answer;
+use super::bindings::wit;
 use crate::capabilities::{iscsi, local, nfs, publish};
+use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::guest::Guest;
 
 impl wit::local::Host for Guest {
     fn serve(&mut self, directory: Resource<Directory>) -> Answer<Resource<Source>> {

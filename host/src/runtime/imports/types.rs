@@ -1,4 +1,4 @@
-//! The resources of a call: its volume, and its outcome or error.
+//! The resources of a call: its volume, and its outcome or error. And its log.
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -8,10 +8,13 @@ use wharfinger_storage::model::mark::Mark;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::text::clip;
 
-use super::wit::types;
-use super::wit::types::{AccessMode, ErrorKind, VolumeMode};
-use super::{Answer, Changes, Guest, VolumeHandle};
-use crate::runtime::Outcome;
+use super::answer::Answer;
+use super::bindings::wit;
+use super::bindings::wit::types;
+use super::bindings::wit::types::{AccessMode, ErrorKind, VolumeMode};
+use crate::runtime::audit::HostCall::Changes;
+use crate::runtime::code::Outcome;
+use crate::runtime::guest::Guest;
 
 impl types::Host for Guest {}
 
@@ -21,7 +24,7 @@ impl Guest {
     }
 }
 
-type Volume = Resource<VolumeHandle>;
+type Volume = Resource<types::Volume>;
 
 /// A call has one volume, so its handle carries nothing.
 impl types::HostVolume for Guest {
@@ -130,5 +133,13 @@ impl types::HostDirectory for Guest {
 impl types::HostSource for Guest {
     fn drop(&mut self, source: Resource<Source>) -> Result<()> {
         self.discard(source)
+    }
+}
+
+impl wit::log::Host for Guest {
+    fn write(&mut self, line: String) -> Result<()> {
+        self.output.append(line.as_bytes());
+        self.output.append(b"\n");
+        Ok(())
     }
 }

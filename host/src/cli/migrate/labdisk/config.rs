@@ -10,7 +10,7 @@ use wharfinger_storage::config::Config;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::comma_list;
 
-use super::{ISCSI, NFS, PREFIX, SHARED};
+use super::names::{ISCSI, NFS, PREFIX, SHARED};
 
 /// `classes` are the parameters of those that name LabDisk's provisioner.
 pub fn render(data: &Parameters, classes: &[Parameters], clients: Option<&str>) -> Result<String> {

@@ -1,6 +1,7 @@
 //! `wharfinger migrate labdisk`
 
 mod config;
+mod names;
 mod node;
 mod volumes;
 
@@ -13,20 +14,16 @@ use volumes::Old;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::system::{lio, nfsd};
 
+use crate::admin::LocalBackend;
+use crate::admin::import::{Import, Wanted, check_stopped, pods_using};
+use crate::cli::here::NodeArgs;
 use crate::cli::import::{Takeover, describe, report};
 use crate::cli::output::{Consent, print};
+use crate::cli::remote;
 use crate::cli::remote::Remote;
 use crate::cli::session::{HostNamespace, NodeSession};
-use crate::cli::{NodeArgs, remote};
-use crate::cluster::LocalBackend;
 use crate::cluster::api::{find, list};
-use crate::cluster::import::{Import, Wanted, check_stopped, pods_using};
 use crate::cluster::objects::Pv;
-
-const PREFIX: &str = "ragdollphysics.org/";
-const ISCSI: &str = "iscsi";
-const NFS: &str = "nfs";
-const SHARED: &str = "shared-nfs";
 
 #[derive(clap::Args)]
 #[command(mut_arg("node", |node| node.required(false).required_unless_present("print_config")))]

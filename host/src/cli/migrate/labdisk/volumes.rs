@@ -10,10 +10,11 @@ use wharfinger_storage::model::request::ClaimRef;
 use wharfinger_storage::model::text::is_dns_name;
 use wharfinger_storage::system::lvm::Lvm;
 
+use super::names::{ISCSI, NFS, PREFIX, SHARED};
+use super::node;
 use super::node::Serving;
-use super::{ISCSI, NFS, PREFIX, SHARED, node};
+use crate::admin::LocalBackend;
 use crate::cli::session::NodeSession;
-use crate::cluster::LocalBackend;
 use crate::cluster::api::list;
 use crate::cluster::objects::Pv;
 

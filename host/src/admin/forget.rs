@@ -1,0 +1,56 @@
+//! Lets go of the PVs of a node that is gone for good.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use serde_json::json;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::source::Source;
+
+use crate::cluster::api::{KubeApi, find};
+use crate::cluster::objects::{Advert, FINALIZER, Pv};
+
+pub struct NodeRemains {
+    pub pvs: Vec<Pv>,
+    /// By namespace and name.
+    leases: Vec<(String, String)>,
+}
+
+/// Refuses while anything says that the node may come back.
+pub async fn survey(kube: &KubeApi, node: &str) -> Result<NodeRemains> {
+    if find("read the node", Api::<Node>::all(kube.client.clone()).get(node)).await?.is_some() {
+        return Err(Kind::Invalid.error(format!(
+            "node {node} is still in the cluster, and one that is NotReady may come back: if it is gone for good, run \
+             `kubectl delete node {node}` first"
+        )));
+    }
+    let mut leases = Vec::new();
+    for (namespace, advert, age) in kube.adverts(None).await?.into_iter().filter(|(_, advert, _)| advert.node == node) {
+        if !Advert::is_silent(age) {
+            return Err(
+                Kind::Invalid.error(format!("a host on node {node} was alive {age} s ago: stop it, or wait a minute"))
+            );
+        }
+        leases.push((namespace, advert.lease_name()));
+    }
+    let is_left = |pv: &Pv| pv.node().is_some_and(|found| found == node) && (pv.has_finalizer || !pv.is_terminating);
+    Ok(NodeRemains { pvs: kube.pvs("", is_left).await?, leases })
+}
+
+/// Destroys no data, even should the node come back: each PV is under Retain before it is deleted.
+pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases }: &NodeRemains) -> Result<()> {
+    for pv in pvs {
+        let metadata = json!({ "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
+        kube.patch_pv(pv, json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
+            .await?;
+        if let Some(secret) = pv.source.as_ref().and_then(Source::secret).filter(|secret| secret.is_for(&pv.name)) {
+            kube.delete_chap(secret).await?;
+        }
+        find("delete the PV", kube.volumes().delete(&pv.name, &Default::default())).await?;
+    }
+    for (namespace, name) in leases {
+        let leases = Api::<Lease>::namespaced(kube.client.clone(), namespace);
+        find("delete the host's Lease", leases.delete(name, &Default::default())).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,11 @@
+//! Binds storage that exists to a claim.
+
+mod mention;
+mod plan;
+mod pods;
+mod predecessor;
+mod steps;
+
+pub use plan::check_stopped;
+pub use pods::using as pods_using;
+pub use steps::{Import, Wanted};

@@ -1,0 +1,72 @@
+//! One backend's storage, as an operator's command sees it from this node. Works beside a running host.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1;
+use kube::Api;
+use kube::api::ListParams;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::model::mark::Mark;
+use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::{Access, LockedVolume, Reading};
+
+use crate::backend::Backend;
+use crate::cluster::api::{KubeApi, ask};
+use crate::cluster::objects::Node;
+use crate::cluster::verified_store::{StoreVerifier, VerifiedStore};
+
+pub struct LocalBackend<'a> {
+    pub(super) kube: &'a KubeApi,
+    pub backend: Backend,
+    pub(super) node: Node,
+    pub(super) access: Access,
+    pub cluster: String,
+}
+
+impl<'a> LocalBackend<'a> {
+    /// Changes nothing.
+    pub async fn open(kube: &'a KubeApi, backend: Backend, node: &str) -> Result<Self> {
+        let ids = backend.store()?.health(&backend.config).await.ids?;
+        let cluster = match &backend.settings.cluster_id {
+            Some(id) => id.clone(),
+            None => kube.cluster_uid().await?,
+        };
+        let named = ListParams::default().fields(&format!("metadata.name={node}"));
+        let found = ask("read the node", Api::<v1::Node>::all(kube.client.clone()).list(&named)).await?.items.pop();
+        let access = Access { ids, backend: backend.config.clone(), fence: Fence::always_open() };
+        Ok(Self { kube, backend, node: found.map_or_else(|| Node::unregistered(node), Node::from), access, cluster })
+    }
+
+    /// Checks the store as a host would before it works there, and likewise gives a blank root its id.
+    pub(super) async fn verify_store(&self) -> Result<VerifiedStore> {
+        let store = self.backend.store()?;
+        let ids = if self.access.ids.is_empty() {
+            store.health(&self.backend.config).await.ids
+        } else {
+            Ok(self.access.ids.clone())
+        };
+        StoreVerifier::default().verify(self.kube, &self.node.name, &self.backend, store, ids).await
+    }
+
+    pub(super) fn node_info(&self) -> NodeInfo {
+        NodeInfo { address: self.node.address, namespace: self.kube.client.default_namespace().into() }
+    }
+
+    /// Of any cluster.
+    pub async fn marks(&self) -> Result<Vec<Mark>> {
+        self.backend.store()?.marks(self.access.clone(), Reading::Fresh, |_| true).await
+    }
+
+    /// Waits a while for a host that is looking at the volume.
+    pub(super) async fn lock_volume(&self, ids: &[String], volume: &str) -> Result<LockedVolume> {
+        let mut tries = 0;
+        loop {
+            match self.backend.store()?.lock_volume(Access { ids: ids.into(), ..self.access.clone() }, volume).await {
+                Err(error) if error.kind == Kind::Busy && tries < 300 => tries += 1,
+                result => return result,
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What an operator's commands do to storage and to its PVs. They work beside a running host.
+
+pub mod forget;
+pub mod import;
+mod local_backend;
+mod orphans;
+pub mod recovery;
+
+pub use local_backend::LocalBackend;

@@ -1,0 +1,140 @@
+//! Follows the config file and the plugin folder, and publishes the backends that they add up to.
+//!
+//! It polls, since that treats a copy, a rename and kubelet's symlink swap alike, on any filesystem.
+
+mod slot;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use slot::Slot;
+use tokio::sync::watch;
+use tracing::{error, info};
+use wharfinger_storage::config;
+use wharfinger_storage::config::Config;
+use wharfinger_storage::system::files;
+
+use crate::backend::loaded::Backends;
+use crate::runtime::Engine;
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// What the host is to do.
+#[derive(Clone)]
+pub struct Plan {
+    pub backends: Backends,
+    pub grow_attached: bool,
+    pub resync: Duration,
+}
+
+impl PartialEq for Plan {
+    fn eq(&self, other: &Self) -> bool {
+        let same_backends = self.backends.values().map(Arc::as_ptr).eq(other.backends.values().map(Arc::as_ptr));
+        same_backends && self.grow_attached == other.grow_attached
+    }
+}
+
+type Contents = Result<Vec<u8>, String>;
+
+pub struct Catalog {
+    engine: Engine,
+    file: PathBuf,
+    node: String,
+    config: Config,
+    applied: Contents,
+    last_read: Contents,
+    slots: BTreeMap<String, Slot>,
+    unused: BTreeSet<PathBuf>,
+}
+
+impl Catalog {
+    pub fn read_config(file: &Path) -> Result<Config, String> {
+        parse(&read(file), file)
+    }
+
+    pub fn open(engine: Engine, file: &Path, node: &str) -> Result<Self, String> {
+        let contents = read(file);
+        Ok(Self {
+            engine,
+            config: parse(&contents, file)?,
+            file: file.into(),
+            node: node.into(),
+            applied: contents.clone(),
+            last_read: contents,
+            slots: BTreeMap::new(),
+            unused: BTreeSet::new(),
+        })
+    }
+
+    /// Polls on a thread of its own, for as long as anyone listens.
+    pub fn follow(mut self) -> std::io::Result<watch::Receiver<Plan>> {
+        let (sender, receiver) = watch::channel(self.poll());
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::Builder::new().name("catalog".into()).spawn(move || {
+            let _runtime = runtime.enter();
+            while !sender.is_closed() {
+                std::thread::sleep(POLL);
+                let new = self.poll();
+                sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
+            }
+        })?;
+        Ok(receiver)
+    }
+
+    fn poll(&mut self) -> Plan {
+        self.reload_config();
+        self.list_unused_plugins();
+        let mut backends = Backends::new();
+        let mut old_slots = std::mem::take(&mut self.slots);
+        for entry in &self.config.backends {
+            if !entry.runs_on(&self.node) {
+                continue;
+            }
+            let mut slot = old_slots.remove(&entry.name).unwrap_or_default();
+            let backend = slot.refresh(&self.engine, entry, &self.config.settings, &self.file);
+            backends.insert(backend.config.key(), backend);
+            self.slots.insert(entry.name.clone(), slot);
+        }
+        Plan { backends, grow_attached: self.config.grow_attached, resync: self.config.settings.resync }
+    }
+
+    fn reload_config(&mut self) {
+        let contents = read(&self.file);
+        // The first half of a config may be a valid one, so wait until the file stands still.
+        let is_still = std::mem::replace(&mut self.last_read, contents.clone()) == contents;
+        if is_still && contents != self.applied {
+            match parse(&contents, &self.file) {
+                Ok(config) => {
+                    info!(file = %self.file.display(), "reloaded the config");
+                    self.config = config;
+                }
+                Err(problem) => error!("{problem}. The last good config keeps serving"),
+            }
+            self.applied = contents;
+        }
+    }
+
+    fn list_unused_plugins(&mut self) {
+        let files =
+            self.config.plugins.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let is_unused = |file: &PathBuf| {
+            file.extension().is_some_and(|extension| extension == "wasm")
+                && !self.config.backends.iter().any(|backend| file.ends_with(&backend.plugin_file))
+        };
+        let unused: BTreeSet<PathBuf> = files.filter(is_unused).collect();
+        for file in unused.difference(&self.unused) {
+            info!(file = %file.display(), "this plugin has no entry under `backends`, so it is not run");
+        }
+        self.unused = unused;
+    }
+}
+
+fn read(file: &Path) -> Contents {
+    files::read_capped(file, config::MAX_BYTES).map_err(|error| format!("cannot read {}: {error}", file.display()))
+}
+
+fn parse(contents: &Contents, file: &Path) -> Result<Config, String> {
+    Config::parse(contents.as_ref()?, file).map_err(|problem| problem.in_file(file))
+}

@@ -1,0 +1,149 @@
+//! One backend's plugin file over time, and which version of it serves.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+use tracing::{error, info, warn};
+use wharfinger_storage::StoreHandle;
+use wharfinger_storage::config::{BackendConfig, Limits, Settings};
+use wharfinger_storage::model::error::{IoResult, Kind, Result};
+
+use crate::backend::loaded::Backend;
+use crate::runtime::{Engine, Plugin};
+
+/// All that decides what a load gives.
+#[derive(Clone, PartialEq)]
+struct Version {
+    path: PathBuf,
+    pin: Option<String>,
+    limits: Limits,
+    /// Of the file behind any symlinks: device, inode, length and change time. `None` if there is no file.
+    stamp: Option<(u64, u64, u64, i64, i64)>,
+}
+
+impl Version {
+    fn of(entry: &BackendConfig) -> Self {
+        let path = entry.plugin();
+        let stamp = match std::fs::metadata(&path).if_found() {
+            Ok(found) => found.map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
+            // Not absent: let the load say what is wrong.
+            Err(_) => Some(Default::default()),
+        };
+        Self { path, pin: entry.sha256.clone(), limits: entry.limits, stamp }
+    }
+}
+
+pub struct Slot {
+    last_seen: Option<Version>,
+    attempted: Option<Version>,
+    loading: Option<JoinHandle<Result<Plugin, String>>>,
+    /// The last plugin that loaded, or why there is none.
+    plugin: Result<Arc<Plugin>>,
+    serving: Option<Arc<Backend>>,
+    /// The last reported mismatch between the entry's defaults and the plugin.
+    complaint: Option<String>,
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self { last_seen: None, attempted: None, loading: None, plugin: compiling(), serving: None, complaint: None }
+    }
+}
+
+fn compiling() -> Result<Arc<Plugin>> {
+    Err(Kind::Pending.error("the plugin is being compiled"))
+}
+
+fn fits_pin(plugin: &Plugin, entry: &BackendConfig) -> bool {
+    entry.sha256.as_ref().is_none_or(|pin| *pin == plugin.digest)
+}
+
+impl Slot {
+    /// Returns the same `Arc` for as long as nothing changes.
+    pub fn refresh(
+        &mut self,
+        engine: &Engine,
+        entry: &BackendConfig,
+        settings: &Settings,
+        file: &Path,
+    ) -> Arc<Backend> {
+        self.finish_load(entry);
+        self.start_load(engine, entry);
+        let mut plugin = self.plugin.clone();
+
+        let complaint = plugin.as_ref().ok().and_then(|plugin| entry.check_defaults(&plugin.description).err());
+        let complaint = complaint.map(|problem| problem.in_file(file));
+        if let Some(complaint) = complaint.as_ref().filter(|new| self.complaint.as_ref() != Some(new)) {
+            error!("{complaint}. The backend's last good version, if it had one, keeps serving");
+        }
+        self.complaint = complaint;
+        if let Some(complaint) = &self.complaint {
+            let is_good = |old: &&Arc<Backend>| old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry));
+            match self.serving.as_ref().filter(is_good) {
+                Some(last_good) => return last_good.clone(),
+                None => plugin = Err(Kind::Invalid.error(complaint)),
+            }
+        }
+
+        let digest = |plugin: &Result<Arc<Plugin>>| plugin.clone().map(|plugin| plugin.digest.clone());
+        let is_current = |old: &&Arc<Backend>| {
+            *old.config == *entry && old.settings == *settings && digest(&old.plugin) == digest(&plugin)
+        };
+        if let Some(current) = self.serving.as_ref().filter(is_current) {
+            return current.clone();
+        }
+        // The old store knows how many of its threads hang.
+        let (old_store, store) =
+            (self.serving.take().and_then(|old| old.store.clone()), StoreHandle::granted(&entry.grants));
+        let store = if old_store == store { old_store } else { store };
+        let backend = Backend { config: Arc::new(entry.clone()), settings: settings.clone(), plugin, store };
+        self.serving.insert(Arc::new(backend)).clone()
+    }
+
+    fn start_load(&mut self, engine: &Engine, entry: &BackendConfig) {
+        // A new pin disowns the version that it does not match, even before another one is there.
+        if self.plugin.as_ref().is_ok_and(|plugin| !fits_pin(plugin, entry)) {
+            self.plugin = compiling();
+        }
+        let version = Version::of(entry);
+        let is_still = self.last_seen.replace(version.clone()).is_none_or(|last| last == version);
+        if !is_still || self.loading.is_some() || self.attempted.as_ref() == Some(&version) {
+            return;
+        }
+        if version.stamp.is_some() {
+            if self.plugin.is_err() {
+                self.plugin = compiling();
+            }
+            let (engine, Version { path, pin, limits, .. }) = (engine.clone(), version.clone());
+            self.loading =
+                Some(tokio::task::spawn_blocking(move || Plugin::load(&engine, &path, pin.as_deref(), limits)));
+        } else {
+            let problem =
+                format!("backend {} waits for its plugin: put it at {}", entry.name, entry.plugin().display());
+            warn!("{problem}");
+            self.plugin = Err(Kind::Invalid.error(problem));
+        }
+        self.attempted = Some(version);
+    }
+
+    fn finish_load(&mut self, entry: &BackendConfig) {
+        let Some(loaded) = self.loading.as_mut().and_then(FutureExt::now_or_never) else { return };
+        self.loading = None;
+        let backend = &entry.name;
+        match loaded.unwrap_or_else(|crash| Err(format!("cannot compile {}: {crash}", entry.plugin().display()))) {
+            Ok(plugin) => {
+                let (name, version, sha256) = (&plugin.description.name, &plugin.description.version, &plugin.digest);
+                info!(backend, name, version, sha256, "loaded a plugin");
+                self.plugin = Ok(Arc::new(plugin));
+            }
+            Err(problem) if self.plugin.is_ok() => error!(backend, "{problem}. The last good version keeps serving"),
+            Err(problem) => {
+                error!(backend, "{problem}");
+                self.plugin = Err(Kind::Invalid.error(problem));
+            }
+        }
+    }
+}

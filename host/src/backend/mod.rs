@@ -1,0 +1,8 @@
+//! A config entry with its plugin and its store, and what can be done with the three. Knows no Kubernetes.
+
+mod catalog;
+pub mod conformance;
+mod loaded;
+
+pub use catalog::{Catalog, Plan};
+pub use loaded::{Backend, Backends};

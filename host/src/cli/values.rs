@@ -1,0 +1,11 @@
+//! Parsers for the values of flags.
+
+use wharfinger_storage::model::size;
+
+pub fn positive_size(text: &str) -> Result<u64, String> {
+    Some(size::parse(text)?).filter(|bytes| *bytes > 0).ok_or_else(|| "it must be more than zero".into())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("write it as KEY=VALUE")
+}

@@ -1,0 +1,133 @@
+//! The life of a CSI volume's PV, whoever made it.
+
+use tracing::{info, warn};
+use wharfinger_storage::model::csi::{Ask, Credentials, Made, Purpose, Terms};
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::place::Place;
+use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
+
+use super::Forward;
+use crate::capabilities::Operation;
+use crate::cluster::csi::secrets;
+use crate::cluster::csi::secrets::Names;
+use crate::cluster::objects::{Claim, CsiPv, Pv};
+
+impl Forward<'_> {
+    pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
+        if pv.is_terminating && !pv.has_finalizer && pv.phase != "Bound" {
+            return Ok(());
+        }
+        // While its intent stands, a volume whose PV is gone would be taken for one that never had any.
+        if pv.policy == Policy::Retain || pv.is_terminating || pv.orders_deletion() {
+            self.csi_state.journal.flush_volume(&pv.name).await?;
+        }
+        let csi = match (self.csi_state.is_here(pv, &self.task.context.node()), &pv.csi) {
+            (Ok(true), Some(csi)) => csi,
+            (Err(_), _) if pv.policy == Policy::Retain && pv.has_finalizer => {
+                return self.task.writer()?.set_finalizer(pv, false).await.map(drop);
+            }
+            (is_here, _) => return is_here.map(drop),
+        };
+        let mark = self.mark_of(pv, csi);
+        self.assume(mark.clone(), Credentials::default())?;
+        let pv = if pv.is_static { Some(pv.clone()) } else { self.task.keep_finalizer(pv).await? };
+        match (pv, resizing) {
+            (Some(pv), _) if pv.orders_deletion() => self.reclaim(&pv, csi, mark).await,
+            (Some(pv), Some(claim)) => {
+                self.assume(mark, secrets::read(&self.task.context.kube, csi.expand_secret.as_ref()).await?)?;
+                self.task.expand(&pv, claim).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn mark_of(&self, pv: &Pv, csi: &CsiPv) -> Mark {
+        let bytes = size::parse(&pv.capacity).unwrap_or(0);
+        let nobody = || ClaimRef { namespace: String::new(), name: String::new(), uid: String::new() };
+        let request = Request {
+            claim: pv.claim.clone().unwrap_or_else(nobody),
+            class: csi.class.clone(),
+            bytes,
+            limit: None,
+            mode: csi.mode,
+            access_modes: csi.access_modes.clone(),
+            policy: pv.policy,
+            mount_options: csi.mount_options.clone(),
+            topology: Vec::new(),
+            parameters: Default::default(),
+            origin: None,
+        };
+        let source =
+            Source::Csi(Made { handle: csi.handle.clone(), context: Default::default(), topology: Vec::new() });
+        let ask = Some(Ask { fs_type: csi.fs_type.clone(), ..Default::default() });
+        Mark {
+            state: State::Published,
+            store: csi.driver.clone(),
+            place: Some(Place::Handle(csi.handle.clone())),
+            csi: Some(Terms { ask, ..Default::default() }.into()),
+            offer: Some(Offer { bytes, size_enforced: true, source }),
+            ..self.task.new_mark(request)
+        }
+    }
+
+    async fn reclaim(&mut self, pv: &Pv, csi: &CsiPv, mark: Mark) -> Result<()> {
+        let context = self.task.context;
+        self.task.status.check_able()?;
+        if let Some(node) = self.csi_state.attached_to(&pv.name).await? {
+            return Err(
+                Kind::Busy.error(format!("the volume is still attached to node {node}: let the attacher detach it"))
+            );
+        }
+        let twin = context.cache.pvs.find(|other| {
+            let has_handle =
+                other.name != pv.name && other.csi.as_ref().is_some_and(|other| other.handle == csi.handle);
+            has_handle && !other.orders_deletion() && self.is_here(other)
+        });
+        if let Some(twin) = twin {
+            return Err(Pv::not_ours(&format!("the PV {} names the same volume", twin.name)));
+        }
+        let credentials = match self.deletion_secret(csi, &mark).await {
+            Ok(secret) => secrets::read(&context.kube, secret.as_ref()).await,
+            Err(error) => return Err(error),
+        };
+        // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
+        if self.task.writer()?.delete_pv(pv).await? {
+            self.destroy(Mark { state: State::Deleting, ..mark }, credentials).await?;
+            self.task.writer()?.release_pv(pv).await?;
+            self.task.count_success("delete");
+            info!("deleted");
+        }
+        Ok(())
+    }
+
+    async fn deletion_secret(&self, csi: &CsiPv, mark: &Mark) -> Result<Option<SecretRef>> {
+        if let Some(secret) = &csi.deletion_secret {
+            return Ok(secret.clone());
+        }
+        if csi.class.is_empty() {
+            return Ok(None);
+        }
+        let Some(class) = self.task.context.kube.class(&csi.class).await? else { return Ok(None) };
+        let names = Names { volume: &mark.volume, claim: &mark.request.claim, annotations: &Default::default() };
+        let parameters = self.task.backend.config.defaults().into_iter().chain(class.parameters).collect();
+        secrets::resolve(Purpose::Provisioner, &parameters, &names)
+    }
+
+    /// A Secret often goes with its claim's namespace, and a driver may not need it.
+    pub(super) async fn destroy(&mut self, mark: Mark, credentials: Result<Credentials>) -> Result<()> {
+        let lack = match &credentials {
+            Err(error) if error.kind != Kind::Missing => return Err(error.clone()),
+            other => other.as_ref().err().cloned().inspect(|error| warn!("trying to delete without it: {error}")),
+        };
+        self.assume(mark, credentials.unwrap_or_default())?;
+        match (self.task.call(Operation::Delete, None).await, lack) {
+            (Ok(_), _) => self.task.locked.touch(|volume| volume.check_given_up()),
+            (Err(error), Some(lack)) => Err(error.kind.error(format!("{lack}. Without it, {error}"))),
+            (Err(error), None) => Err(error),
+        }
+    }
+}

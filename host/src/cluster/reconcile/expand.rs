@@ -1,0 +1,88 @@
+//! Growing a bound volume.
+
+use serde_json::json;
+use tracing::info;
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
+
+use super::Task;
+use crate::capabilities::{Operation, SizeRange};
+use crate::cluster::admission;
+use crate::cluster::objects::resize::Resize;
+use crate::cluster::objects::{Claim, Pv};
+use crate::runtime::Outcome;
+
+/// A driver's own resizer acts on the PVs that we publish, and may raise one without growing its storage.
+pub fn is_outgrown(pv: &Pv, has: u64) -> bool {
+    matches!(pv.source, Some(Source::Published(_))) && size::parse(&pv.capacity).is_ok_and(|bytes| bytes > has)
+}
+
+impl Task<'_> {
+    pub(super) async fn expand(&mut self, pv: &Pv, cached: &Claim) -> Result<()> {
+        // The cache may not show our own last write yet.
+        let Some(before) = self.context.kube.claim(&cached.id).await?.filter(Claim::is_resizing) else {
+            return Ok(());
+        };
+        let wanted = &before.spec.size;
+        let has = self.mark()?.offer.map_or(0, |offer| offer.bytes);
+        if before.resize.as_ref().is_some_and(Resize::waits_for_node)
+            && size::parse(wanted).is_ok_and(|bytes| bytes <= has)
+        {
+            return Ok(());
+        }
+        self.status.check_able()?;
+        let claim = self.record(&before, |resize| resize.started(wanted)).await?;
+        if claim.version != before.version {
+            self.tell(&claim.id, "Resizing", &format!("Resizing volume {} to {wanted}", self.name)).await;
+        }
+        let grown = match admission::size_range(&claim.spec) {
+            Ok((bytes, limit)) => self.grow(pv, bytes.max(has), limit).await,
+            Err(error) => Err(error),
+        };
+        match grown {
+            Ok(outcome) if outcome.needs_node_step => {
+                self.record(&claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
+                self.tell(
+                    &claim.id,
+                    "FileSystemResizeRequired",
+                    &format!("The node must now take in the size of {wanted}"),
+                )
+                .await;
+                Ok(())
+            }
+            Ok(outcome) => {
+                let capacity = size::format(outcome.bytes);
+                self.record(&claim, |resize| resize.finished(capacity.clone())).await?;
+                info!(capacity, "resized");
+                self.tell(&claim.id, "VolumeResizeSuccessful", &format!("Resized the volume to {capacity}")).await;
+                Ok(())
+            }
+            Err(error) => self.record(&claim, |resize| resize.failed(&error)).await.and(Err(error)),
+        }
+    }
+
+    /// Grows the storage, then its mark, then its PV.
+    pub(super) async fn grow(&mut self, pv: &Pv, bytes: u64, limit: Option<u64>) -> Result<Outcome> {
+        let outcome = self.call(Operation::Expand, Some(SizeRange { least: bytes, most: limit })).await?;
+        let bytes = outcome.bytes;
+        self.locked
+            .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))
+            .await?;
+        if size::parse(&pv.capacity) != Ok(bytes) {
+            self.writer()?.patch_pv(pv, json!({ "spec": { "capacity": { "storage": size::format(bytes) } } })).await?;
+        }
+        self.count_success("expand");
+        Ok(outcome)
+    }
+
+    /// Writes the claim's status, if `change` changes it.
+    async fn record(&self, claim: &Claim, change: impl FnOnce(Resize) -> Resize) -> Result<Claim> {
+        let old = claim.resize.clone().unwrap_or_default();
+        let new = change(old.clone());
+        if new == old {
+            return Ok(claim.clone());
+        }
+        self.writer()?.patch_claim(claim, Some("status"), new.patch()).await
+    }
+}

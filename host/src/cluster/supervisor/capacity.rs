@@ -1,0 +1,154 @@
+//! Publishes a driver's room, where its CSIDriver makes the scheduler wait for that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::storage::v1::CSIStorageCapacity;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tracing::warn;
+use wharfinger_csi::{Capacity, GetCapacity, Topology};
+use wharfinger_storage::model::csi::Segment;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::parameters::PREFIX;
+use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::sha256;
+use wharfinger_storage::system::csi;
+
+use crate::cluster::api::{ask, find};
+use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::context::Context;
+use crate::cluster::csi::CsiState;
+use crate::cluster::events::Note;
+use crate::cluster::objects::Class;
+
+const TICK: Duration = Duration::from_secs(1);
+/// Gathers the changes of a burst into one.
+const LEAST_PAUSE: Duration = Duration::from_secs(5);
+const MANAGED_BY: &str = "csi.storage.k8s.io/managed-by";
+
+/// Each class with its parameters, and each segment. There is an object for every pair.
+type Subjects = (BTreeMap<String, Parameters>, BTreeSet<Segment>);
+
+pub async fn report_for_ever(context: &Context, state: &BackendState, csi_state: &CsiState) {
+    let mut last: Option<(Subjects, Instant)> = None;
+    loop {
+        tokio::time::sleep(TICK).await;
+        let Some(status) =
+            state.status_with(csi_state).filter(|_| csi_state.registration.is_synced() && context.cache.is_synced())
+        else {
+            last = None;
+            continue;
+        };
+        let Ok(subjects) = subjects(context, &status, csi_state).await else { continue };
+        let is_due = last.as_ref().is_none_or(|(old, time)| {
+            let has_changed = csi_state.has_room_changed.load(Ordering::Relaxed) && time.elapsed() > LEAST_PAUSE;
+            *old != subjects
+                || (!subjects.0.is_empty() && (has_changed || time.elapsed() > status.backend.settings.resync))
+        });
+        if is_due {
+            csi_state.has_room_changed.store(false, Ordering::Relaxed);
+            if let Err(error) = report(context, &status, csi_state, &subjects).await {
+                let message =
+                    &format!("cannot publish the driver's capacity, without which no pod is scheduled: {error}");
+                warn!("{message}");
+                let about = ObjectReference {
+                    api_version: Some("storage.k8s.io/v1".into()),
+                    kind: Some("CSIDriver".into()),
+                    name: Some(csi_state.driver.clone()),
+                    ..Default::default()
+                };
+                let from = &status.backend.config.provisioner;
+                context.events.warning(Note { about, from, reason: "CapacityUnknown", message }).await;
+                csi_state.has_room_changed.store(true, Ordering::Relaxed);
+            }
+            last = Some((subjects, Instant::now()));
+        }
+    }
+}
+
+async fn subjects(context: &Context, status: &BackendStatus, csi_state: &CsiState) -> Result<Subjects> {
+    if !csi_state.registration.get(&csi_state.driver).is_some_and(|driver| driver.wants_capacity) {
+        return Ok(Subjects::default());
+    }
+    let classes = context.cache.classes.all();
+    // The scheduler asks only about these.
+    let classes = classes
+        .iter()
+        .filter(|class| class.provisioner == status.backend.config.provisioner && class.waits_for_consumer);
+    let segments = match csi_state.has_topology {
+        true => csi_state.sites().await?.into_values().flatten().collect(),
+        false => [Segment::new()].into(),
+    };
+    let parameters = |class: &Class| {
+        let all = status.backend.config.defaults().into_iter().chain(class.parameters.clone());
+        all.filter(|(name, _)| !name.starts_with(PREFIX)).collect()
+    };
+    Ok((classes.map(|class| (class.name.clone(), parameters(class))).collect(), segments))
+}
+
+async fn report(
+    context: &Context,
+    status: &BackendStatus,
+    csi_state: &CsiState,
+    (classes, segments): &Subjects,
+) -> Result<()> {
+    let store = status.store.as_ref().map_err(Clone::clone)?;
+    let driver = store.handle.driver(&store.ids).await?;
+    let api = Api::<CSIStorageCapacity>::default_namespaced(context.kube.client.clone());
+    let owner =
+        format!("wharfinger-{:.32}", sha256(json!([status.backend.config.provisioner, csi_state.node]).to_string()));
+    let listed =
+        ask("list the CSIStorageCapacities", api.list(&ListParams::default().labels(&format!("{MANAGED_BY}={owner}"))))
+            .await?;
+    let mut stale: BTreeMap<String, CSIStorageCapacity> =
+        listed.into_iter().map(|found| (found.name_any(), found)).collect();
+    let mut result = Ok(());
+    let pairs: Vec<_> = classes.iter().flat_map(|class| segments.iter().map(move |segment| (class, segment))).collect();
+    for ((class, parameters), segment) in pairs {
+        let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
+        let old = stale.remove(&name);
+        let accessible_topology = csi_state.has_topology.then(|| Topology { segments: segment.clone() });
+        let Capacity { available_capacity, maximum_volume_size } =
+            match csi::ask(&driver.client, GetCapacity { parameters: parameters.clone(), accessible_topology }).await {
+                Ok(capacity) => capacity,
+                // The last figure stands, and the other classes go on.
+                Err(problem) => {
+                    result = Err(Kind::Retry.error(format!("class {class}: {problem}")));
+                    continue;
+                }
+            };
+        let figures = [Some(available_capacity), maximum_volume_size]
+            .map(|bytes| Some(bytes?.max(0).cast_unsigned().min(size::MAX)));
+        let bytes = |quantity: Option<Quantity>| size::parse(&quantity?.0).ok();
+        if old.is_some_and(|old| [old.capacity, old.maximum_volume_size].map(bytes) == figures) {
+            continue;
+        }
+        let [capacity, most] = figures.map(|bytes| bytes.map(size::format));
+        let object = json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIStorageCapacity",
+            "metadata": { "name": name, "labels": { MANAGED_BY: owner, "csi.storage.k8s.io/drivername": csi_state.driver } },
+            "storageClassName": class,
+            "nodeTopology": { "matchLabels": segment },
+            "capacity": capacity,
+            "maximumVolumeSize": most,
+        });
+        status.fence.check()?;
+        ask(
+            "write a CSIStorageCapacity",
+            api.patch(&name, &PatchParams::apply("wharfinger").force(), &Patch::Apply(object)),
+        )
+        .await?;
+    }
+    for name in stale.keys() {
+        status.fence.check()?;
+        find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
+    }
+    result
+}

@@ -1,0 +1,109 @@
+//! Starts a worker for each volume that needs a look, and has it try again after a failure.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, info_span};
+use wharfinger_storage::fault;
+
+use super::context::Context;
+use super::objects::{Claim, volume_name};
+use super::queue::{Key, Queue, Urgency};
+use super::reconcile::{self, Next};
+
+pub struct Workers {
+    pub context: Arc<Context>,
+    pub queue: Queue,
+    pub tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Workers {
+    pub fn new(context: Arc<Context>, stop: CancellationToken) -> Self {
+        Self { context, queue: Queue::default(), tasks: TaskTracker::new(), stop }
+    }
+
+    pub fn enqueue_claim(self: &Arc<Self>, claim: &Claim, urgency: Urgency) {
+        match &claim.volume {
+            Some(volume) => self
+                .context
+                .cache
+                .pvs
+                .get(volume)
+                .iter()
+                .for_each(|pv| self.enqueue_for(&pv.provisioner, volume, urgency)),
+            None => self.enqueue_for(&claim.spec.provisioner, &volume_name(&claim.id.uid), urgency),
+        }
+    }
+
+    /// Each backend of the provisioner sees for itself whether the volume is its own.
+    pub fn enqueue_for(self: &Arc<Self>, provisioner: &str, volume: &str, urgency: Urgency) {
+        for (key, _) in self.context.backends_of(provisioner) {
+            self.enqueue(Key::new(&key, volume), urgency);
+        }
+    }
+
+    pub fn enqueue_waiting(self: &Arc<Self>, is_affected: impl Fn(&Claim) -> bool, urgency: Urgency) {
+        for claim in self.context.cache.claims.all().iter().filter(|claim| claim.is_waiting() && is_affected(claim)) {
+            self.enqueue_claim(claim, urgency);
+        }
+    }
+
+    pub fn enqueue_all(self: &Arc<Self>, provisioner: &str, urgency: Urgency) {
+        for claim in self.context.cache.claims.all().iter().filter(|claim| claim.spec.provisioner == provisioner) {
+            self.enqueue_claim(claim, urgency);
+        }
+        for pv in self.context.cache.pvs.all().iter().filter(|pv| pv.provisioner == provisioner) {
+            self.enqueue_for(provisioner, &pv.name, urgency);
+        }
+    }
+
+    pub fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {
+        if self.queue.add(&key, urgency) {
+            let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.backend);
+            self.tasks.spawn(self.clone().work(key).instrument(span));
+        }
+    }
+
+    /// The one worker of a volume, for as long as the volume needs one.
+    async fn work(self: Arc<Self>, key: Key) {
+        let mut failures = 0u32;
+        loop {
+            let turn = async {
+                self.context.cache.synced().await;
+                let state = self.context.backends.borrow().get(&key.backend).cloned()?;
+                let slot = state.status()?.slots.clone().acquire_owned().await;
+                Some((state, slot))
+            };
+            let Some(turn) = self.stop.run_until_cancelled(turn).await else { return };
+            let hurry = self.queue.begin(&key);
+            let mut wait = None;
+            if let Some((state, _slot)) = turn {
+                let attempt = Box::pin(fault::working_on(
+                    &key.volume,
+                    reconcile::attempt(&self.context, &state, &key.volume, failures),
+                ));
+                let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
+                failures = if next == Next::Rest { 0 } else { failures.saturating_add(1) };
+                let backoff = state.backend.borrow().settings.backoff.after(failures);
+                wait = match next {
+                    Next::Rest => None,
+                    Next::Soon => Some(backoff.min(Duration::from_secs(3))),
+                    Next::BackOff => Some(backoff),
+                };
+            }
+            match wait {
+                Some(wait) => {
+                    self.stop.run_until_cancelled(timeout(wait, hurry.cancelled())).await;
+                }
+                None if self.queue.finish(&key) => return,
+                None => {}
+            }
+        }
+    }
+}

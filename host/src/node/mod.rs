@@ -1,0 +1,3 @@
+//! Work for the pods of this node, on volumes that any host made.
+
+pub mod attached;

@@ -1,0 +1,20 @@
+//! What the host can ask of a plugin's code.
+
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::source::Source;
+
+use crate::capabilities::Call;
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub bytes: u64,
+    pub source: Option<Source>,
+    pub needs_node_step: bool,
+}
+
+pub trait Code: Send + Sync {
+    fn can_expand(&self) -> bool;
+
+    /// Blocks, and needs a tokio runtime. A delete gives an empty outcome.
+    fn call(&self, call: Call) -> Result<Outcome>;
+}
