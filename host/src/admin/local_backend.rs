@@ -12,6 +12,7 @@ use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::{Access, LockedVolume, Reading};
 
 use crate::backend::Backend;
+use crate::backend::steps::Steps;
 use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::Node;
 use crate::cluster::verified_store::{StoreVerifier, VerifiedStore};
@@ -51,6 +52,10 @@ impl<'a> LocalBackend<'a> {
 
     pub(super) fn node_info(&self) -> NodeInfo {
         NodeInfo { address: self.node.address, namespace: self.kube.client.default_namespace().into() }
+    }
+
+    pub(super) fn steps(&self) -> Steps<'_> {
+        Steps { backend: &self.backend, node_info: self.node_info() }
     }
 
     /// Of any cluster.

@@ -9,15 +9,16 @@ use wharfinger_storage::model::csi::Purpose;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
-use wharfinger_storage::model::source::Source;
 use wharfinger_storage::stores::csi;
 use wharfinger_storage::stores::csi::CallContext;
 
 use crate::admin::local_backend::LocalBackend;
-use crate::capabilities::Operation;
 use crate::cluster::api::list;
 use crate::cluster::csi::{journal, secrets};
 use crate::cluster::objects::Pv;
+
+/// The operator waits, and can give up sooner.
+const PATIENCE: Duration = Duration::from_hours(24);
 
 /// What a PV could name storage by.
 struct Mention {
@@ -92,24 +93,20 @@ impl LocalBackend<'_> {
                 let credentials = secrets::read(self.kube, terms.secrets.get(&Purpose::Provisioner)).await?;
                 let mark = Mark { state: State::Undoing, ..orphan.clone() };
                 locked.touch(|held| csi::assume(held, mark, CallContext { credentials, enter: None }))?;
-                self.destroy(&mut locked, &orphan).await?;
+                self.destroy(&mut locked).await?;
                 journal::remove_kept(&self.kube.client, &self.journal(), volume).await
             }
-            (None, None) => locked.lend(Duration::from_hours(24), |mut held| held.destroy_archive()).await,
+            (None, None) => locked.lend(PATIENCE, |mut held| held.destroy_archive()).await,
             (None, Some(mark)) if mark.state == orphan.state => {
                 locked.step(|held| held.condemn()).await?;
-                self.destroy(&mut locked, &orphan).await
+                self.destroy(&mut locked).await
             }
             (None, Some(_)) => Err(Kind::Busy.error("a host is still at work on it: try again")),
         }
     }
 
-    async fn destroy(&self, locked: &mut LockedVolume, orphan: &Mark) -> Result<()> {
-        self.backend.call(locked, Operation::Delete, None, self.node_info()).await?;
-        locked.step(|held| held.check_given_up()).await?;
-        if let Some(secret) = orphan.source().and_then(Source::secret) {
-            self.kube.delete_chap(secret).await?;
-        }
-        locked.lend(Duration::from_hours(24), |mut held| held.destroy().and_then(|()| held.forget())).await
+    async fn destroy(&self, locked: &mut LockedVolume) -> Result<()> {
+        self.steps().destroy(locked, PATIENCE, |secret| async move { self.kube.delete_chap(&secret).await }).await?;
+        locked.step(|held| held.forget()).await
     }
 }

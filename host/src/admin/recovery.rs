@@ -90,7 +90,8 @@ pub async fn survey<'a>(
         candidates.extend(rival.as_ref().map(|_| ("", blocked.is_some_and(|find| find.pv.is_some()))));
         let steps = settle(&candidates, taken.as_deref(), named);
         for (find, step) in group.iter_mut().zip(steps) {
-            (find.step, find.rival) = (step, rival.clone());
+            find.step = step;
+            find.rival = rival.clone();
         }
     }
     rivals.retain(|find| find.step != Step::Keep || find.is_foreign() || named.contains(&find.mark.volume));

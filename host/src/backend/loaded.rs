@@ -2,18 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use wharfinger_storage::config::grants::DirsGrant;
 use wharfinger_storage::config::{BackendConfig, Settings};
 use wharfinger_storage::model::description::Scope;
-use wharfinger_storage::model::error::{Error, Kind, Result};
-use wharfinger_storage::model::node::NodeInfo;
-use wharfinger_storage::model::size;
-use wharfinger_storage::{Features, LockedVolume, StoreHandle};
+use wharfinger_storage::model::error::{Error, Result};
+use wharfinger_storage::{Features, StoreHandle};
 
-use crate::capabilities::{Call, Operation, SizeRange};
-use crate::runtime::{Outcome, Plugin};
+use crate::runtime::Plugin;
 
 /// By [`BackendConfig::key`].
 pub type Backends = BTreeMap<String, Arc<Backend>>;
@@ -60,53 +56,5 @@ impl Backend {
             Some(store) => Ok(store),
             None => self.equipped().and(Err(Error::ungranted(&self.config.name, "dirs", DirsGrant::EXAMPLE))),
         }
-    }
-
-    /// Calls the plugin for a held volume. Long work that it asks for is done outside its deadline,
-    /// and then it is called again.
-    pub async fn call(
-        &self,
-        locked: &mut LockedVolume,
-        operation: Operation,
-        size: Option<SizeRange>,
-        node_info: NodeInfo,
-    ) -> Result<Outcome> {
-        // A copy may need zeroing or a filesystem check after it.
-        for _ in 0..3 {
-            let result = self.call_once(locked, operation, size, node_info.clone()).await;
-            let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
-            if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
-                return result;
-            }
-        }
-        self.call_once(locked, operation, size, node_info).await
-    }
-
-    /// Also checks the size that the plugin reports.
-    async fn call_once(
-        &self,
-        locked: &mut LockedVolume,
-        operation: Operation,
-        size: Option<SizeRange>,
-        node_info: NodeInfo,
-    ) -> Result<Outcome> {
-        // Lets the plugin's own deadline speak first. Past this, a host call hangs.
-        const SLACK: Duration = Duration::from_secs(2);
-        let (plugin, limits, scope) = (self.equipped()?.clone(), self.config.limits, self.scope());
-        let deadline = Instant::now() + limits.timeout;
-        locked
-            .lend(limits.timeout + SLACK, move |volume| {
-                let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
-                let SizeRange { least, most } = call.size;
-                let outcome = plugin.code.call(call)?;
-                if operation == Operation::Delete || (least..=most.unwrap_or(size::MAX)).contains(&outcome.bytes) {
-                    return Ok(outcome);
-                }
-                let (got, asked) = (size::format(outcome.bytes), size::format(least));
-                let limit = most.map(|most| format!(" and at most {}", size::format(most))).unwrap_or_default();
-                Err(Kind::Failed
-                    .error(format!("the plugin gave a size of {got}, where the claim needs {asked}{limit}")))
-            })
-            .await
     }
 }

@@ -3,6 +3,7 @@
 mod catalog;
 pub mod conformance;
 mod loaded;
+pub mod steps;
 
 pub use catalog::{Catalog, Plan};
 pub use loaded::{Backend, Backends};

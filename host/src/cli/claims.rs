@@ -55,7 +55,8 @@ impl From<PersistentVolumeClaim> for Row {
 
 impl Row {
     pub fn add(&mut self, volume: &volumes::Row) {
-        (self.node, self.handle) = (volume.node.clone(), volume.handle.clone());
+        self.node = volume.node.clone();
+        self.handle = volume.handle.clone();
     }
 }
 

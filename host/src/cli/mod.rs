@@ -26,8 +26,9 @@ mod volumes;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use here::NodeArgs;
-use output::print;
+
+use self::here::NodeArgs;
+use self::output::print;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use wharfinger_storage::Listed;
 use wharfinger_storage::model::mark::MarkSummary;
 
 use super::objects::Refusal;
@@ -48,9 +49,11 @@ impl VolumeIndex {
         };
     }
 
-    /// Takes in a sweep: each volume, and its summary if it is sound. Only a look at the volume itself
-    /// clears a doubt, since the sweep may be older than that doubt.
-    pub fn absorb(&self, swept: HashMap<String, Option<MarkSummary>>) {
+    /// Takes in a sweep. Only a look at the volume itself clears a doubt, since the sweep may be older than that.
+    pub fn absorb(&self, listed: &[Listed]) {
+        let served = listed.iter().filter(|found| found.is_for_a_host());
+        let swept: HashMap<String, Option<MarkSummary>> =
+            served.map(|found| (found.volume.clone(), found.is_sound.then_some(found.summary))).collect();
         let volumes = &mut self.entries().volumes;
         for (volume, condition) in volumes.iter_mut() {
             if matches!(condition, Condition::Sound(_)) && !matches!(swept.get(volume), Some(Some(_))) {

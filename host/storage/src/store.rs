@@ -80,6 +80,11 @@ pub struct Listed {
 }
 
 impl Listed {
+    /// The rest are for an operator to see to.
+    pub fn is_for_a_host(&self) -> bool {
+        !matches!(self.state, State::Kept | State::Importing)
+    }
+
     pub(crate) fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
         Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
     }

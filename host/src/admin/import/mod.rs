@@ -4,8 +4,8 @@ mod mention;
 mod plan;
 mod pods;
 mod predecessor;
-mod steps;
+mod takeover;
 
 pub use plan::check_stopped;
 pub use pods::using as pods_using;
-pub use steps::{Import, Wanted};
+pub use takeover::{Import, Wanted};

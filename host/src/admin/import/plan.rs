@@ -14,7 +14,7 @@ use wharfinger_storage::model::source::FsType;
 use wharfinger_storage::model::text::is_dns_name;
 
 use super::predecessor::Predecessor;
-use super::steps::{Import, PATIENCE, Wanted};
+use super::takeover::{Import, PATIENCE, Wanted};
 use super::{mention, pods};
 use crate::admin::local_backend::LocalBackend;
 use crate::cluster::admission;

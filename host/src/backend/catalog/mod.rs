@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use slot::Slot;
 use tokio::sync::watch;
 use tracing::{error, info};
 use wharfinger_storage::config;
 use wharfinger_storage::config::Config;
 use wharfinger_storage::system::files;
 
+use self::slot::Slot;
 use crate::backend::loaded::Backends;
 use crate::runtime::Engine;
 

@@ -2,8 +2,6 @@
 
 mod test_volume;
 
-pub use test_volume::CLUSTER;
-use test_volume::TestVolume;
 use wharfinger_storage::config::grants::Grants;
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Error, Kind, Result};
@@ -13,6 +11,8 @@ use wharfinger_storage::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESER
 use wharfinger_storage::model::request::Request;
 use wharfinger_storage::{Access, Reading};
 
+pub use self::test_volume::CLUSTER;
+use self::test_volume::TestVolume;
 use crate::backend::loaded::Backend;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -167,7 +167,7 @@ async fn whole(volume: &mut TestVolume<'_>, can_expand: bool, progress: &mut Pro
     let offer = provision(volume).await?;
     progress.at(Rule::ProvisionRepeats);
     let again = provision(volume).await?;
-    if again != offer {
+    if again.bytes != offer.bytes || again.source != offer.source {
         return Err(broken(format!("first it gave {offer:?}, and then {again:?}")));
     }
     let larger = offer.bytes.saturating_mul(2);

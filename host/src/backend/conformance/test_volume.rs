@@ -16,8 +16,8 @@ use wharfinger_storage::stores::csi::CallContext;
 use wharfinger_storage::{Access, LockedVolume, Reading};
 
 use crate::backend::loaded::Backend;
-use crate::capabilities::{Operation, SizeRange};
-use crate::runtime::Outcome;
+use crate::backend::steps::Steps;
+use crate::capabilities::SizeRange;
 
 /// No host takes these marks for its own.
 pub const CLUSTER: &str = "plugin-test";
@@ -49,40 +49,39 @@ impl<'a> TestVolume<'a> {
         let config = &self.backend.config;
         let fresh = config.new_mark(&self.name, CLUSTER, CLUSTER, self.request.clone());
         let context = CallContext { enter: Some(Box::new(|_| async { Ok(()) }.boxed())), ..Default::default() };
-        locked.touch(|volume| match config.grants.csi {
-            Some(_) => csi::assume(volume, self.intent.clone().unwrap_or(fresh), context),
-            None => volume.begin(fresh),
+        locked.touch(|volume| {
+            if volume.features.is_forwarded() {
+                csi::assume(volume, self.intent.clone().unwrap_or(fresh), context)
+            } else {
+                volume.begin(fresh)
+            }
         })?;
         Ok(locked)
     }
 
-    /// With `host_calls`, the plugin is stopped once it has made that many. It then gives `None`.
-    async fn call(
+    /// Takes a step, again and again while it is pending. With `host_calls`, the plugin is stopped once it has made
+    /// that many, and this gives `None`.
+    async fn attempt<T>(
         &mut self,
-        operation: Operation,
-        size: Option<SizeRange>,
         host_calls: Option<usize>,
-    ) -> Result<Option<(Outcome, LockedVolume)>> {
+        step: impl AsyncFn(&Steps, &mut LockedVolume) -> Result<T>,
+    ) -> Result<Option<T>> {
         let mut config = (*self.backend.config).clone();
         config.limits.host_calls = host_calls.unwrap_or(config.limits.host_calls);
         let (config, started) = (Arc::new(config), Instant::now());
         let node_info = NodeInfo { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() };
+        let steps = Steps { backend: self.backend, node_info };
         loop {
             let mut locked = self.lock_volume(config.clone()).await?;
-            if operation == Operation::Delete {
-                locked.step(|volume| volume.update(end)).await?;
-            }
-            let result = self.backend.call(&mut locked, operation, size, node_info.clone()).await;
+            let result = step(&steps, &mut locked).await;
             self.intent = locked.mark().cloned();
-            if operation == Operation::Provision && config.grants.csi.is_some() {
-                let is_unnamed = self.intent.as_ref().is_some_and(|mark| mark.place.is_none() && mark.csi.is_some());
+            if let Some(intent) = self.intent.as_ref().filter(|mark| mark.state == State::Making) {
+                let is_unnamed = intent.place.is_none() && intent.csi.is_some();
                 self.is_in_doubt = is_unnamed && result.as_ref().is_err_and(|error| !error.kind.is_final());
             }
             match result {
-                Ok(outcome) => return Ok(Some((outcome, locked))),
-                Err(error) if host_calls.is_some() && error.cause == Some(Cause::TooManyHostCalls) => {
-                    return Ok(None);
-                }
+                Ok(value) => return Ok(Some(value)),
+                Err(error) if host_calls.is_some() && error.cause == Some(Cause::TooManyHostCalls) => return Ok(None),
                 Err(error) if error.kind == Kind::Pending && started.elapsed() < PATIENCE => {
                     tokio::time::sleep(Duration::from_millis(50)).await
                 }
@@ -92,16 +91,15 @@ impl<'a> TestVolume<'a> {
     }
 
     pub async fn provision(&mut self, host_calls: Option<usize>) -> Result<Option<Offer>> {
-        let Some((outcome, mut locked)) = self.call(Operation::Provision, None, host_calls).await? else {
-            return Ok(None);
-        };
-        let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source"))?;
-        locked.step(|volume| volume.check_made()).await?;
-        Ok(Some(Offer { bytes: outcome.bytes, size_enforced: false, source }))
+        self.attempt(host_calls, async |steps, locked| steps.make(locked).await).await
     }
 
     pub async fn mark_published(&mut self, offer: Offer) -> Result<()> {
-        self.update(|mark| (mark.state, mark.offer) = (State::Offered, Some(offer))).await?;
+        self.update(|mark| {
+            mark.state = State::Offered;
+            mark.offer = Some(offer);
+        })
+        .await?;
         self.update(|mark| mark.state = State::Published).await
     }
 
@@ -114,32 +112,34 @@ impl<'a> TestVolume<'a> {
 
     /// Returns the new size.
     pub async fn expand(&mut self, bytes: u64, host_calls: Option<usize>) -> Result<Option<u64>> {
-        let Some((outcome, mut locked)) =
-            self.call(Operation::Expand, Some(SizeRange { least: bytes, most: None }), host_calls).await?
-        else {
-            return Ok(None);
-        };
-        locked.step(|volume| volume.check_present()).await.map(|()| Some(outcome.bytes))
+        let size = SizeRange { least: bytes, most: None };
+        self.attempt(host_calls, async |steps, locked| Ok(steps.grow(locked, size).await?.bytes)).await
     }
 
     /// Has the plugin delete, with no notes, and leaves the host's part undone. `false` if it was stopped.
     pub async fn ask_to_delete(&mut self, host_calls: Option<usize>) -> Result<bool> {
-        let Some((_, mut locked)) = self.call(Operation::Delete, None, host_calls).await? else { return Ok(false) };
-        locked.step(|volume| volume.check_given_up()).await.map(|()| true)
+        let asked = self.attempt(host_calls, async |steps, locked| {
+            locked.step(|volume| volume.update(end)).await?;
+            steps.ask_to_delete(locked).await?;
+            locked.step(|volume| volume.check_given_up()).await
+        });
+        Ok(asked.await?.is_some())
     }
 
     /// Deletes for good, and checks that nothing is left.
     pub async fn delete(&mut self) -> Result<()> {
-        if let Some((_, mut locked)) = self.call(Operation::Delete, None, None).await? {
-            let has_archives = self.backend.config.grants.dirs.is_some();
-            locked
-                .lend(PATIENCE, move |mut volume| {
-                    volume.destroy().and_then(|()| volume.forget())?;
-                    if has_archives { volume.destroy_archive() } else { Ok(()) }
-                })
-                .await?;
-        }
-        self.intent = None;
+        let has_archives = self.backend.features().has_archives;
+        let deleted = self.attempt(None, async |steps, locked| {
+            locked.step(|volume| volume.update(end)).await?;
+            // With no cluster, no Secret was made.
+            steps.destroy(locked, PATIENCE, |_| async { Ok(()) }).await?;
+            locked.step(|volume| volume.forget()).await?;
+            if has_archives {
+                locked.lend(PATIENCE, |mut volume| volume.destroy_archive()).await?;
+            }
+            Ok(())
+        });
+        deleted.await?;
         match self.is_left().await? {
             true => Err(Kind::Failed.error("the volume's mark is still there")),
             false => Ok(()),
@@ -150,7 +150,7 @@ impl<'a> TestVolume<'a> {
         let marks =
             self.backend.store()?.marks(self.access.clone(), Reading::Fresh, |mark| mark.cluster == CLUSTER).await?;
         Ok(marks.iter().any(|mark| mark.volume == self.name)
-            || (self.backend.config.grants.csi.is_some() && self.intent.is_some()))
+            || (self.backend.features().is_forwarded() && self.intent.is_some()))
     }
 }
 

@@ -39,7 +39,8 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
     ]);
     lines.extend(about.grants.iter().map(grant));
     let mut facts = json!(about);
-    (facts["digest"], facts["expansion"]) = (json!(plugin.digest), json!(plugin.code.can_expand()));
+    facts["digest"] = json!(plugin.digest);
+    facts["expansion"] = json!(plugin.code.can_expand());
     output.one(&facts, &lines)
 }
 

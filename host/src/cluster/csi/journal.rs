@@ -325,10 +325,12 @@ impl Journal {
         let used = |counts: &dyn Fn(&str) -> bool| -> usize {
             entries.wanted.iter().filter(|(key, _)| counts(key)).map(|(key, json)| key.len() + json.len()).sum()
         };
-        let whose = match () {
-            () if used(&is_neighbour) + bytes > MAX_NAMESPACE_BYTES => "this namespace's share of the journal",
-            () if used(&|_| true) + bytes > MAX_BYTES => "the journal",
-            () => return Ok(()),
+        let whose = if used(&is_neighbour) + bytes > MAX_NAMESPACE_BYTES {
+            "this namespace's share of the journal"
+        } else if used(&|_| true) + bytes > MAX_BYTES {
+            "the journal"
+        } else {
+            return Ok(());
         };
         Err(Kind::Busy
             .error(format!("{whose} is full of unfinished volumes: see to those in the ConfigMap {}", self.name)))

@@ -53,7 +53,8 @@ pub fn spread(case: &Case, sites: &Sites) -> Result<Option<Spread>> {
             .error("allowedTopologies leave the node out, or use labels that are not the driver's: correct them")
     })?;
     if case.is_strict {
-        (segments, first) = (vec![selected.clone()], 0);
+        segments = vec![selected.clone()];
+        first = 0;
     }
     Ok(Some(Spread::new(&segments, first)))
 }

@@ -4,19 +4,13 @@ use serde_json::json;
 use tracing::info;
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::size;
-use wharfinger_storage::model::source::Source;
 
-use super::Task;
-use crate::capabilities::{Operation, SizeRange};
+use super::task::Task;
+use crate::capabilities::SizeRange;
 use crate::cluster::admission;
 use crate::cluster::objects::resize::Resize;
 use crate::cluster::objects::{Claim, Pv};
 use crate::runtime::Outcome;
-
-/// A driver's own resizer acts on the PVs that we publish, and may raise one without growing its storage.
-pub fn is_outgrown(pv: &Pv, has: u64) -> bool {
-    matches!(pv.source, Some(Source::Published(_))) && size::parse(&pv.capacity).is_ok_and(|bytes| bytes > has)
-}
 
 impl Task<'_> {
     pub(super) async fn expand(&mut self, pv: &Pv, cached: &Claim) -> Result<()> {
@@ -32,7 +26,7 @@ impl Task<'_> {
             return Ok(());
         }
         self.status.check_able()?;
-        let claim = self.record(&before, |resize| resize.started(wanted)).await?;
+        let claim = self.write_status(&before, |resize| resize.started(wanted)).await?;
         if claim.version != before.version {
             self.tell(&claim.id, "Resizing", &format!("Resizing volume {} to {wanted}", self.name)).await;
         }
@@ -42,7 +36,7 @@ impl Task<'_> {
         };
         match grown {
             Ok(outcome) if outcome.needs_node_step => {
-                self.record(&claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
+                self.write_status(&claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
                 self.tell(
                     &claim.id,
                     "FileSystemResizeRequired",
@@ -53,18 +47,18 @@ impl Task<'_> {
             }
             Ok(outcome) => {
                 let capacity = size::format(outcome.bytes);
-                self.record(&claim, |resize| resize.finished(capacity.clone())).await?;
+                self.write_status(&claim, |resize| resize.finished(capacity.clone())).await?;
                 info!(capacity, "resized");
                 self.tell(&claim.id, "VolumeResizeSuccessful", &format!("Resized the volume to {capacity}")).await;
                 Ok(())
             }
-            Err(error) => self.record(&claim, |resize| resize.failed(&error)).await.and(Err(error)),
+            Err(error) => self.write_status(&claim, |resize| resize.failed(&error)).await.and(Err(error)),
         }
     }
 
     /// Grows the storage, then its mark, then its PV.
     pub(super) async fn grow(&mut self, pv: &Pv, bytes: u64, limit: Option<u64>) -> Result<Outcome> {
-        let outcome = self.call(Operation::Expand, Some(SizeRange { least: bytes, most: limit })).await?;
+        let outcome = self.grow_storage(SizeRange { least: bytes, most: limit }).await?;
         let bytes = outcome.bytes;
         self.locked
             .step(move |volume| volume.update(|mark| mark.offer.iter_mut().for_each(|offer| offer.bytes = bytes)))
@@ -77,7 +71,7 @@ impl Task<'_> {
     }
 
     /// Writes the claim's status, if `change` changes it.
-    async fn record(&self, claim: &Claim, change: impl FnOnce(Resize) -> Resize) -> Result<Claim> {
+    async fn write_status(&self, claim: &Claim, change: impl FnOnce(Resize) -> Resize) -> Result<Claim> {
         let old = claim.resize.clone().unwrap_or_default();
         let new = change(old.clone());
         if new == old {

@@ -10,9 +10,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use advertising::advertise;
-use csi_tasks::CsiTasks;
-use lease::Lease;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +21,9 @@ use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::{Access, Chaps, Reading};
 
+use self::advertising::advertise;
+use self::csi_tasks::CsiTasks;
+use self::lease::Lease;
 use crate::backend::{Backend, conformance};
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
@@ -246,11 +246,8 @@ impl Supervisor {
             None => Chaps::new(),
         };
         let swept = store.handle.sweep(status.access(store), store.cluster.clone(), chaps).await?;
-        let served = || swept.iter().filter(|mark| !matches!(mark.state, State::Kept | State::Importing));
-        self.state
-            .index
-            .absorb(served().map(|mark| (mark.volume.clone(), mark.is_sound.then_some(mark.summary))).collect());
-        for mark in served().filter(|mark| mark.state != State::Published) {
+        self.state.index.absorb(&swept);
+        for mark in swept.iter().filter(|mark| mark.is_for_a_host() && mark.state != State::Published) {
             self.workers.enqueue(Key::new(&config.key(), &mark.volume), Urgency::InTurn);
         }
         self.state.last_sweep.send_replace(swept);

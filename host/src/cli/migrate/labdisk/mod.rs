@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
-use node::Leftover;
-use volumes::Old;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::system::{lio, nfsd};
 
+use self::node::Leftover;
+use self::volumes::Old;
 use crate::admin::LocalBackend;
 use crate::admin::import::{Import, Wanted, check_stopped, pods_using};
 use crate::cli::here::NodeArgs;

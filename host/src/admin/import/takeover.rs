@@ -7,13 +7,12 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 use wharfinger_storage::import::Existing;
 use wharfinger_storage::model::error::{Kind, Result};
-use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::{Parameters, Policy};
 use wharfinger_storage::{LockedVolume, fault, import};
 
 use super::predecessor::Predecessor;
 use crate::admin::local_backend::LocalBackend;
-use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, IMPORT, new_pv};
 use crate::cluster::verified_store::VerifiedStore;
 
@@ -136,24 +135,18 @@ impl Import<'_> {
     async fn offer(&self, locked: &mut LockedVolume) -> Result<()> {
         let importer = self.store.handle.importer()?;
         let started = Instant::now();
-        let outcome = loop {
-            match self.local.backend.call(locked, Operation::Provision, None, self.local.node_info()).await {
+        let offer = loop {
+            match self.local.steps().make(locked).await {
                 Err(error) if error.kind == Kind::Pending && started.elapsed() < Duration::from_mins(5) => {
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
                 result => break result?,
             }
         };
-        let source = outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         if self.predecessor.is_none() && self.local.kube.pv(&self.mark.volume).await?.is_some() {
             return Err(self.was_overtaken());
         }
-        locked
-            .step(move |volume| {
-                let offer = Offer { bytes: outcome.bytes, size_enforced: volume.is_size_enforced(), source };
-                import::finish(importer, volume, offer)
-            })
-            .await
+        locked.step(move |volume| import::finish(importer, volume, offer)).await
     }
 
     /// Kubernetes looks at each claim every 15 s.

@@ -1,6 +1,6 @@
 //! The life of a CSI volume's PV, whoever made it.
 
-use tracing::{info, warn};
+use tracing::info;
 use wharfinger_storage::model::csi::{Ask, Credentials, Made, Purpose, Terms};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, Offer, State};
@@ -10,15 +10,15 @@ use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::size;
 use wharfinger_storage::model::source::Source;
 
-use super::Forward;
-use crate::capabilities::Operation;
+use super::forward::Forward;
 use crate::cluster::csi::secrets;
 use crate::cluster::csi::secrets::Names;
 use crate::cluster::objects::{Claim, CsiPv, Pv};
+use crate::cluster::reconcile::decide;
 
 impl Forward<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
-        if pv.is_terminating && !pv.has_finalizer && pv.phase != "Bound" {
+        if decide::is_let_go(pv) {
             return Ok(());
         }
         // While its intent stands, a volume whose PV is gone would be taken for one that never had any.
@@ -115,19 +115,5 @@ impl Forward<'_> {
         let names = Names { volume: &mark.volume, claim: &mark.request.claim, annotations: &Default::default() };
         let parameters = self.task.backend.config.defaults().into_iter().chain(class.parameters).collect();
         secrets::resolve(Purpose::Provisioner, &parameters, &names)
-    }
-
-    /// A Secret often goes with its claim's namespace, and a driver may not need it.
-    pub(super) async fn destroy(&mut self, mark: Mark, credentials: Result<Credentials>) -> Result<()> {
-        let lack = match &credentials {
-            Err(error) if error.kind != Kind::Missing => return Err(error.clone()),
-            other => other.as_ref().err().cloned().inspect(|error| warn!("trying to delete without it: {error}")),
-        };
-        self.assume(mark, credentials.unwrap_or_default())?;
-        match (self.task.call(Operation::Delete, None).await, lack) {
-            (Ok(_), _) => self.task.locked.touch(|volume| volume.check_given_up()),
-            (Err(error), Some(lack)) => Err(error.kind.error(format!("{lack}. Without it, {error}"))),
-            (Err(error), None) => Err(error),
-        }
     }
 }

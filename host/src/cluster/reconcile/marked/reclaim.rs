@@ -1,6 +1,4 @@
-//! The life of a PV: its finalizer, and the end of its storage.
-
-use std::time::Duration;
+//! The life of a PV: keeping it served, and the end of its storage.
 
 use tracing::info;
 use wharfinger_storage::exports;
@@ -8,16 +6,14 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::size;
-use wharfinger_storage::model::source::Source;
 
-use super::Task;
-use super::expand::is_outgrown;
-use crate::capabilities::Operation;
 use crate::cluster::objects::{Claim, Pv};
+use crate::cluster::reconcile::decide::{self, is_outgrown};
+use crate::cluster::reconcile::task::Task;
 
 impl Task<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
-        if pv.is_terminating && !pv.has_finalizer && pv.phase != "Bound" {
+        if decide::is_let_go(pv) {
             return Ok(());
         }
         if let Err(error) = self.check_names_our_storage(pv).await {
@@ -62,36 +58,13 @@ impl Task<'_> {
                 self.store.handle.name()
             )));
         }
-        match self.locked.mark() {
-            Some(mark) if mark.state == State::Kept => Err(Pv::not_ours("it has been deleted, and its data kept")),
-            Some(mark) if mark.state != State::Published => {
-                Err(Kind::Retry.error("the volume's mark says that it never had a PV: restore the mark from a backup"))
-            }
-            Some(mark) if mark.source() == Some(&record.source) => Ok(()),
-            Some(_) => Err(Pv::not_ours("it names other storage than the volume's mark does")),
-            None => match self.locked.step(move |volume| volume.is_occupied(&record.place)).await? {
-                true => Err(Pv::not_ours("no mark says that the storage is this volume's")),
-                false => Ok(()),
-            },
+        if let Some(mark) = self.locked.mark() {
+            return decide::check_vouches(mark, &record.source);
         }
-    }
-
-    /// A PV has the finalizer while its deletion could leave storage to destroy. `None` if it is gone.
-    pub(super) async fn keep_finalizer(&self, pv: &Pv) -> Result<Option<Pv>> {
-        let is_wanted = pv.policy == Policy::Delete && !self.is_stranded(pv).await?;
-        if is_wanted == pv.has_finalizer || (is_wanted && pv.is_terminating) {
-            return Ok(Some(pv.clone()));
+        if self.locked.step(move |volume| volume.is_occupied(&record.place)).await? {
+            return Err(Pv::not_ours("no mark says that the storage is this volume's"));
         }
-        self.writer()?.set_finalizer(pv, is_wanted).await
-    }
-
-    /// Whether the PV was deleted while unbound, so that it can be neither bound nor released.
-    async fn is_stranded(&self, pv: &Pv) -> Result<bool> {
-        if !pv.is_terminating || !["Pending", "Available"].contains(&pv.phase.as_str()) {
-            return Ok(false);
-        }
-        let (Some(claim), Some(_)) = (&pv.claim, self.locked.mark()) else { return Ok(true) };
-        Ok(self.context.kube.claim(claim).await?.is_some_and(|claim| claim.is_waiting()))
+        Ok(())
     }
 
     async fn reclaim(&mut self, pv: &Pv) -> Result<()> {
@@ -127,7 +100,7 @@ impl Task<'_> {
 
     /// The mark goes last, so that a PV of ours is never left without one.
     async fn complete_deletion(&mut self, pv: Option<&Pv>) -> Result<()> {
-        self.destroy().await?;
+        self.destroy_storage().await?;
         if let Some(pv) = pv {
             self.writer()?.release_pv(pv).await?;
         }
@@ -139,16 +112,5 @@ impl Task<'_> {
             self.state.recheck.notify_one();
         }
         Ok(())
-    }
-
-    pub(super) async fn destroy(&mut self) -> Result<()> {
-        self.call(Operation::Delete, None).await?;
-        // Before the storage, whose mark is all that remembers it.
-        if let Some(secret) = self.mark()?.source().and_then(Source::secret) {
-            self.locked.step(|volume| volume.check_given_up()).await?;
-            self.writer()?.delete_chap(secret).await?;
-        }
-        // A big tree takes as long as it takes. Past this, the thread goes on and keeps the lock.
-        self.locked.lend(Duration::from_hours(1), |mut volume| volume.destroy()).await
     }
 }

@@ -9,19 +9,20 @@ use tracing::{info, warn};
 use wharfinger_csi::controller::{CLONE_VOLUME, CREATE_DELETE_SNAPSHOT, MODIFY_VOLUME};
 use wharfinger_storage::model::csi::{Credentials, OriginKind, Purpose, Terms};
 use wharfinger_storage::model::error::{Kind, Result};
-use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::place::Place;
-use wharfinger_storage::model::request::{Policy, Request};
+use wharfinger_storage::model::request::Request;
 use wharfinger_storage::stores::csi;
 use wharfinger_storage::stores::csi::CallContext;
 
-use super::{Assignment, Forward};
-use crate::capabilities::Operation;
+use super::forward::Forward;
 use crate::cluster::api::find;
 use crate::cluster::csi::secrets::Names;
 use crate::cluster::csi::{Intent, secrets, topology};
-use crate::cluster::objects::{Claim, DataSource, Pv, new_csi_pv, volume_name};
+use crate::cluster::objects::{DataSource, Pv, new_csi_pv, volume_name};
 use crate::cluster::placement::Chooser;
+use crate::cluster::reconcile::assignment::Assignment;
+use crate::cluster::reconcile::decide::{self, FoundClaim, FoundPv, Settlement};
 
 impl Forward<'_> {
     /// For a volume that has no intent.
@@ -81,7 +82,8 @@ impl Forward<'_> {
             let found = found.filter(|found| found.driver_name == driver.name).ok_or_else(|| {
                 Kind::Failed.error(format!("driver {} has no VolumeAttributesClass {name}: create it", driver.name))
             })?;
-            (terms.attributes_class, terms.attributes) = (Some(name.clone()), found.parameters.unwrap_or_default());
+            terms.attributes_class = Some(name.clone());
+            terms.attributes = found.parameters.unwrap_or_default();
         }
         if csi_state.has_topology {
             let case = topology::Case {
@@ -119,11 +121,7 @@ impl Forward<'_> {
         let context =
             CallContext { credentials: self.credentials(&intent).await?, enter: is_new.then(|| Box::new(enter) as _) };
         self.task.locked.touch(|volume| csi::assume(volume, Mark { state: State::Making, ..intent }, context))?;
-        let made = self.task.call(Operation::Provision, None).await.and_then(|outcome| {
-            let source =
-                outcome.source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
-            Ok(Offer { bytes: outcome.bytes, size_enforced: true, source })
-        });
+        let made = self.task.make_storage().await;
         let (journal, mark) = (&self.csi_state.journal, self.task.mark()?);
         let error = match made {
             Ok(offer) => {
@@ -165,40 +163,37 @@ impl Forward<'_> {
         if mark.state == State::Undoing {
             return self.undo(intent).await.and(Err(Kind::Pending.error("the claim may still wait")));
         }
-        // In this order: once the claim is gone, no host starts to create its PV.
-        let claim = kube.claim(&mark.request.claim).await?;
-        let is_waiting = claim.as_ref().is_some_and(Claim::is_waiting);
-        match kube.pv(name).await? {
-            Some(pv) if self.is_here(&pv) => {
+        let claim = FoundClaim::of(kube.claim(&mark.request.claim).await?.as_ref(), name);
+        let pv = kube.pv(name).await?.map_or(FoundPv::None, |pv| self.whose(&pv));
+        match decide::settle_offer(mark.state, mark.request.policy, pv, claim) {
+            Settlement::Publish => {
                 self.close(mark);
                 Ok(())
             }
-            None if is_waiting && mark.offer.is_some() => self.create_pv(mark).await,
-            None if is_waiting => match self.make(intent.mark, false).await {
+            Settlement::CreatePv if mark.offer.is_some() => self.create_pv(mark).await,
+            Settlement::CreatePv => match self.make(intent.mark, false).await {
                 // The intent is gone, and a fresh try knows what to do about the lack of room.
                 Err(error) if error.kind == Kind::NoSpace => Err(Kind::Pending.error(error.message)),
                 made => made,
             },
-            // Its PV has come and gone, and what became of the volume was that PV's to say.
-            _ if mark.state == State::Published => {
+            Settlement::Leave => {
                 self.csi_state.journal.forget(name);
                 Ok(())
             }
-            // Another node's host won the race.
-            Some(pv) if pv.csi.as_ref().is_some_and(|csi| csi.driver == self.csi_state.driver) => {
-                self.undo(intent).await
-            }
-            Some(_) if is_waiting => {
-                Err(Kind::Retry.error(format!("a PV named {name} exists, and is not this volume: delete it")))
-            }
-            _ => {
-                // A PV may have come and gone unseen, and left data behind.
-                let was_bound = claim.is_some_and(|claim| claim.volume.as_deref() == Some(name));
-                if mark.state == State::Offered && (mark.request.policy == Policy::Retain || was_bound) {
-                    return self.keep(intent.mark).await;
-                }
-                self.undo(intent).await
-            }
+            Settlement::Blocked => Err(decide::name_is_a_strangers(name)),
+            Settlement::Keep => self.keep(intent.mark).await,
+            // This undo always looks for such a PV.
+            Settlement::Undo | Settlement::UndoUnlessAPvLeadsToIt => self.undo(intent).await,
+        }
+    }
+
+    fn whose(&self, pv: &Pv) -> FoundPv {
+        if self.is_here(pv) {
+            FoundPv::Ours
+        } else if pv.csi.as_ref().is_some_and(|csi| csi.driver == self.csi_state.driver) {
+            FoundPv::Rival
+        } else {
+            FoundPv::Stranger
         }
     }
 
@@ -265,7 +260,9 @@ impl Forward<'_> {
             return Ok(());
         }
         journal.note(name, |intent| {
-            (intent.is_undone, intent.mark.state, intent.mark.place) = (true, State::Undoing, None)
+            intent.is_undone = true;
+            intent.mark.state = State::Undoing;
+            intent.mark.place = None;
         });
         Err(Kind::Pending.error("the last holder may yet create the volume"))
     }

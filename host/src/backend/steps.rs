@@ -1,0 +1,109 @@
+//! Makes, grows and destroys a volume's storage. The reconciler, `import`, `purge` and `plugin test` all come here,
+//! and nothing else calls a plugin, so a check that is added here holds for all of them.
+
+use std::time::{Duration, Instant};
+
+use wharfinger_storage::LockedVolume;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::Offer;
+use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::size;
+
+use super::loaded::Backend;
+use crate::capabilities::{Call, Operation, SizeRange};
+use crate::runtime::Outcome;
+
+pub struct Steps<'a> {
+    pub backend: &'a Backend,
+    pub node_info: NodeInfo,
+}
+
+impl Steps<'_> {
+    /// For a volume that is `making` or `importing`. The caller stores the offer.
+    pub async fn make(&self, locked: &mut LockedVolume) -> Result<Offer> {
+        let Outcome { bytes, source, .. } = self.call(locked, Operation::Provision, None).await?;
+        let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
+        let check = locked.step(move |volume| {
+            volume.check_made()?;
+            Ok(Offer { bytes, size_enforced: volume.is_size_enforced(), source })
+        });
+        check.await
+    }
+
+    /// For a volume that is `published`. The caller stores the new size.
+    pub async fn grow(&self, locked: &mut LockedVolume, size: SizeRange) -> Result<Outcome> {
+        let outcome = self.call(locked, Operation::Expand, Some(size)).await?;
+        locked.step(|volume| volume.check_present()).await?;
+        Ok(outcome)
+    }
+
+    /// For a volume that is `undoing` or `deleting`. The caller ends the mark, once nothing else needs it.
+    ///
+    /// A big tree takes as long as it takes. Past `patience`, the thread goes on and keeps the lock.
+    pub async fn destroy<F: Future<Output = Result<()>>>(
+        &self,
+        locked: &mut LockedVolume,
+        patience: Duration,
+        delete_secret: impl FnOnce(SecretRef) -> F,
+    ) -> Result<()> {
+        self.ask_to_delete(locked).await?;
+        // Before the storage, whose mark is all that remembers it.
+        if let Some(secret) = locked.mark().and_then(|mark| mark.source()?.secret().cloned()) {
+            locked.step(|volume| volume.check_given_up()).await?;
+            delete_secret(secret).await?;
+        }
+        locked.lend(patience, |mut volume| volume.destroy()).await
+    }
+
+    /// The plugin's part of [`Self::destroy`].
+    pub(super) async fn ask_to_delete(&self, locked: &mut LockedVolume) -> Result<()> {
+        self.call(locked, Operation::Delete, None).await.map(drop)
+    }
+
+    /// Long work that the plugin asks for is done outside its deadline, and then it is called again.
+    async fn call(&self, locked: &mut LockedVolume, operation: Operation, size: Option<SizeRange>) -> Result<Outcome> {
+        // A copy may need zeroing or a filesystem check after it.
+        for _ in 0..3 {
+            let result = self.call_once(locked, operation, size).await;
+            let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
+            if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
+                return result;
+            }
+        }
+        self.call_once(locked, operation, size).await
+    }
+
+    async fn call_once(
+        &self,
+        locked: &mut LockedVolume,
+        operation: Operation,
+        size: Option<SizeRange>,
+    ) -> Result<Outcome> {
+        // Lets the plugin's own deadline speak first. Past this, a host call hangs.
+        const SLACK: Duration = Duration::from_secs(2);
+        let plugin = self.backend.equipped()?.clone();
+        let (scope, node_info) = (self.backend.scope(), self.node_info.clone());
+        let timeout = self.backend.config.limits.timeout;
+        let deadline = Instant::now() + timeout;
+        let called = locked.lend(timeout + SLACK, move |volume| {
+            let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
+            let allowed = call.size;
+            let outcome = plugin.code.call(call)?;
+            if operation != Operation::Delete {
+                check_size(outcome.bytes, allowed)?;
+            }
+            Ok(outcome)
+        });
+        called.await
+    }
+}
+
+fn check_size(bytes: u64, SizeRange { least, most }: SizeRange) -> Result<()> {
+    if (least..=most.unwrap_or(size::MAX)).contains(&bytes) {
+        return Ok(());
+    }
+    let (got, asked) = (size::format(bytes), size::format(least));
+    let limit = most.map(|most| format!(" and at most {}", size::format(most))).unwrap_or_default();
+    Err(Kind::Failed.error(format!("the plugin gave a size of {got}, where the claim needs {asked}{limit}")))
+}

@@ -1,0 +1,97 @@
+//! One look at a CSI volume. It has no mark: first its intent in the journal stands for one, then its PV.
+
+mod forward;
+mod provision;
+mod tend;
+
+use std::sync::atomic::Ordering;
+
+use wharfinger_storage::config::grants::CsiGrant;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::State;
+
+use self::forward::Forward;
+use super::assignment;
+use super::assignment::Assignment;
+use super::decide::is_at_rest;
+use super::subject::Subject;
+use super::task::Task;
+use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::context::Context;
+use crate::cluster::events::Note;
+
+/// `key` is a PV's name, or `pvc-<uid>` for a claim. The two differ where the grant names volumes otherwise.
+pub async fn look(
+    context: &Context,
+    state: &BackendState,
+    status: &BackendStatus,
+    grant: &CsiGrant,
+    key: &str,
+    subject: &Subject,
+) -> Result<()> {
+    let begun = status.csi_state.as_ref().and_then(|csi_state| {
+        csi_state.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid))
+    });
+    let assignment = match subject {
+        Subject::Waiting(claim) if begun.is_none() => assignment::take(context, state, status, claim, false).await?,
+        _ => None,
+    };
+    let name = match (subject, begun, &assignment) {
+        (Subject::Pv(pv, _), ..) => pv.name.clone(),
+        (_, Some(name), _) => name,
+        (_, None, Some(assignment)) => grant.volume_name(&assignment.claim.id.uid),
+        (_, None, None) => return Ok(()),
+    };
+    let is_idle = matches!(subject, Subject::Pv(pv, None) if pv.is_static || is_at_rest(pv));
+    let (Some(csi_state), Ok(store)) = (&status.csi_state, &status.store) else {
+        // Whoever waits for the driver is told why.
+        return if is_idle { Ok(()) } else { status.check_able() };
+    };
+    if is_idle && !csi_state.journal.may_hold(&name) {
+        state.index.set(key, None);
+        return Ok(());
+    }
+    let work = async {
+        let task = Task::lock(context, state, status, store, &name).await?;
+        run(&mut Forward { task, csi_state, grant }, subject, assignment).await
+    };
+    let result = work.await;
+    state.index.set_making(key, false);
+    match &result {
+        Ok(()) => state.index.set(key, None),
+        // The driver may have gone, or the journal passed to another host.
+        Err(error) if matches!(error.kind, Kind::Retry | Kind::Busy) => state.recheck.notify_one(),
+        Err(_) => {}
+    }
+    if let (Subject::Nothing, Err(error)) = (subject, &result)
+        && ![Kind::Pending, Kind::Busy].contains(&error.kind)
+    {
+        let (from, message) = (&status.backend.config.provisioner, &format!("cannot settle volume {name}: {error}"));
+        context
+            .events
+            .warning(Note { about: csi_state.journal.reference(), from, reason: "VolumeFailedDelete", message })
+            .await;
+    }
+    csi_state.has_room_changed.store(true, Ordering::Relaxed);
+    result
+}
+
+async fn run(forward: &mut Forward<'_>, subject: &Subject, assignment: Option<Assignment>) -> Result<()> {
+    let (journal, name) = (&forward.csi_state.journal, forward.task.name);
+    if let Some(intent) = journal.get(name)? {
+        if assignment.is_some() {
+            return Err(forward.name_is_taken());
+        }
+        forward.task.check_ours(&intent.mark)?;
+        match forward.task.context.cache.pvs.get(name).filter(|pv| forward.is_here(pv)) {
+            Some(_) => forward.close(&intent.mark),
+            None if intent.mark.state == State::Kept => return Ok(()),
+            None => return forward.settle(intent).await,
+        }
+    }
+    match (subject, assignment) {
+        (Subject::Pv(pv, resizing), _) => forward.tend(pv, resizing.as_deref()).await,
+        (_, Some(assignment)) => forward.provision(assignment).await,
+        _ => Ok(()),
+    }
+}

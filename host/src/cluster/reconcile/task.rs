@@ -1,0 +1,139 @@
+//! Work on a volume whose lock is held: what marked and forwarded volumes have in common.
+
+use std::time::{Duration, Instant};
+
+use tracing::info;
+use wharfinger_storage::LockedVolume;
+use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::mark::{Mark, Offer, State};
+use wharfinger_storage::model::request::{ClaimRef, Request};
+
+use crate::backend::Backend;
+use crate::backend::steps::Steps;
+use crate::capabilities::SizeRange;
+use crate::cluster::api::KubeApi;
+use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::context::Context;
+use crate::cluster::events::Note;
+use crate::cluster::objects::claim_reference;
+use crate::cluster::verified_store::VerifiedStore;
+use crate::metrics;
+use crate::runtime::Outcome;
+
+pub struct Task<'a> {
+    pub context: &'a Context,
+    pub state: &'a BackendState,
+    pub status: &'a BackendStatus,
+    pub backend: &'a Backend,
+    pub store: &'a VerifiedStore,
+    pub name: &'a str,
+    pub locked: LockedVolume,
+    started: Instant,
+}
+
+impl<'a> Task<'a> {
+    pub async fn lock(
+        context: &'a Context,
+        state: &'a BackendState,
+        status: &'a BackendStatus,
+        store: &'a VerifiedStore,
+        name: &'a str,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let locked = store.handle.lock_volume(status.access(store), name).await?;
+        Ok(Self { context, state, status, backend: &status.backend, store, name, locked, started })
+    }
+
+    fn steps(&self) -> Result<Steps<'a>> {
+        self.status.check_able()?;
+        Ok(Steps { backend: self.backend, node_info: self.context.node_info() })
+    }
+
+    pub async fn make_storage(&mut self) -> Result<Offer> {
+        self.steps()?.make(&mut self.locked).await
+    }
+
+    pub async fn grow_storage(&mut self, size: SizeRange) -> Result<Outcome> {
+        self.steps()?.grow(&mut self.locked, size).await
+    }
+
+    pub async fn destroy_storage(&mut self) -> Result<()> {
+        let (kube, fence) = (&self.context.kube, &self.status.fence);
+        let delete_secret = |secret| async move {
+            fence.check()?;
+            kube.delete_chap(&secret).await
+        };
+        self.steps()?.destroy(&mut self.locked, Duration::from_hours(1), delete_secret).await
+    }
+
+    pub async fn advance(&mut self, state: State) -> Result<()> {
+        self.locked.step(move |volume| volume.update(|mark| mark.state = state)).await
+    }
+
+    /// Sees to it that the volume is served, and that its Secret is there.
+    pub async fn restore(&mut self) -> Result<()> {
+        self.context.kube.restore(&mut self.locked, &self.status.fence, &self.context.node_name).await
+    }
+
+    pub fn announce(&self, claim: &ClaimRef) {
+        self.count_success("provision");
+        self.context.cache.note_served(&claim.uid);
+        info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
+        let message = format!("Successfully provisioned volume {}", self.name);
+        self.context.events.defer(self.note(claim, "ProvisioningSucceeded", &message));
+    }
+
+    pub fn check_ours(&self, mark: &Mark) -> Result<()> {
+        let expected = [
+            ("volume", &*mark.volume, self.name),
+            ("store", &mark.store, self.store.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
+            ("cluster", &mark.cluster, &self.store.cluster),
+            ("provisioner", &mark.provisioner, &self.backend.config.provisioner),
+            (
+                "backend",
+                &mark.backend,
+                if self.backend.config.owns(mark) { &mark.backend } else { &self.backend.config.name },
+            ),
+        ];
+        match expected.iter().find(|(_, found, ours)| found != ours) {
+            Some(("cluster", found, _)) => Err(Kind::Invalid.error(format!(
+                "the storage is left alone, because its mark names cluster {found}: if this cluster takes that one's \
+                 place, run `wharfinger recover` on its node"
+            ))),
+            Some((what, found, ours)) => Err(Kind::Invalid.error(format!(
+                "the storage is left alone, because its mark names {what} {found}, and this is {ours}: serve it with \
+                 the config that made it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn count_success(&self, operation: &str) {
+        metrics::count_operation(&self.backend.config, operation, self.started.elapsed(), false);
+    }
+
+    pub fn new_mark(&self, request: Request) -> Mark {
+        self.backend.config.new_mark(self.name, &self.store.cluster, &self.context.node_name, request)
+    }
+
+    pub fn marked_state(&self) -> Option<State> {
+        self.locked.mark().map(|mark| mark.state)
+    }
+
+    pub fn mark(&self) -> Result<Mark> {
+        self.locked.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))
+    }
+
+    /// The API server, for a write: a host that has lost its Lease sends none.
+    pub fn writer(&self) -> Result<&KubeApi> {
+        self.status.fence.check().map(|()| &self.context.kube)
+    }
+
+    pub fn note<'n>(&'n self, about: &ClaimRef, reason: &'n str, message: &'n str) -> Note<'n> {
+        Note { about: claim_reference(about), from: &self.backend.config.provisioner, reason, message }
+    }
+
+    pub async fn tell(&self, about: &ClaimRef, reason: &str, message: &str) {
+        self.context.events.normal(self.note(about, reason, message)).await;
+    }
+}
