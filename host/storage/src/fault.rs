@@ -4,6 +4,7 @@
 //! `WHARFINGER_FAULTS` lists `volume=effect#count:how`, with commas. To strike `before` or `after` stops that
 //! volume's work for ever, and the test then kills the host. So one kill serves for many points.
 
+#[cfg(not(debug_assertions))]
 use crate::model::error::Result;
 
 #[cfg(not(debug_assertions))]
@@ -31,8 +32,7 @@ mod hooks {
 
     use tracing::info;
 
-    use super::Result;
-    use crate::model::error::Kind;
+    use crate::model::error::{Kind, Result};
 
     static PLAN: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("WHARFINGER_FAULTS").ok());
     static COUNTS: LazyLock<Mutex<HashMap<String, usize>>> = LazyLock::new(Mutex::default);

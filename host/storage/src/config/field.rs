@@ -40,7 +40,7 @@ impl<'a> Field<'a> {
         match &*self.node.value {
             Value::Null => Ok(Vec::new()),
             Value::Map(map) => Ok(map.iter().map(|(name, node)| (&**name, Field { key: child(name), node })).collect()),
-            _ => Err(self.problem("expected a map of `key: value` lines")),
+            Value::Scalar(_) | Value::List(_) => Err(self.problem("expected a map of `key: value` lines")),
         }
     }
 
@@ -58,7 +58,7 @@ impl<'a> Field<'a> {
         match &*self.node.value {
             Value::Scalar(text) => Ok(text),
             Value::Null => Err(self.problem("has no value: give one, or remove the key")),
-            _ => Err(self.problem("expected a single value, not a list or a map")),
+            Value::List(_) | Value::Map(_) => Err(self.problem("expected a single value, not a list or a map")),
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a> Field<'a> {
                 let fields = items.iter().map(|node| Field { key: self.key.clone(), node });
                 fields.map(|field| field.text().map(str::trim)).collect::<Result<_, _>>()?
             }
-            _ => comma_list(self.text()?).collect(),
+            Value::Null | Value::Scalar(_) | Value::Map(_) => comma_list(self.text()?).collect(),
         };
         match items.iter().find(|item| !is_valid(item)) {
             Some(item) => Err(self.problem(format!("{item:?} is not {expected}"))),

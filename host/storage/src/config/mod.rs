@@ -11,10 +11,9 @@ mod yaml;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use backend::{BackendConfig, Limits};
-use field::Field;
-pub use problem::Problem;
-
+pub use self::backend::{BackendConfig, Limits};
+use self::field::Field;
+pub use self::problem::Problem;
 use crate::model::class_match::is_ambiguous;
 
 pub const MAX_BYTES: u64 = 256 << 10;

@@ -59,6 +59,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         let (event, span) =
             event.map_err(|error| Problem::at_line(error.marker().line(), format!("not YAML: {}", error.info())))?;
         let line = span.start.line();
+        #[expect(clippy::wildcard_enum_match_arm, reason = "the enum is the parser's")]
         let (anchor, node) = match event {
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 open.push(Open { line, anchor, children: Vec::new() });
@@ -98,11 +99,15 @@ fn pair_up(children: Vec<Node>, merged_keys: &mut usize) -> Result<Value, Proble
     let mut merges = Vec::new();
     for [key, value] in children.as_chunks().0 {
         let Value::Scalar(name) = &*key.value else { return Err(Problem::at_line(key.line, "a key must be a name")) };
-        match &*value.value {
-            Value::List(maps) if name == "<<" => merges.extend(maps),
-            _ if name == "<<" => merges.push(value),
-            _ if seen.insert(name) => entries.push((name.clone(), Node { line: key.line, ..value.clone() })),
-            _ => return Err(Problem::at_line(key.line, format!("the key {name:?} is given twice: keep one"))),
+        if name == "<<" {
+            match &*value.value {
+                Value::List(maps) => merges.extend(maps),
+                Value::Null | Value::Scalar(_) | Value::Map(_) => merges.push(value),
+            }
+        } else if seen.insert(name) {
+            entries.push((name.clone(), Node { line: key.line, ..value.clone() }));
+        } else {
+            return Err(Problem::at_line(key.line, format!("the key {name:?} is given twice: keep one")));
         }
         if merges.len() > MAX_MERGED_KEYS {
             return Err(too_many_merges(key.line));

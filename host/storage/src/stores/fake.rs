@@ -131,7 +131,7 @@ impl Store for FakeStore {
     }
 
     fn marks(&self, _: &Access, _: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>> {
-        self.step("list the marks", |all| Ok(all.marks.values().cloned().filter(is_wanted).collect()))
+        self.step("list the marks", |all| Ok(all.marks.values().filter(|mark| is_wanted(mark)).cloned().collect()))
     }
 
     fn sweep(&self, access: &Access, cluster: &str, _: &Chaps) -> Result<Vec<Listed>> {

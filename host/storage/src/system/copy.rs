@@ -86,7 +86,11 @@ impl Copier<'_> {
             }
             FileType::RegularFile => contents(&File::open(reopened(pin))?, &to.create(name)?.into_std(), found.len())?,
             FileType::Symlink => fs::symlinkat(fs::readlinkat(pin, "", [])?, to, name)?,
-            kind => fs::mknodat(to, name, kind, Mode::RUSR, found.rdev())?,
+            kind @ (FileType::Fifo
+            | FileType::Socket
+            | FileType::CharacterDevice
+            | FileType::BlockDevice
+            | FileType::Unknown) => fs::mknodat(to, name, kind, Mode::RUSR, found.rdev())?,
         }
         self.attributes(pin, found, to, name)
     }

@@ -126,7 +126,8 @@ fn pieces(mut argument: &str) -> Vec<(&str, Option<&str>)> {
         searched = open + 1;
         if let Some((name, rest)) = argument[searched..].split_once('}').filter(|(name, _)| is_name(name)) {
             pieces.push((&argument[..open], Some(name)));
-            (argument, searched) = (rest, 0);
+            argument = rest;
+            searched = 0;
         }
     }
     pieces.push((argument, None));
@@ -221,15 +222,17 @@ impl Rule {
     }
 
     fn check(&self, value: &str) -> Result<(), String> {
+        if !is_harmless(value) {
+            return Err(format!(
+                "must be one word of up to {MAX_VALUE_BYTES} bytes, with no `-` at its start and no `..`"
+            ));
+        }
         match self {
-            _ if !is_harmless(value) => {
-                Err(format!("must be one word of up to {MAX_VALUE_BYTES} bytes, with no `-` at its start and no `..`"))
-            }
             Self::Choices(choices) if !choices.iter().any(|choice| choice == value) => {
                 Err(format!("must be one of {}", choices.join(", ")))
             }
             Self::Pattern(pattern) if Self::matches(pattern, value) != Ok(true) => Err(format!("must match {pattern}")),
-            _ => Ok(()),
+            Self::Choices(_) | Self::Pattern(_) => Ok(()),
         }
     }
 }

@@ -6,10 +6,9 @@ mod publish;
 
 use std::net::{IpAddr, SocketAddr};
 
-pub use commands::{CommandsGrant, Effect, Template};
-pub use csi::CsiGrant;
-pub use publish::PublishGrant;
-
+pub use self::commands::{CommandsGrant, Effect, Template};
+pub use self::csi::CsiGrant;
+pub use self::publish::PublishGrant;
 use crate::config::field::Field;
 use crate::config::problem::Problem;
 use crate::model::size;

@@ -55,7 +55,7 @@ impl PublishGrant {
             match value {
                 Value::String(text) => fill(text).into(),
                 Value::Object(map) => map.iter().map(|(key, value)| (key.clone(), visit(value, fill))).collect(),
-                other => other.clone(),
+                Value::Null | Value::Bool(_) | Value::Number(_) | Value::Array(_) => value.clone(),
             }
         }
         visit(&self.0, &|text| text.replace(VOLUME, volume).replace(PATH, path))

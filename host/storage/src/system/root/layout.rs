@@ -201,6 +201,7 @@ pub fn taken(path: &SubPath) -> Error {
 
 /// Adds the fix to the errors whose own words would puzzle.
 pub fn explain(error: io::Error) -> io::Error {
+    #[expect(clippy::wildcard_enum_match_arm, reason = "the enum is std's")]
     let fix = match error.kind() {
         io::ErrorKind::CrossesDevices | io::ErrorKind::QuotaExceeded => {
             "if a quota or a mount lies on a directory between it and the root, remove that"
