@@ -75,6 +75,12 @@ impl Call {
         &self.backend
     }
 
+    /// For a fake plugin.
+    #[cfg(test)]
+    pub fn volume(&mut self) -> &mut Volume {
+        &mut self.volume
+    }
+
     pub fn mark(&self) -> Result<&Mark> {
         self.volume.mark()
     }

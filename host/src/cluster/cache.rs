@@ -138,6 +138,14 @@ impl<V: PartialEq> Table<V> {
         self.rows().get(key).cloned()
     }
 
+    #[cfg(test)]
+    pub fn set(&self, key: &str, row: Option<V>) {
+        match row {
+            Some(row) => self.rows().insert(key.into(), row.into()),
+            None => self.rows().remove(key),
+        };
+    }
+
     pub fn is_synced(&self) -> bool {
         *self.is_synced.borrow()
     }

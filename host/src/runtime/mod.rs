@@ -9,6 +9,8 @@ mod imports;
 mod output;
 mod plugin;
 
+#[cfg(test)]
+pub use code::Code;
 pub use code::Outcome;
 pub use engine::Engine;
 pub use plugin::Plugin;

@@ -9,6 +9,9 @@ mod forwarded;
 mod marked;
 mod subject;
 mod task;
+// The fake store is in no release build.
+#[cfg(all(test, debug_assertions))]
+mod tests;
 
 use std::time::Instant;
 
