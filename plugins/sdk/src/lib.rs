@@ -16,11 +16,14 @@ mod imports {
     wit_bindgen::generate!({ path: "../../wit", world: "host" });
 }
 
-pub use imports::wharfinger::plugin::types::{
+// Keeps this one module out of the `*` below.
+#[allow(hidden_glob_reexports)]
+use imports::wharfinger::plugin::types;
+pub use imports::wharfinger::plugin::*;
+pub use types::{
     AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Scope, Source, Volume,
     VolumeMode,
 };
-pub use imports::wharfinger::plugin::{commands, csi, dirs, filesystem, iscsi, local, log, lvm, nfs, publish};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
