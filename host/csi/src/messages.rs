@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::Rpc;
+use crate::client::Rpc;
 
 pub type Map = BTreeMap<String, String>;
 
