@@ -9,8 +9,7 @@ use wharfinger_storage::model::csi::Purpose;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
-use wharfinger_storage::stores::csi;
-use wharfinger_storage::stores::csi::CallContext;
+use wharfinger_storage::stores::csi::{self, CallContext};
 
 use crate::admin::local_backend::LocalBackend;
 use crate::cluster::api::list;

@@ -3,8 +3,7 @@
 use wharfinger_storage::config::grants::{CommandsGrant, Effect};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::text::unknown;
-use wharfinger_storage::stores::commands::calls;
-use wharfinger_storage::stores::commands::calls::Command;
+use wharfinger_storage::stores::commands::calls::{self, Command};
 use wharfinger_storage::system::ownership::Ownership;
 use wharfinger_storage::{Device, Directory};
 

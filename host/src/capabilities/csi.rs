@@ -3,8 +3,7 @@
 use wharfinger_storage::config::grants::CsiGrant;
 use wharfinger_storage::model::csi::Ask;
 use wharfinger_storage::model::error::Result;
-use wharfinger_storage::stores::csi::calls;
-use wharfinger_storage::stores::csi::calls::Reply;
+use wharfinger_storage::stores::csi::calls::{self, Reply};
 
 use super::call::{Call, Operation};
 

@@ -3,8 +3,7 @@
 use wharfinger_storage::Device;
 use wharfinger_storage::config::grants::LvmGrant;
 use wharfinger_storage::model::error::Result;
-use wharfinger_storage::stores::lvm::calls;
-use wharfinger_storage::stores::lvm::calls::{Layout, Size};
+use wharfinger_storage::stores::lvm::calls::{self, Layout, Size};
 
 use super::call::{Call, Operation};
 

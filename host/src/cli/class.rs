@@ -15,8 +15,7 @@ use wharfinger_storage::model::text::choose;
 use super::output::{Output, report};
 use super::remote::{MANAGED_BY, Remote};
 use super::values::pair;
-use crate::cluster::api;
-use crate::cluster::api::{KubeApi, ask, find};
+use crate::cluster::api::{self, KubeApi, ask, find};
 use crate::cluster::objects::Advert;
 
 #[derive(clap::Args)]

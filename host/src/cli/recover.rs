@@ -11,8 +11,7 @@ use super::here::NodeArgs;
 use super::output::{Column, Consent, print, table};
 use super::remote::Remote;
 use super::session::{HostNamespace, NodeSession};
-use crate::admin::recovery;
-use crate::admin::recovery::{Find, Step};
+use crate::admin::recovery::{self, Find, Step};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,8 +8,7 @@ use wharfinger_storage::config::{BackendConfig, Config};
 use wharfinger_storage::model::error::Kind;
 
 use super::here::NodeArgs;
-use super::remote;
-use super::remote::Remote;
+use super::remote::{self, Remote};
 use crate::admin::LocalBackend;
 use crate::backend::{Backend, Catalog};
 use crate::cluster::api::KubeApi;

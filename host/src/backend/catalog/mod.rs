@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tracing::{error, info};
-use wharfinger_storage::config;
-use wharfinger_storage::config::Config;
+use wharfinger_storage::config::{self, Config};
 use wharfinger_storage::system::files;
 
 use self::slot::Slot;

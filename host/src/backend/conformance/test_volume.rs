@@ -11,8 +11,7 @@ use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::{Mark, Offer, State};
 use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::model::request::Request;
-use wharfinger_storage::stores::csi;
-use wharfinger_storage::stores::csi::CallContext;
+use wharfinger_storage::stores::csi::{self, CallContext};
 use wharfinger_storage::{Access, LockedVolume, Reading};
 
 use crate::backend::loaded::Backend;

@@ -1,8 +1,7 @@
 //! `wharfinger plugin build`
 
 use std::path::{Path, PathBuf};
-use std::process;
-use std::process::Stdio;
+use std::process::{self, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;

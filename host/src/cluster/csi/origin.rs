@@ -11,8 +11,7 @@ use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::Request;
 
 use crate::cluster::api::{KubeApi, ask, find};
-use crate::cluster::origins;
-use crate::cluster::origins::{bound_claim, check_fits, unfit};
+use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
 
 const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";

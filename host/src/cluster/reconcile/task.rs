@@ -84,28 +84,33 @@ impl<'a> Task<'a> {
     }
 
     pub fn check_ours(&self, mark: &Mark) -> Result<()> {
-        let expected = [
-            ("volume", &*mark.volume, self.name),
-            ("store", &mark.store, self.store.ids.iter().find(|id| **id == mark.store).map_or("another", |id| id)),
-            ("cluster", &mark.cluster, &self.store.cluster),
-            ("provisioner", &mark.provisioner, &self.backend.config.provisioner),
-            (
-                "backend",
-                &mark.backend,
-                if self.backend.config.owns(mark) { &mark.backend } else { &self.backend.config.name },
-            ),
-        ];
-        match expected.iter().find(|(_, found, ours)| found != ours) {
-            Some(("cluster", found, _)) => Err(Kind::Invalid.error(format!(
-                "the storage is left alone, because its mark names cluster {found}: if this cluster takes that one's \
-                 place, run `wharfinger recover` on its node"
-            ))),
-            Some((what, found, ours)) => Err(Kind::Invalid.error(format!(
+        let config = &self.backend.config;
+        let mismatch = |what: &str, found: &str, ours: &str| {
+            Err(Kind::Invalid.error(format!(
                 "the storage is left alone, because its mark names {what} {found}, and this is {ours}: serve it with \
                  the config that made it"
-            ))),
-            None => Ok(()),
+            )))
+        };
+        if mark.volume != self.name {
+            return mismatch("volume", &mark.volume, self.name);
         }
+        if !self.store.ids.contains(&mark.store) {
+            return mismatch("store", &mark.store, "another");
+        }
+        if mark.cluster != self.store.cluster {
+            return Err(Kind::Invalid.error(format!(
+                "the storage is left alone, because its mark names cluster {}: if this cluster takes that one's \
+                 place, run `wharfinger recover` on its node",
+                mark.cluster
+            )));
+        }
+        if mark.provisioner != config.provisioner {
+            return mismatch("provisioner", &mark.provisioner, &config.provisioner);
+        }
+        if !config.owns(mark) {
+            return mismatch("backend", &mark.backend, &config.name);
+        }
+        Ok(())
     }
 
     pub fn count_success(&self, operation: &str) {

@@ -11,8 +11,7 @@ use super::answer::Answer;
 use super::bindings::wit;
 use super::bindings::wit::csi::AccessMode;
 use crate::capabilities::{Call, csi};
-use crate::runtime::audit::HostCall;
-use crate::runtime::audit::HostCall::{Changes, Reads};
+use crate::runtime::audit::HostCall::{self, Changes, Reads};
 use crate::runtime::guest::Guest;
 
 /// The WIT lists the modes in the spec's order, which starts at 1.

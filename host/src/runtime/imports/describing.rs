@@ -5,8 +5,7 @@ use wasmtime::component::Resource;
 use wharfinger_storage::model::description::{Description, GrantUse, Parameter};
 use wharfinger_storage::model::text::clip;
 
-use super::bindings::wit::types;
-use super::bindings::wit::types::{AccessMode, Scope, VolumeMode};
+use super::bindings::wit::types::{self, AccessMode, Scope, VolumeMode};
 use crate::runtime::guest::Guest;
 
 impl types::HostParameter for Guest {

@@ -9,9 +9,8 @@ use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::text::clip;
 
 use super::answer::Answer;
-use super::bindings::wit;
-use super::bindings::wit::types;
 use super::bindings::wit::types::{AccessMode, ErrorKind, VolumeMode};
+use super::bindings::wit::{self, types};
 use crate::runtime::audit::HostCall::Changes;
 use crate::runtime::code::Outcome;
 use crate::runtime::guest::Guest;

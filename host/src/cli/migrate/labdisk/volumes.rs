@@ -11,8 +11,7 @@ use wharfinger_storage::model::text::is_dns_name;
 use wharfinger_storage::system::lvm::Lvm;
 
 use super::names::{ISCSI, NFS, PREFIX, SHARED};
-use super::node;
-use super::node::Serving;
+use super::node::{self, Serving};
 use crate::admin::LocalBackend;
 use crate::cli::session::NodeSession;
 use crate::cluster::api::list;

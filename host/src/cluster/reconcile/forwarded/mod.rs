@@ -11,8 +11,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::State;
 
 use self::forward::Forward;
-use super::assignment;
-use super::assignment::Assignment;
+use super::assignment::{self, Assignment};
 use super::decide::is_at_rest;
 use super::subject::Subject;
 use super::task::Task;
@@ -34,14 +33,15 @@ pub async fn look(
     });
     let assignment = match subject {
         Subject::Waiting(claim) if begun.is_none() => assignment::take(context, state, status, claim, false).await?,
-        _ => None,
+        Subject::Waiting(_) | Subject::Pv(..) | Subject::Nothing => None,
     };
-    let name = match (subject, begun, &assignment) {
-        (Subject::Pv(pv, _), ..) => pv.name.clone(),
-        (_, Some(name), _) => name,
-        (_, None, Some(assignment)) => grant.volume_name(&assignment.claim.id.uid),
-        (_, None, None) => return Ok(()),
+    let name = match subject {
+        Subject::Pv(pv, _) => Some(pv.name.clone()),
+        Subject::Waiting(_) | Subject::Nothing => {
+            begun.or_else(|| Some(grant.volume_name(&assignment.as_ref()?.claim.id.uid)))
+        }
     };
+    let Some(name) = name else { return Ok(()) };
     let is_idle = matches!(subject, Subject::Pv(pv, None) if pv.is_static || is_at_rest(pv));
     let (Some(csi_state), Ok(store)) = (&status.csi_state, &status.store) else {
         // Whoever waits for the driver is told why.
@@ -89,9 +89,11 @@ async fn run(forward: &mut Forward<'_>, subject: &Subject, assignment: Option<As
             None => return forward.settle(intent).await,
         }
     }
-    match (subject, assignment) {
-        (Subject::Pv(pv, resizing), _) => forward.tend(pv, resizing.as_deref()).await,
-        (_, Some(assignment)) => forward.provision(assignment).await,
-        _ => Ok(()),
+    if let Subject::Pv(pv, resizing) = subject {
+        return forward.tend(pv, resizing.as_deref()).await;
+    }
+    match assignment {
+        Some(assignment) => forward.provision(assignment).await,
+        None => Ok(()),
     }
 }

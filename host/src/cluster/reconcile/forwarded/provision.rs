@@ -12,8 +12,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::request::Request;
-use wharfinger_storage::stores::csi;
-use wharfinger_storage::stores::csi::CallContext;
+use wharfinger_storage::stores::csi::{self, CallContext};
 
 use super::forward::Forward;
 use crate::cluster::api::find;

@@ -11,8 +11,7 @@ use wharfinger_storage::model::size;
 use wharfinger_storage::model::source::Source;
 
 use super::forward::Forward;
-use crate::cluster::csi::secrets;
-use crate::cluster::csi::secrets::Names;
+use crate::cluster::csi::secrets::{self, Names};
 use crate::cluster::objects::{Claim, CsiPv, Pv};
 use crate::cluster::reconcile::decide;
 
