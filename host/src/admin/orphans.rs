@@ -106,6 +106,6 @@ impl LocalBackend<'_> {
 
     async fn destroy(&self, locked: &mut LockedVolume) -> Result<()> {
         self.steps().destroy(locked, PATIENCE, |secret| async move { self.kube.delete_chap(&secret).await }).await?;
-        locked.step(|held| held.forget()).await
+        locked.lend(PATIENCE, |mut held| held.forget()).await
     }
 }

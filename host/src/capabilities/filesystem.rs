@@ -3,9 +3,8 @@
 use wharfinger_storage::config::grants::FilesystemGrant;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::source::FsType;
-use wharfinger_storage::system::filesystem;
 use wharfinger_storage::system::ownership::Ownership;
-use wharfinger_storage::{Device, Directory, mounted};
+use wharfinger_storage::{Device, Directory, filesystem, system};
 
 use super::call::{Call, Operation};
 
@@ -19,30 +18,30 @@ fn parse(kind: &str) -> Result<FsType> {
 
 pub fn minimum_size(call: &Call, kind: &str) -> Result<u64> {
     grant(call)?;
-    parse(kind).map(filesystem::minimum_size)
+    parse(kind).map(system::filesystem::minimum_size)
 }
 
 pub fn format(call: &mut Call, device: &Device, kind: &str) -> Result<()> {
     grant(call)?;
     call.only_in(Operation::Provision, "format")?;
-    mounted::format(&mut call.volume, &device.disk, parse(kind)?)
+    filesystem::format(&mut call.volume, &device.disk, parse(kind)?)
 }
 
 pub fn mount(call: &mut Call, device: &Device, ownership: Ownership) -> Result<Directory> {
     let grant = grant(call)?.clone();
     call.only_in(Operation::Provision, "mount")?;
     ownership.check()?;
-    mounted::mount(&mut call.volume, &device.disk, &grant, ownership)
+    filesystem::mount(&mut call.volume, &device.disk, &grant, ownership)
 }
 
 pub fn grow(call: &Call, device: &Device) -> Result<()> {
     grant(call)?;
     call.only_in(Operation::Expand, "grow a filesystem")?;
-    mounted::grow(&call.volume, &device.disk)
+    filesystem::grow(&call.volume, &device.disk)
 }
 
 pub fn unmount(call: &mut Call) -> Result<()> {
     grant(call)?;
     call.only_in(Operation::Delete, "unmount")?;
-    mounted::unmount(&call.volume)
+    filesystem::unmount(&call.volume)
 }

@@ -14,5 +14,6 @@ pub fn serve(call: &Call, directory: &Directory) -> Result<Source> {
         let key = format!("backends.{}.scope", call.backend.name);
         return Err(Kind::Denied.error(format!("a local volume needs node scope: set {key} to node in the config")));
     }
+    call.check_may_act()?;
     local::serve(directory)
 }

@@ -69,7 +69,7 @@ impl Context {
             backend: status.backend.config.name.clone(),
             leadership: (status.backend.scope() == Scope::Cluster).then_some(status.leadership),
             release: env!("CARGO_PKG_VERSION").into(),
-            plugin: status.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, &status.backend.config)),
+            plugin: status.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, status.backend.features())),
             class_match: status.backend.config.class_match.clone(),
             awaited: status.awaited.clone(),
             outside,

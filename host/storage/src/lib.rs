@@ -7,6 +7,7 @@
 pub mod config;
 pub mod exports;
 pub mod fault;
+pub mod filesystem;
 pub mod health;
 pub mod import;
 pub mod model;

@@ -4,14 +4,11 @@ use crate::model::path::SubPath;
 
 #[derive(Clone, Debug)]
 pub enum Directory {
-    InRoot {
-        root: String,
-        path: SubPath,
-        is_share: bool,
-    },
+    /// In the root of a `dirs` grant, which is exported as a whole.
+    InRoot { root: String, path: SubPath, is_share: bool },
     /// The top of a filesystem of the volume's own.
     Mounted(String),
-    /// Somewhere on a filesystem that holds other things too.
+    /// On a filesystem that holds other things too. The mark's `made` says where that is mounted.
     Plain(String),
 }
 

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::Features;
 use wharfinger_storage::model::class_match::ClassMatch;
 use wharfinger_storage::model::description::{Description, Parameter};
 use wharfinger_storage::model::request::Parameters;
@@ -117,7 +117,7 @@ pub struct Offered {
 impl Offered {
     const MAX_BYTES: usize = 4096;
 
-    pub fn new(Plugin { description, digest, .. }: &Plugin, backend: &BackendConfig) -> Self {
+    pub fn new(Plugin { description, digest, .. }: &Plugin, features: Features) -> Self {
         let parameters =
             description.parameters.iter().map(|known| (known.name.clone(), known.choices.clone())).collect();
         Self {
@@ -126,7 +126,7 @@ impl Offered {
             digest: digest.clone(),
             parameters: Some(parameters).filter(|all| json!(all).to_string().len() <= Self::MAX_BYTES),
             accepts_unknown: description.accepts_unknown_parameters,
-            is_csi: backend.grants.csi.is_some(),
+            is_csi: features.is_forwarded(),
         }
     }
 

@@ -95,6 +95,21 @@ pub fn source_now(mark: &Mark, grants: &Grants, node: &NodeInfo) -> Result<Sourc
     now.ok_or_else(|| Kind::Denied.error("the backend lacks the grant that served it: put that back"))
 }
 
+/// Two nodes that mount one filesystem ruin it.
+pub(crate) fn check_may_mount(disk: &Disk) -> Result<()> {
+    if iscsi::is_served(disk) {
+        return Err(Error::misuse("mount a device that it serves over iSCSI"));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_may_unmount(disk: &Disk) -> Result<()> {
+    if nfs::is_served(disk)? {
+        return Err(Error::misuse("unmount a filesystem that is still exported"));
+    }
+    Ok(())
+}
+
 /// Passes if the disk may be destroyed.
 pub(crate) fn check_unused(disk: &Disk, lock: &Lock) -> Result<()> {
     if iscsi::is_served(disk) || nfs::is_served(disk)? {
@@ -107,7 +122,7 @@ pub(crate) fn check_unused(disk: &Disk, lock: &Lock) -> Result<()> {
 pub(crate) fn withdraw_all(volume: &Volume) -> Result<()> {
     iscsi::withdraw(volume)?;
     nfs::withdraw(volume)?;
-    mounted::unmount(volume)
+    mounted::remove(volume)
 }
 
 pub(crate) fn needs_root_user(grants: &Grants) -> bool {

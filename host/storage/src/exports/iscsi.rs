@@ -58,7 +58,7 @@ pub fn withdraw(volume: &Volume) -> Result<()> {
     lio::remove(&iqn(&disk))
 }
 
-pub(crate) fn is_served(disk: &Disk) -> bool {
+pub(super) fn is_served(disk: &Disk) -> bool {
     lio::exists(&iqn(disk))
 }
 

@@ -40,7 +40,7 @@ pub fn withdraw(volume: &Volume) -> Result<()> {
     nfsd::remove(&disk.identity, volume.node_lock()?)
 }
 
-pub(crate) fn is_served(disk: &Disk) -> Result<bool> {
+pub(super) fn is_served(disk: &Disk) -> Result<bool> {
     nfsd::exists(&disk.identity)
 }
 

@@ -153,15 +153,16 @@ impl Grants {
     }
 
     pub fn has(&self, name: &str) -> bool {
+        let Self { dirs, lvm, filesystem, nfs, iscsi, publish, csi, commands } = self;
         match name {
-            "dirs" => self.dirs.is_some(),
-            "lvm" => self.lvm.is_some(),
-            "filesystem" => self.filesystem.is_some(),
-            "nfs" => self.nfs.is_some(),
-            "iscsi" => self.iscsi.is_some(),
-            "publish" => self.publish.is_some(),
-            "csi" => self.csi.is_some(),
-            "commands" => self.commands.is_some(),
+            "dirs" => dirs.is_some(),
+            "lvm" => lvm.is_some(),
+            "filesystem" => filesystem.is_some(),
+            "nfs" => nfs.is_some(),
+            "iscsi" => iscsi.is_some(),
+            "publish" => publish.is_some(),
+            "csi" => csi.is_some(),
+            "commands" => commands.is_some(),
             _ => false,
         }
     }
