@@ -13,7 +13,7 @@ use wharfinger_tests::{Ceph, eventually};
 use crate::clones::{fill, listing};
 use crate::conformance::{assert_keeps_every_rule, plugin_test};
 use crate::import::{follow_recipe, inherited};
-use crate::sweep::{Local, sweep};
+use crate::sweep::{Local, effects, sweep};
 use crate::world::*;
 
 const QUOTA: &str = "ceph.quota.max_bytes";
@@ -149,7 +149,7 @@ fn the_plugin_keeps_every_rule() {
 #[test]
 fn cephfs_loses_and_leaks_nothing_at_any_point() {
     let mut ceph = Ceph::start().unwrap();
-    assert!(sweep(&mut Local::new(on_ceph(&mut ceph, json!({})), None)) > 80);
+    sweep(&mut Local::new(on_ceph(&mut ceph, json!({})), None), &effects::CEPHFS);
 }
 
 #[test]

@@ -1,12 +1,23 @@
-//! The crash sweep on real disks. An emulated lvm is slow, so it strikes only at host calls.
+//! The crash sweep on real disks. An emulated lvm is slow, so it strikes only at host calls, at their steps, and where
+//! the PV is created.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use super::rig::*;
-use crate::sweep::{Stage, sweep};
+use crate::sweep::effects::{self, Effects};
+use crate::sweep::{Stage, Strike, sweep};
 use crate::world::*;
+
+const PARTS_OF_A_TARGET: [&str; 6] = [
+    "make-the-backstore",
+    "map-the-LUN",
+    "guard-the-target",
+    "open-the-portal",
+    "remove-the-portal-group",
+    "remove-the-target",
+];
 
 struct Disks {
     rig: Turn,
@@ -27,6 +38,25 @@ impl Disks {
             Self::device(claim)
         }
     }
+
+    /// A line `whole <iqn>` for each target that has all its parts.
+    fn whole_targets(&self) -> String {
+        self.rig.on_server(&format!(
+            "cd {TARGETS}; set +e
+             for iqn in *wharfinger:*; do
+                 group=$iqn/tpgt_1; portals=($group/np/*)
+                 [ -e $group/lun/lun_0/disk ] && [ -e ${{portals[0]}} ] &&
+                     read -r is_guarded <$group/attrib/authentication && read -r is_enabled <$group/enable &&
+                     [ $is_guarded$is_enabled = 11 ] && echo whole $iqn
+             done; true"
+        ))
+    }
+
+    /// Runs a command for each claim, all in one script.
+    fn for_each(&self, claims: &[&Claim], command: impl Fn(&Claim) -> String) -> String {
+        let commands: Vec<String> = claims.iter().map(|claim| command(claim)).collect();
+        self.rig.on_server(&commands.join("\n"))
+    }
 }
 
 impl Stage for Disks {
@@ -37,7 +67,9 @@ impl Stage for Disks {
     fn start(&mut self, faults: &str) {
         let mut config = config();
         let entry = merged(config["backends"][self.backend].take(), json!({ "limits": { "concurrency": 64 } }));
-        (config["backends"], config["resync"]) = (json!({ self.backend: entry }), json!("3s"));
+        config["backends"] = json!({ self.backend: entry });
+        // Each resync runs lvm, and the sweep waits for resyncs only in a host that has no faults.
+        config["resync"] = json!(if faults.is_empty() { "5s" } else { "30s" });
         self.rig.host = Some(start_host_with_faults(&self.rig.server, "server", 9808, &config, faults));
     }
 
@@ -50,60 +82,76 @@ impl Stage for Disks {
     }
 
     fn stored(&self) -> BTreeMap<String, bool> {
-        let inventory = self.rig.inventory();
+        let mut inventory = self.rig.inventory();
+        if self.backend == "block" {
+            inventory += &format!("\n{}", self.whole_targets());
+        }
         let names: BTreeSet<&str> =
             inventory.match_indices("pvc-").filter_map(|(at, _)| inventory.get(at..at + 40)).collect();
         let parts: &[&str] = if self.backend == "nfs" {
             &["vg-a/{}", "mounts/{}\t192", "mounts/{} ext4 rw"]
         } else {
-            &["vg-a/{}", "wharfinger:{}", "chap-{}"]
+            &["vg-a/{}", "whole iqn.2026-01.dev.wharfinger:{}", "chap-{}"]
         };
         let is_whole = |name: &str| parts.iter().all(|part| inventory.contains(&part.replace("{}", name)));
         // The dashes of a device's name are doubled.
         names.into_iter().filter(|name| !name.contains("--")).map(|name| (name.into(), is_whole(name))).collect()
     }
 
-    fn put_markers(&self, claims: &[Claim]) {
-        let write = |claim| {
-            format!("printf {} | dd of={} conv=fsync,notrunc status=none\n", Self::device(claim), self.marker(claim))
+    fn put_markers(&self, claims: &[&Claim]) {
+        self.for_each(claims, |claim| {
+            format!("printf {} | dd of={} conv=fsync,notrunc status=none", claim.volume, self.marker(claim))
+        });
+    }
+
+    fn markers(&self, claims: &[&Claim]) -> Vec<String> {
+        let read = |claim: &Claim| {
+            // The dot keeps the line of a volume that has no marker.
+            format!("head -c {} {} | tr -dc a-z0-9- || true; echo .", claim.volume.len(), self.marker(claim))
         };
-        self.rig.on_server(&claims.iter().map(write).collect::<String>());
+        self.for_each(claims, read).lines().map(|line| line.trim_end_matches('.').into()).collect()
     }
 
-    fn holds(&self, claims: &[&Claim], mebibytes: u64) -> bool {
-        claims.iter().all(|claim| {
-            let (device, marker) = (Self::device(claim), self.marker(claim));
-            self.rig.on_server(&format!("head -c {} {marker}; blockdev --getsize64 {device}", device.len()))
-                == format!("{device}{}", mebibytes << 20)
-        })
+    fn sizes(&self, claims: &[&Claim]) -> Vec<u64> {
+        let sizes = self.for_each(claims, |claim| format!("blockdev --getsize64 {}", Self::device(claim)));
+        sizes.lines().map(|size| size.parse().unwrap()).collect()
     }
 
-    fn samples(&self) -> usize {
-        1
-    }
-
+    /// A host call has a dot in its name. Only after `create-the-PV` does a new volume get data.
     fn is_swept(&self, effect: &str) -> bool {
-        effect.contains('.')
+        effect.contains('.') || PARTS_OF_A_TARGET.contains(&effect) || effect == "create-the-PV"
     }
 
     /// To stop before a host call leaves what to stop after the last one does, so only
     /// WHARFINGER_TEST_EVERY_POINT tries those.
-    fn strikes(&self) -> Vec<(&'static str, bool)> {
-        let all = std::env::var_os("WHARFINGER_TEST_EVERY_POINT")
-            .map(|_| [("before", false), ("before", true), ("lost", false)]);
-        [("after", false), ("after", true), ("lost", true)].into_iter().chain(all.into_iter().flatten()).collect()
+    fn strikes(&self) -> Vec<Strike> {
+        if std::env::var_os("WHARFINGER_TEST_EVERY_POINT").is_some() {
+            return Strike::ALL.to_vec();
+        }
+        vec![
+            Strike { how: "after", is_deleted: false },
+            Strike { how: "after", is_deleted: true },
+            Strike { how: "lost", is_deleted: true },
+        ]
     }
 }
 
-#[test]
-fn the_lvm_backends_lose_and_leak_nothing_at_any_host_call() {
+fn sweep_disks(backend: &'static str, effects: &Effects) {
     let mut rig = rig();
     rig.kill_host();
-    for backend in ["block", "nfs"] {
-        let mut disks = Disks { rig, backend, world: world_of(backend, json!({ "fsType": "ext4" })) };
-        assert!(sweep(&mut disks) >= 16);
-        disks.kill();
-        rig = disks.rig;
-    }
-    rig.start_host();
+    let world = world_of(backend, json!({ "fsType": "ext4" }));
+    let mut disks = Disks { rig, backend, world };
+    sweep(&mut disks, effects);
+    disks.kill();
+    disks.rig.start_host();
+}
+
+#[test]
+fn lvm_iscsi_loses_and_leaks_nothing_at_any_host_call() {
+    sweep_disks("block", &effects::LVM_ISCSI);
+}
+
+#[test]
+fn nfs_loses_and_leaks_nothing_at_any_host_call() {
+    sweep_disks("nfs", &effects::NFS);
 }
