@@ -14,13 +14,21 @@ use crate::clones::{fill, listing};
 use crate::conformance::{assert_keeps_every_rule, plugin_test};
 use crate::import::{follow_recipe, inherited};
 use crate::sweep::{Local, effects, sweep};
+use crate::upgrade::release::Release;
+use crate::upgrade::root::capture_or_replay;
 use crate::world::*;
 
 const QUOTA: &str = "ceph.quota.max_bytes";
 
-/// The root is `/k8s` in the CephFS.
 fn on_ceph(ceph: &mut Ceph, parameters: Value) -> World {
     let mut world = World::new("cephfs");
+    grant_root(ceph, &mut world);
+    world.class(json!({ "parameters": parameters }));
+    world
+}
+
+/// The root is `/k8s` in the CephFS.
+fn grant_root(ceph: &mut Ceph, world: &mut World) {
     world.root = ceph.mount("/").unwrap().join("k8s");
     fs::create_dir(&world.root).unwrap();
     let csi = json!({
@@ -31,8 +39,6 @@ fn on_ceph(ceph: &mut Ceph, parameters: Value) -> World {
     });
     world
         .configure(json!({ "grants": { "dirs": { "root": world.root, "quota": "ceph" }, "publish": { "csi": csi } } }));
-    world.class(json!({ "parameters": parameters }));
-    world
 }
 
 fn small(world: &World, name: &str) -> Claim {
@@ -150,6 +156,16 @@ fn the_plugin_keeps_every_rule() {
 fn cephfs_loses_and_leaks_nothing_at_any_point() {
     let mut ceph = Ceph::start().unwrap();
     sweep(&mut Local::new(on_ceph(&mut ceph, json!({})), None), &effects::CEPHFS);
+}
+
+#[test]
+fn a_released_cephfs_root_is_restored_grown_and_reclaimed_after_an_upgrade() {
+    for release in Release::all() {
+        let mut ceph = Ceph::start().unwrap();
+        let mut world = release.world("cephfs");
+        grant_root(&mut ceph, &mut world);
+        capture_or_replay(&release, "cephfs", world);
+    }
 }
 
 #[test]

@@ -32,4 +32,5 @@ mod soak;
 mod stores;
 mod sweep;
 mod templates;
+mod upgrade;
 mod world;

@@ -12,3 +12,4 @@ mod recovery;
 mod restore;
 mod rig;
 mod sweep;
+mod upgrade;
