@@ -256,3 +256,16 @@ fn a_volume_that_binds_during_a_second_run_is_not_recovered_again() {
     proxy.stall(None);
     assert!(again.join().unwrap().unwrap().contains("Recovered 0"));
 }
+
+#[test]
+fn a_recovered_volume_is_tied_to_no_node_if_its_plugin_is_cluster_scope() {
+    let world = World::new("local");
+    world.class(json!({}));
+    let volume = lose_a_cluster(&world, |_, bind| bind("db"));
+    // Only this plugin's description says that the backend is cluster scope.
+    world.install("cephfs");
+    world.on_node("recover --yes", "").unwrap();
+    let record = text(&API.get(PVS, &volume).unwrap()["metadata"]["annotations"]["wharfinger.dev/record"]);
+    let record: Value = serde_json::from_str(&record).unwrap();
+    assert_eq!((&record["volume"], &record["node"]), (&json!(volume), &Value::Null));
+}

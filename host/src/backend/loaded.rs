@@ -28,17 +28,28 @@ impl Backend {
         self.store.as_ref().map(|store| store.features(&self.config.grants)).unwrap_or_default()
     }
 
+    /// Node scope while it is not [known](Self::known_scope).
     pub fn scope(&self) -> Scope {
-        let description = self.plugin.as_ref().ok().map(|plugin| &plugin.description);
-        let may_use_nfs = description.is_none_or(|plugin| plugin.grants.iter().any(|grant| grant.name == "nfs"));
-        match self.config.scope {
-            _ if self.config.grants.is_tied_to_node() => Scope::Node,
-            Some(scope) => scope,
-            // Also before the plugin has loaded, when a host must not take itself for the only one.
-            None if self.features().is_forwarded() => Scope::Cluster,
-            None if may_use_nfs && self.config.grants.nas().is_some() => Scope::Cluster,
-            None => description.map_or(Scope::Node, |plugin| plugin.scope),
+        self.known_scope().unwrap_or(Scope::Node)
+    }
+
+    /// Fails if only the plugin can say, and that is not loaded. A PV records its scope for life, so none is written
+    /// on a guess.
+    pub fn known_scope(&self) -> Result<Scope> {
+        let grants = &self.config.grants;
+        if grants.is_tied_to_node() {
+            return Ok(Scope::Node);
         }
+        if let Some(scope) = self.config.scope {
+            return Ok(scope);
+        }
+        // Also before the plugin has loaded, when a host must not take itself for the only one.
+        let plugin = self.plugin.as_ref().map(|plugin| &plugin.description);
+        let may_use_nfs = plugin.ok().is_none_or(|plugin| plugin.grants.iter().any(|grant| grant.name == "nfs"));
+        if self.features().is_forwarded() || (may_use_nfs && grants.nas().is_some()) {
+            return Ok(Scope::Cluster);
+        }
+        plugin.map(|plugin| plugin.scope).map_err(Clone::clone)
     }
 
     /// The plugin, if the config grants it all that it needs.

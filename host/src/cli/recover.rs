@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         let mut locals = Vec::new();
         let mut problems = Vec::new();
         for entry in session.entries().filter(has_marks) {
-            match session.open(entry).await {
+            match session.open_to_write_pvs(entry).await {
                 Ok(local) => locals.push(local),
                 Err(error) => problems.push(format!("backend {} cannot be read: {error}", entry.name)),
             }

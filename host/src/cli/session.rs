@@ -65,6 +65,15 @@ impl NodeSession {
         Ok(LocalBackend::open(&self.kube, backend, &self.node).await?)
     }
 
+    /// Loads the plugin if only that knows the backend's scope. With no plugin at hand, it is node scope.
+    pub async fn open_to_write_pvs(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
+        let local = self.open(entry).await?;
+        if local.backend.known_scope().is_err() && entry.plugin().exists() {
+            return self.open_with_plugin(entry).await;
+        }
+        Ok(local)
+    }
+
     pub async fn open_with_plugin(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
         let (mut local, engine, entry) = (self.open(entry).await?, Engine::new()?, entry.clone());
         let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);

@@ -102,6 +102,7 @@ impl Task<'_> {
     /// Finds out what became of a PV that may have been created. A `published` volume comes here
     /// too if its claim still waits, and gets its PV back.
     pub(super) async fn settle_offer(&mut self) -> Result<()> {
+        self.backend.known_scope()?;
         let (kube, mark) = (&self.context.kube, self.mark()?);
         let claim = FoundClaim::of(kube.claim(&mark.request.claim).await?.as_ref(), self.name);
         let pv = kube.pv(self.name).await?.map_or(FoundPv::None, |pv| self.whose(&pv, &mark));

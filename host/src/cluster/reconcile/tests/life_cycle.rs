@@ -215,3 +215,21 @@ async fn a_delete_that_leaves_the_storage_keeps_the_pv_and_the_mark() {
     assert_eq!(world.marked_state(), Some(State::Deleting));
     assert!(world.has_warned("left the storage in place"));
 }
+
+#[tokio::test]
+async fn no_pv_is_made_before_the_plugin_has_said_its_scope() {
+    let step = steps_of_a_life(USUAL).await.iter().position(|step| step == "create the PV").unwrap();
+    let mut world = World::new(USUAL, Steps::failing(Fault { step, takes_effect: false, is_fatal: false }));
+    world.take_turn().await;
+    assert_eq!(world.marked_state(), Some(State::Offered));
+
+    world.stop_host();
+    world.is_plugin_compiling = true;
+    world.take_turn().await;
+    assert_eq!(world.api.objects().pv, None);
+
+    world.stop_host();
+    world.is_plugin_compiling = false;
+    world.settle().await;
+    assert_eq!(world.data().as_deref(), Some(DATA));
+}

@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use wharfinger_storage::config::Config;
-use wharfinger_storage::model::description::Description;
+use wharfinger_storage::model::description::{Description, Scope};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::State;
@@ -81,6 +81,7 @@ pub struct World {
     pub api: ApiServer,
     pub store: FakeStore,
     pub fence: Fence,
+    pub is_plugin_compiling: bool,
     /// Whether a pod has written [`DATA`].
     pub has_data: bool,
     /// `None` while it is down.
@@ -102,7 +103,16 @@ impl World {
             "spec": { "storageClassName": "fake", "accessModes": ["ReadWriteOnce"] },
         }));
         let store = FakeStore::new(setup.marks, steps.clone());
-        let world = Self { setup, steps, api, store, fence: Fence::always_open(), has_data: false, host: None };
+        let world = Self {
+            setup,
+            steps,
+            api,
+            store,
+            fence: Fence::always_open(),
+            is_plugin_compiling: false,
+            has_data: false,
+            host: None,
+        };
         world.ask_for("1Mi");
         world
     }
@@ -145,17 +155,19 @@ impl World {
     }
 
     fn backend(&self) -> Backend {
-        let entry = json!({ "backends": { "fake": { "scope": "cluster", "keepData": self.setup.keep_data } } });
+        let entry = json!({ "backends": { "fake": { "keepData": self.setup.keep_data } } });
         let mut config = Config::parse(entry.to_string().as_bytes(), Path::new("config")).unwrap();
         let description = Description {
+            scope: Scope::Cluster,
             access_modes: vec![AccessMode::ReadWriteOnce],
             volume_modes: vec![VolumeMode::Filesystem],
             ..Default::default()
         };
+        let plugin = Plugin { description, digest: String::new(), code: Box::new(self.setup.plugin) };
         Backend {
             config: config.backends.remove(0).into(),
             settings: config.settings,
-            plugin: Ok(Plugin { description, digest: String::new(), code: Box::new(self.setup.plugin) }.into()),
+            plugin: if self.is_plugin_compiling { Err(Kind::Pending.error("compiling")) } else { Ok(plugin.into()) },
             store: Some(StoreHandle::new(Arc::new(self.store.clone()))),
         }
     }
