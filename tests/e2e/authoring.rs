@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::json;
-use wharfinger_tests::{Scratch, built, repository, run};
+use wharfinger_tests::{Scratch, allow_waits_of, built, repository, run};
 
 use crate::world::*;
 
@@ -41,6 +41,8 @@ fn the_tutorial_works_outside_the_checkout() {
 
 #[test]
 fn a_python_plugin_serves_and_holds_up_no_other_backend_while_it_compiles() {
+    // The compiler gets a small share of a machine that the other tests keep busy.
+    allow_waits_of(600);
     let mut world = World::new("local");
     let (python, root) = (format!("{}-python", world.name), world.folder.join("python"));
     fs::create_dir(&root).unwrap();

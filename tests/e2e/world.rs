@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, run, wait_for, write_atomically};
+use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, run, saw, wait_for, write_atomically};
 
 pub const PVS: &str = "/api/v1/persistentvolumes";
 pub const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
@@ -70,6 +70,7 @@ pub fn names(folder: &Path) -> Vec<String> {
     let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
     names.retain(|name| name != ".wharfinger");
     names.sort();
+    saw(|| format!("{names:?} in {}", folder.display()));
     names
 }
 
@@ -264,7 +265,9 @@ impl World {
     /// Null if there is none.
     pub fn mark(&self, claim: &Claim) -> Value {
         let json = fs::read(self.root.join(format!(".wharfinger/volumes/{}/mark.json", claim.volume)));
-        json.map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
+        let mark = json.map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap());
+        saw(|| format!("the mark of {}: {mark}", claim.volume));
+        mark
     }
 
     #[track_caller]
@@ -392,9 +395,10 @@ pub fn wait_for_warning(namespace: &str, fields: &str, words: &str) -> String {
     let messages = || -> Vec<String> {
         events(namespace, &format!("{fields},type=Warning")).iter().map(|event| text(&event["message"])).collect()
     };
-    match wait_for("it warns", || messages().into_iter().find(|message| message.contains(words))) {
+    let what = format!("a Warning says {words:?}");
+    match wait_for(&what, || messages().into_iter().find(|message| message.contains(words))) {
         Ok(message) => message,
-        Err(_) => panic!("no Warning says {words:?}; there are {:#?}", messages()),
+        Err(error) => panic!("{error}"),
     }
 }
 

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{ControlPlane, Daemon, built, free_port, repository, run};
+use crate::{ControlPlane, Daemon, allow_waits_of, built, free_port, repository, run, saw};
 
 pub struct Guest {
     image: PathBuf,
@@ -25,6 +25,9 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// In seconds, for a wait on an emulated machine.
+    pub const PATIENCE: u64 = 180;
+
     /// Two guests on one link, not yet booted. The first has empty disks of these sizes in MiB, from /dev/vdc on.
     /// Their /opt holds the host, the plugins and a kubeconfig.
     pub fn pair(plane: &ControlPlane, disks: &[u64]) -> Result<[Self; 2]> {
@@ -72,6 +75,7 @@ impl Guest {
     }
 
     pub fn boot(&mut self) -> Result<()> {
+        allow_waits_of(Self::PATIENCE);
         let mut qemu = Daemon::start(self.qemu(), &self.folder.join("console.log"))?;
         qemu.wait_for("the guest has booted", |qemu| qemu.log().contains("GUEST-READY").then_some(()))?;
         self.running.push(qemu);
@@ -117,6 +121,7 @@ impl Guest {
         let mut input = tempfile::tempfile_in(&self.folder)?;
         write!(input, "set -eo pipefail; export PATH=/usr/sbin:/usr/bin; {{\n{script}\n}} </dev/null")?;
         input.rewind()?;
+        saw(|| format!("guest {} run: {script}", self.number));
         let output = run(self.ssh(&["root@127.0.0.1", "timeout 600 bash"]).stdin(input));
         Ok(output.with_context(|| format!("in guest {}: {script}", self.number))?.trim().into())
     }

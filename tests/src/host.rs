@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use crate::{Daemon, built};
+use crate::{Daemon, built, saw};
 
 pub struct Host {
     pub daemon: Daemon,
@@ -50,6 +50,7 @@ impl Host {
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
         let mut response = String::new();
         stream.read_to_string(&mut response)?;
+        saw(|| format!("the host's {path}:\n{}", without_histograms(&response)));
         Ok(response)
     }
 
@@ -57,6 +58,11 @@ impl Host {
     pub fn wait_until_it_reports(&self, text: &str) -> Result<()> {
         crate::wait_for(&format!("/readyz shows {text:?}"), || self.http("/readyz").ok()?.contains(text).then_some(()))
     }
+}
+
+fn without_histograms(response: &str) -> String {
+    let is_telling = |line: &&str| !line.starts_with('#') && !line.contains("_bucket{");
+    response.lines().filter(is_telling).collect::<Vec<_>>().join("\n")
 }
 
 impl Drop for Host {

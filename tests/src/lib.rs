@@ -21,7 +21,7 @@ pub use guest::Guest;
 pub use host::{Host, write_atomically};
 pub use process::{Daemon, Scratch, free_port, run};
 pub use proxy::Proxy;
-pub use wait::{eventually, wait_for};
+pub use wait::{allow_waits_of, eventually, saw, wait_for};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate lies in the repository")

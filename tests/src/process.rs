@@ -10,12 +10,13 @@ use std::sync::{LazyLock, mpsc};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use crate::wait_for;
+use crate::{saw, wait_for};
 
 /// Runs a command to its end, and returns its stdout.
 pub fn run(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    saw(|| format!("{:?} end with {}\n{stdout}{stderr}", command.get_program(), output.status));
     ensure!(output.status.success(), "{command:?} ended with {}:\n{stdout}{stderr}", output.status);
     Ok(stdout.into())
 }
@@ -59,7 +60,9 @@ impl Daemon {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into()
+        let log = String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned();
+        saw(|| format!("{}:\n{log}", self.log.display()));
+        log
     }
 
     pub fn show_log_on_panic(&self) {
@@ -79,7 +82,8 @@ impl Daemon {
     }
 
     pub fn exit_status(&mut self) -> Result<ExitStatus> {
-        wait_for("the process exits", || self.child.try_wait().ok().flatten())
+        let status = wait_for("the process exits", || self.child.try_wait().ok().flatten());
+        status.with_context(|| format!("it still runs. Its log:\n{}", self.log()))
     }
 
     /// Like [`wait_for`], but fails with the log as soon as the process is gone.

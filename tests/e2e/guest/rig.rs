@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, Daemon, Guest, eventually, run};
+use wharfinger_tests::{Api, Daemon, Guest, allow_waits_of, eventually, run};
 
 use crate::world::*;
 
@@ -20,7 +20,8 @@ pub struct Rig {
     pub client: Guest,
     /// The server's host.
     pub host: Option<Daemon>,
-    _grower: Daemon,
+    /// The client's host.
+    grower: Daemon,
 }
 
 static RIG: LazyLock<Mutex<Rig>> = LazyLock::new(|| Mutex::new(Rig::start()));
@@ -28,7 +29,9 @@ static RIG: LazyLock<Mutex<Rig>> = LazyLock::new(|| Mutex::new(Rig::start()));
 /// A test's turn with the rig.
 pub struct Turn(MutexGuard<'static, Rig>);
 
+/// A test that fails may leave the rig in any state, so scripts/run_tests.py gives the next one a new process.
 pub fn rig() -> Turn {
+    allow_waits_of(Guest::PATIENCE);
     Turn(RIG.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
@@ -48,6 +51,7 @@ impl DerefMut for Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        self.grower.show_log_on_panic();
         self.host.iter().for_each(Daemon::show_log_on_panic);
     }
 }
@@ -186,7 +190,7 @@ impl Rig {
             server.sh(disks).unwrap();
         });
         let grower = start_host(&client, "client", 9808, &json!({ "growAttached": true, "backends": {} }));
-        let mut rig = Self { server, client, host: None, _grower: grower };
+        let mut rig = Self { server, client, host: None, grower };
         // As targetcli does by default, the foreign target takes the port on every address.
         rig.start_services("0.0.0.0");
         rig.start_host();
