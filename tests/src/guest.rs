@@ -11,6 +11,11 @@ use anyhow::{Context, Result};
 
 use crate::{ControlPlane, Daemon, allow_waits_of, built, free_port, repository, run, saw};
 
+/// Kernel settings that spare an emulator work. `norandmaps` matters most: QEMU keeps translated code by its address,
+/// so with random addresses it translates lvm and its libraries again at each run.
+const FOR_SPEED: &str = "norandmaps nokaslr randomize_kstack_offset=off mitigations=off init_on_alloc=0 \
+                         cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable";
+
 pub struct Guest {
     image: PathBuf,
     folder: PathBuf,
@@ -147,7 +152,7 @@ impl Guest {
         command.current_dir(&self.folder).env("QEMU_MODULE_DIR", tools.join("lib/x86_64-linux-gnu/qemu"));
         command.arg("-L").arg(tools.join("share/qemu")).arg("-L").arg(tools.join("share/seabios"));
         command.arg("-kernel").arg(self.image.join("vmlinuz")).arg("-initrd").arg(self.image.join("initrd.img"));
-        command.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 cryptomgr.notests"]);
+        command.args(["-append", &format!("console=ttyS0 quiet panic=-1 net.ifnames=0 {FOR_SPEED}")]);
         for disk in (0..).map(|index| format!("{index}.img")).take_while(|disk| self.folder.join(disk).exists()) {
             command.args(["-drive", &format!("file={disk},format=raw,if=virtio,cache=unsafe,discard=unmap")]);
         }
