@@ -8,12 +8,13 @@ PYTHON := $(abspath $(TARGET))/python
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
 E2E := $(TOOLS) cargo test --locked --test e2e --
+RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
 SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) \
 	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
-.PHONY: test test-local test-ceph test-guest test-cluster soak bench
+.PHONY: check test test-all test-local test-ceph test-guest test-cluster soak bench
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
@@ -52,30 +53,35 @@ manifest:
 demo: debug-build
 	$(TOOLS) $(TARGET)/debug/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-## All tests but test-cluster. With ONLY=words, each of its parts runs those whose names contain the words.
-test: test-local test-ceph test-guest
+# Nobody watches these run, so a wait that gives up too soon costs more than one that gives up late.
+test-all test-cluster soak: export WHARFINGER_TEST_PATIENCE ?= 240
 
-# These mostly wait, so more run at once than there are cores.
-test-local: test-build
-	$(TOOLS) cargo test --locked -- --test-threads=6 --skip guest:: --skip ceph:: --skip kubelet:: $(ONLY)
+# With ONLY=words, each of these runs just the tests whose names contain one of the words.
+## The unit tests.
+check:
+	$(RUN_TESTS) unit
 
-test-ceph: test-build
-	$(call where-possible,tests/ceph/install,CephFS. No Ceph can run here, \
-		$(E2E) --test-threads=3 $(if $(findstring ceph::,$(ONLY)),$(ONLY),ceph::))
+## What CI runs.
+test:
+	$(RUN_TESTS) unit local ceph chosen-guest
 
-# An emulated server keeps one core busy, so two pairs of guests share the tests.
-HALF := guest::commands guest::labdisk guest::recovery guest::sweep
-test-guest: test-build
-	$(call where-possible,tests/guest/build-image,LVM$(,) iSCSI$(,) kernel NFS and quotas. Their guest cannot be built here, \
-		$(if $(findstring guest::,$(ONLY)),$(E2E) --test-threads=1 $(ONLY), \
-			$(E2E) --test-threads=1 $(HALF) & $(E2E) --test-threads=1 guest:: $(HALF:%=--skip %); \
-			status=$$?; wait $$! && exit $$status))
+## Every test, with the crash sweeps in full.
+test-all:
+	WHARFINGER_TEST_EVERY_POINT=1 $(RUN_TESTS) unit local ceph guest cluster
+
+## The tests that need no root.
+test-local:
+	$(RUN_TESTS) unit local
+
+test-ceph:
+	$(RUN_TESTS) ceph
+
+test-guest:
+	$(RUN_TESTS) guest
 
 ## The tarball, the image and the chart, under a real kubelet. It needs a release build, which CI has no time for.
-test-cluster: test-build dist
-	tests/guest/build-image node >/dev/null
-	$(MAKE) image
-	WHARFINGER_TEST_KUBELET=1 $(E2E) --test-threads=1 --nocapture kubelet::
+test-cluster:
+	$(RUN_TESTS) cluster
 
 ## The soak for 20 minutes, with SEED=n.
 soak: test-build
@@ -87,23 +93,8 @@ bench: build
 	$(TOOLS) $(TARGET)/release/bench $(if $(SOCKET),--socket '$(SOCKET)') $(if $(value DRIVER),--driver '$(value DRIVER)') \
 		$(if $(PEER),--peer '$(PEER)') $(FLAGS)
 
-# Takes a script that prepares the machine, what to say if it cannot, and the command to run if it can.
-, := ,
-define where-possible
-@$(1) >/dev/null; status=$$?; \
-if [ $$status = 0 ]; then \
-	$(3); \
-elif [ $$status = 3 ] && [ "$$CI" != true ]; then \
-	printf '\n%s\n' '########  NOT TESTED: $(2).  ########'; \
-else \
-	exit $$status; \
-fi
-endef
-
 lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) cargo fmt --all --check
-	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
-	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
 	$(TOOLS) shellcheck $(SCRIPTS)
 	$(TOOLS) actionlint .github/workflows/*.yml
 	$(TOOLS) helm lint --quiet --strict deploy/chart
@@ -113,6 +104,8 @@ lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
 	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w expandable-plugin bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
+	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
+	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
 
 format:
 	$(TOOLS) cargo fmt --all

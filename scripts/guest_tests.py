@@ -1,0 +1,93 @@
+"""Runs the tests of real disks, for run_tests.py.
+
+A process of the test binary has a control plane and a pair of guests, and runs its tests in turn. A test that fails may
+leave these in any state, so its process is ended, and a new one runs the rest.
+"""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+# What `make test` runs: each export with its growth, a reboot, clones, an import and an upgrade.
+CHOSEN = [
+    "guest::clones::each_kind_of_clone_matches_its_source",
+    "guest::import::an_lv_is_imported",
+    "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
+    "guest::nfs::a_volume_is_written_over_nfs",
+    "guest::nfs::shared_exports_its_root",
+    "guest::restore::clients_carry_on",
+    "guest::upgrade",
+]
+# The tests that share a process, with the longest shares first. All others make one more share. The shares are
+# fixed, so that a test has the same neighbours on every machine.
+SHARES = [
+    ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::"),
+    ("guest::sweep::lvm_iscsi_",),
+    ("guest::sweep::nfs_",),
+    ("guest::lvm::", "guest::nfs::", "guest::restore::", "guest::upgrade::"),
+]
+# An emulated server keeps one core busy, and a pair of guests may take 3 GiB.
+PROCESSES = min(len(os.sched_getaffinity(0)), 3)
+SHOWS_ALL_OUTPUT = "RUST_TEST_NOCAPTURE" in os.environ
+
+
+def share_out(names: list[str]) -> list[list[str]]:
+    shares = [[name for name in names if name.startswith(prefixes)] for prefixes in SHARES]
+    others = [name for name in names if not any(name in share for share in shares)]
+    return [share for share in [*shares, others] if share]
+
+
+def report(name: str, verdict: str, seconds: float, output: bytes) -> None:
+    print(f"test {name} ... {verdict} in {seconds:.0f} s\n{output.decode(errors='replace')}", end="", flush=True)
+
+
+def run_until_failure(program: str, names: list[str]) -> int:
+    """Runs the tests, whose names are sorted, in one process. Returns how many passed before one failed."""
+    command = [program, "--test-threads=1", "--nocapture", "--color=never", "--exact", *names]
+    passed = 0
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        open(log.name, "rb") as unread,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
+        started = time.monotonic()
+        for line in process.stdout or []:
+            # The verdict is on a line of its own if the test has written to stdout.
+            verdict = line.rstrip().rpartition(" ... ")[2]
+            if verdict == "FAILED":
+                process.kill()
+                break
+            if verdict == "ok":
+                output = unread.read() if SHOWS_ALL_OUTPUT else b""
+                report(names[passed], "ok", time.monotonic() - started, output)
+                started = time.monotonic()
+                passed += 1
+        status = process.wait()
+        if -status in (signal.SIGINT, signal.SIGTERM):
+            raise KeyboardInterrupt
+        if status != 0:
+            passed = min(passed, len(names) - 1)
+        if passed < len(names):
+            report(names[passed], "FAILED", time.monotonic() - started, unread.read())
+    return passed
+
+
+def run_share(program: str, names: list[str]) -> list[str]:
+    """Returns those that failed."""
+    failed = []
+    while names:
+        passed = run_until_failure(program, names)
+        failed += names[passed : passed + 1]
+        names = names[passed + 1 :]
+    return failed
+
+
+def run(program: str, names: list[str]) -> bool:
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        failed = [name for share in pool.map(partial(run_share, program), share_out(sorted(names))) for name in share]
+    print(f"\n{len(names) - len(failed)} passed; {len(failed)} failed", *failed, sep="\n    ", flush=True)
+    return not failed
