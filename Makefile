@@ -3,6 +3,9 @@ TOOLS := scripts/with-tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PLUGINS := local shared nfs lvm-iscsi cephfs csi-forward
 PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs zvol wayward)
+# That of `wharfinger plugin build`, so that it and clippy compile the SDK's macros once between them.
+PLUGIN_PROFILE := --profile=plugin \
+	$(addprefix --config=profile.plugin.,inherits=\"release\" opt-level=\"s\" lto=true codegen-units=1 strip=true)
 PYTHON := $(abspath $(TARGET))/python
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -10,7 +13,7 @@ RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
 E2E := $(TOOLS) cargo test --locked --test e2e --
 RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
-SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image render-manifest) \
+SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest) \
 	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
@@ -104,8 +107,8 @@ lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
 	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w expandable-plugin bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
-	$(TOOLS) cargo clippy --locked --all-targets -- --deny warnings
-	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_CRATES) -- --deny warnings
+	RUSTC_WORKSPACE_WRAPPER=$(abspath scripts/clippy) $(TOOLS) cargo build --locked --tests --bins
+	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_PROFILE) $(PLUGIN_CRATES) -- --deny warnings
 
 format:
 	$(TOOLS) cargo fmt --all
