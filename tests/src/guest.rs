@@ -9,7 +9,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{ControlPlane, Daemon, built, free_port, repository, run};
+use crate::{ControlPlane, Daemon, allow_waits_of, built, free_port, repository, run, saw};
+
+/// Kernel settings that spare an emulator work. `norandmaps` matters most: QEMU keeps translated code by its address,
+/// so with random addresses it translates lvm and its libraries again at each run.
+const FOR_SPEED: &str = "norandmaps nokaslr randomize_kstack_offset=off mitigations=off init_on_alloc=0 \
+                         cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable";
 
 pub struct Guest {
     image: PathBuf,
@@ -25,6 +30,9 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// In seconds, for a wait on an emulated machine.
+    pub const PATIENCE: u64 = 180;
+
     /// Two guests on one link, not yet booted. The first has empty disks of these sizes in MiB, from /dev/vdc on.
     /// Their /opt holds the host, the plugins and a kubeconfig.
     pub fn pair(plane: &ControlPlane, disks: &[u64]) -> Result<[Self; 2]> {
@@ -72,6 +80,7 @@ impl Guest {
     }
 
     pub fn boot(&mut self) -> Result<()> {
+        allow_waits_of(Self::PATIENCE);
         let mut qemu = Daemon::start(self.qemu(), &self.folder.join("console.log"))?;
         qemu.wait_for("the guest has booted", |qemu| qemu.log().contains("GUEST-READY").then_some(()))?;
         self.running.push(qemu);
@@ -117,6 +126,7 @@ impl Guest {
         let mut input = tempfile::tempfile_in(&self.folder)?;
         write!(input, "set -eo pipefail; export PATH=/usr/sbin:/usr/bin; {{\n{script}\n}} </dev/null")?;
         input.rewind()?;
+        saw(|| format!("guest {} run: {script}", self.number));
         let output = run(self.ssh(&["root@127.0.0.1", "timeout 600 bash"]).stdin(input));
         Ok(output.with_context(|| format!("in guest {}: {script}", self.number))?.trim().into())
     }
@@ -142,7 +152,7 @@ impl Guest {
         command.current_dir(&self.folder).env("QEMU_MODULE_DIR", tools.join("lib/x86_64-linux-gnu/qemu"));
         command.arg("-L").arg(tools.join("share/qemu")).arg("-L").arg(tools.join("share/seabios"));
         command.arg("-kernel").arg(self.image.join("vmlinuz")).arg("-initrd").arg(self.image.join("initrd.img"));
-        command.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 cryptomgr.notests"]);
+        command.args(["-append", &format!("console=ttyS0 quiet panic=-1 net.ifnames=0 {FOR_SPEED}")]);
         for disk in (0..).map(|index| format!("{index}.img")).take_while(|disk| self.folder.join(disk).exists()) {
             command.args(["-drive", &format!("file={disk},format=raw,if=virtio,cache=unsafe,discard=unmap")]);
         }
