@@ -98,6 +98,7 @@ bench: build
 
 lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) cargo fmt --all --check
+	$(TOOLS) python scripts/check_layout.py
 	$(TOOLS) shellcheck $(SCRIPTS)
 	$(TOOLS) actionlint .github/workflows/*.yml
 	$(TOOLS) helm lint --quiet --strict deploy/chart

@@ -71,7 +71,9 @@ def problems_in(crate: Path, layers: list[str]) -> Iterator[str]:
         imports[file] = {modules[other] for other in used}
         if module and module[0] in layers:
             above = layers[: layers.index(module[0])]
-            yield from (f"{file} uses {modules[other]}, a layer above it" for other in used if other and other[0] in above)
+            yield from (
+                f"{file} uses {modules[other]}, a layer above it" for other in used if other and other[0] in above
+            )
     try:
         TopologicalSorter(imports).prepare()
     except CycleError as error:

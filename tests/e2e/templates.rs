@@ -148,10 +148,10 @@ fn a_plugin_gets_no_more_of_a_command_than_its_template() {
         claim.refused(words);
         claim.delete();
     }
-    let child = fs::read_to_string(pids).unwrap().lines().next().unwrap().to_string();
-    eventually("its child is dead", || {
-        !fs::read_to_string(format!("/proc/{child}/status")).is_ok_and(|status| status.contains("sleeping"))
-    });
+    let is_sleeping = |child: &str| {
+        fs::read_to_string(format!("/proc/{child}/status")).is_ok_and(|status| status.contains("sleeping"))
+    };
+    eventually("its children are dead", || !fs::read_to_string(&pids).unwrap().lines().any(is_sleeping));
 }
 
 #[test]

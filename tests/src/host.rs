@@ -21,7 +21,7 @@ impl Host {
         Self::start_with_faults(kubeconfig, config, node, flags, None)
     }
 
-    /// host/src/fault.rs says how `faults` is written.
+    /// host/storage/src/fault.rs says how `faults` is written.
     pub fn start_with_faults(
         kubeconfig: &Path,
         config: &Path,
