@@ -35,6 +35,10 @@ pub fn inherited(
     world.class(json!({ "metadata": { "name": class }, "provisioner": provisioner }));
     let claim = world
         .claim_with(name, json!({ "metadata": { "finalizers": finalizers }, "spec": { "storageClassName": class } }));
+    // A provisioner waits for this. A claim that finds its PV first never gets it.
+    eventually("the claim names its provisioner", || {
+        claim.get()["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == provisioner
+    });
     let pv = json!({
         "metadata": { "annotations": { "pv.kubernetes.io/provisioned-by": provisioner }, "finalizers": [FINALIZER] },
         "spec": {
