@@ -12,9 +12,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-# What `make test` runs: each export with its growth, a reboot, clones, an import and an upgrade.
+# What `make test` runs: each export with its growth, a reboot, a clone, an import and an upgrade.
 CHOSEN = [
-    "guest::clones::each_kind_of_clone_matches_its_source",
+    "guest::clones::a_larger_block_clone",
     "guest::import::an_lv_is_imported",
     "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
     "guest::nfs::a_volume_is_written_over_nfs",
@@ -25,10 +25,10 @@ CHOSEN = [
 # The tests that share a process, with the longest shares first. All others make one more share. The shares are
 # fixed, so that a test has the same neighbours on every machine.
 SHARES = [
-    ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::"),
+    ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::", "guest::upgrade::"),
     ("guest::sweep::lvm_iscsi_",),
     ("guest::sweep::nfs_",),
-    ("guest::lvm::", "guest::nfs::", "guest::restore::", "guest::upgrade::"),
+    ("guest::lvm::", "guest::nfs::", "guest::restore::"),
 ]
 # An emulated server keeps one core busy, and a pair of guests may take 3 GiB.
 PROCESSES = min(len(os.sched_getaffinity(0)), 3)

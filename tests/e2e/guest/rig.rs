@@ -63,7 +63,8 @@ pub fn config() -> Value {
     let strict = json!({ "portal": "fd00::1", "initiators": ["iqn.2026-01.test.example:client"] });
     json!({
         "plugins": "/opt/plugins",
-        "resync": "15s",
+        // Each one keeps an emulated server busy for 4 s.
+        "resync": "30s",
         "backoff": { "max": "3s" },
         "backends": {
             "block": { "plugin": "lvm-iscsi.wasm", "limits": limits, "grants": { "lvm": lvm, "filesystem": {}, "iscsi": {} } },
