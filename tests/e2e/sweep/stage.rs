@@ -37,7 +37,7 @@ pub trait Stage {
 
 #[derive(Clone, Copy)]
 pub struct Strike {
-    /// `before`, `after` or `lost`, as host/src/fault.rs reads it.
+    /// `before`, `after` or `lost`, as host/storage/src/fault.rs reads it.
     pub how: &'static str,
     /// Whether the claim is deleted while the host is down.
     pub is_deleted: bool,
