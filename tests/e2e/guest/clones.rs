@@ -70,8 +70,10 @@ fn a_larger_block_clone_in_another_group_has_its_source_and_then_zeros() {
     let source = block(&world, "source", "8Mi");
     source.bound();
     rig.on_server(&format!(
-        "head -c 8M /dev/urandom | dd of=/dev/vg-a/{} conv=fsync status=none
-         lvcreate -qy -L 32M -n dirt vg-b; head -c 32M /dev/urandom | dd of=/dev/vg-b/dirt conv=fsync status=none; lvremove -qy vg-b/dirt",
+        "dd if=/dev/urandom of=/dev/vg-a/{} bs=1M count=8 iflag=fullblock conv=fsync status=none
+         lvcreate -qy -L 32M -n dirt vg-b
+         dd if=/dev/urandom of=/dev/vg-b/dirt bs=1M count=32 iflag=fullblock conv=fsync status=none
+         lvremove -qy vg-b/dirt",
         source.volume
     ));
     world.clone_of(&source, "filesystem", json!({})).refused("has volumeMode Block");
