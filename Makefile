@@ -14,10 +14,10 @@ E2E := $(TOOLS) cargo test --locked --test e2e --
 RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
 SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest) \
-	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install)
+	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install filesystems/install)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
-.PHONY: check test test-all test-local test-ceph test-guest test-cluster soak bench
+.PHONY: check test test-all test-local test-filesystems test-ceph test-guest test-cluster soak bench
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
@@ -66,15 +66,18 @@ check:
 
 ## What CI runs.
 test:
-	$(RUN_TESTS) unit local ceph chosen-guest
+	$(RUN_TESTS) unit local filesystems ceph chosen-guest
 
 ## Every test, with the crash sweeps in full.
 test-all:
-	WHARFINGER_TEST_EVERY_POINT=1 $(RUN_TESTS) unit local ceph guest cluster
+	WHARFINGER_TEST_EVERY_POINT=1 $(RUN_TESTS) unit local filesystems ceph guest cluster
 
 ## The tests that need no root.
 test-local:
 	$(RUN_TESTS) unit local
+
+test-filesystems:
+	$(RUN_TESTS) filesystems
 
 test-ceph:
 	$(RUN_TESTS) ceph

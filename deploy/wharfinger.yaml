@@ -145,6 +145,7 @@ spec:
           args: [run, "--listen=:9808", --log-format=text, --log-level=info]
           env:
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            - { name: WHARFINGER_MEMORY_LIMIT, valueFrom: { resourceFieldRef: { resource: limits.memory } } }
           ports:
             - { name: http, containerPort: 9808 }
           startupProbe: { httpGet: { path: /healthz, port: http }, periodSeconds: 2, failureThreshold: 60 }
@@ -165,7 +166,9 @@ spec:
             capabilities: { drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID] }
           volumeMounts:
             - { name: config, mountPath: /etc/wharfinger, readOnly: true }
+            - { name: compiled-plugins, mountPath: /var/cache/wharfinger }
             - { name: node-0, mountPath: "/var/lib/wharfinger/volumes", mountPropagation: HostToContainer }
       volumes:
         - { name: config, configMap: { name: wharfinger } }
+        - { name: compiled-plugins, emptyDir: {} }
         - { name: node-0, hostPath: { path: "/var/lib/wharfinger/volumes", type: DirectoryOrCreate } }

@@ -12,11 +12,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-# What `make test` runs: each export with its growth, a reboot, a clone, an import and an upgrade.
+# What `make test` runs: each export with its growth, a reboot, a clone, an import, an upgrade and a snapshot.
 CHOSEN = [
     "guest::clones::a_larger_block_clone",
     "guest::import::an_lv_is_imported",
     "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
+    "guest::neighbours::an_operators_snapshot",
     "guest::nfs::a_volume_is_written_over_nfs",
     "guest::nfs::shared_exports_its_root",
     "guest::restore::clients_carry_on",
@@ -28,7 +29,7 @@ SHARES = [
     ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::", "guest::upgrade::"),
     ("guest::sweep::lvm_iscsi_",),
     ("guest::sweep::nfs_",),
-    ("guest::lvm::", "guest::nfs::", "guest::restore::"),
+    ("guest::lvm::", "guest::neighbours::an_operators_snapshot", "guest::nfs::", "guest::restore::"),
 ]
 # An emulated server keeps one core busy, and a pair of guests may take 3 GiB.
 PROCESSES = min(len(os.sched_getaffinity(0)), 3)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import guest_tests
 
-PHASES = ["unit", "local", "ceph", "chosen-guest", "guest", "cluster"]
+PHASES = ["unit", "local", "filesystems", "ceph", "chosen-guest", "guest", "cluster"]
 # The modules of tests/e2e that need more than a control plane.
-PHASE_OF_MODULE = {"ceph": "ceph", "guest": "guest", "kubelet": "cluster"}
-# How tests/ceph/install and tests/guest/build-image say that this machine will not do.
+PHASE_OF_MODULE = {"filesystems": "filesystems", "ceph": "ceph", "guest": "guest", "kubelet": "cluster"}
+# How tests/*/install and tests/guest/build-image say that this machine will not do.
 IMPOSSIBLE_HERE = 3
 # A test's control plane is thrown away, so it need not sync, and may trade memory for CPU time.
 CONTROL_PLANE_SETTINGS = {"ETCD_UNSAFE_NO_FSYNC": "true", "GOGC": "400"}
@@ -86,9 +86,9 @@ def run_programs(tests: list[Test], *flags: str, **settings: str) -> bool:
     for program in dict.fromkeys(test.program for test in tests):
         names = [test.name for test in tests if test.program == program]
         environment = os.environ | settings | {"CARGO_MANIFEST_DIR": str(program.package)}
-        statuses.append(
-            subprocess.call([program.file, *flags, "--exact", *names], cwd=program.package, env=environment)
-        )
+        slow = ["--include-ignored"] if "WHARFINGER_TEST_EVERY_POINT" in environment else []
+        command = [program.file, *flags, *slow, "--exact", *names]
+        statuses.append(subprocess.call(command, cwd=program.package, env=environment))
     return not any(statuses)
 
 
@@ -106,6 +106,10 @@ def run_phase(phase: str, tests: list[Test]) -> str:
         passed = run_programs(tests)
     elif phase == "local":
         # Many of these wait, so more run at once than there are cores.
+        passed = run_programs(tests, "--test-threads=6")
+    elif phase == "filesystems":
+        if not prepare("tests/filesystems/install"):
+            return NOT_TESTED
         passed = run_programs(tests, "--test-threads=6")
     elif phase == "ceph":
         if not prepare("tests/ceph/install"):

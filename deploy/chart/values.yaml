@@ -19,7 +19,7 @@ growAttached: auto
 # Lets the hosts' pods list all pods, which `wharfinger import` and `migrate` need in order to replace a PV.
 allowImport: false
 
-# Other top-level keys of the config file: clusterID, resync and backoff.
+# Other top-level keys of the config file: clusterID, resync, backoff and runtime.
 config: {}
 
 # By name. `backend` or `provisioner` says who serves the class, by default the backend of its name.
@@ -52,6 +52,7 @@ tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
 
+# Plugins share all but 128Mi of the memory limit, or with no limit, of the node's memory.
 resources:
   requests: { cpu: 10m, memory: 64Mi }
   limits: { memory: 512Mi }

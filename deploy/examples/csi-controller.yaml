@@ -27,6 +27,8 @@ spec:
           args: [run, "--listen=:9908"]
           env:
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            # Plugins share all but 128Mi of it.
+            - { name: WHARFINGER_MEMORY_LIMIT, valueFrom: { resourceFieldRef: { resource: limits.memory } } }
           livenessProbe: { httpGet: { path: /healthz, port: 9908 } }
           securityContext:
             allowPrivilegeEscalation: false
@@ -35,6 +37,8 @@ spec:
           volumeMounts:
             - { name: socket, mountPath: /csi }
             - { name: config, mountPath: /etc/wharfinger }
+            - { name: compiled-plugins, mountPath: /var/cache/wharfinger }
       volumes:
         - { name: socket, emptyDir: {} }
         - { name: config, configMap: { name: wharfinger-vendor } }
+        - { name: compiled-plugins, emptyDir: {} }

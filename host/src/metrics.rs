@@ -23,6 +23,7 @@ struct Counts {
     durations: Family<Labels, Histogram>,
     denials: Family<Labels, Counter>,
     traps: Family<Labels, Counter>,
+    relists: Counter,
 }
 
 static COUNTS: LazyLock<Counts> = LazyLock::new(|| Counts {
@@ -31,6 +32,7 @@ static COUNTS: LazyLock<Counts> = LazyLock::new(|| Counts {
     durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 3.0, 10))),
     denials: Family::default(),
     traps: Family::default(),
+    relists: Counter::default(),
 });
 
 fn of_operation(backend: &BackendConfig, operation: &str) -> Labels {
@@ -67,6 +69,10 @@ pub fn count_trap(backend: &BackendConfig) {
     COUNTS.traps.get_or_create(&of_plugin(backend)).inc();
 }
 
+pub fn count_relist() {
+    COUNTS.relists.inc();
+}
+
 /// The counters, and the gauges that are read for this one answer.
 pub struct Scrape(Registry);
 
@@ -87,6 +93,11 @@ impl Scrape {
         registry.register("operation_duration_seconds", "How long they took", counts.durations.clone());
         registry.register("plugin_denials", "Host calls that a grant or a rule refused", counts.denials.clone());
         registry.register("plugin_traps", "Plugin calls that trapped or passed a limit", counts.traps.clone());
+        registry.register(
+            "relists",
+            "Times that the host doubted its watches, and listed again",
+            counts.relists.clone(),
+        );
         Self(registry)
     }
 

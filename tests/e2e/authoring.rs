@@ -13,6 +13,7 @@ fn the_tutorial_works_outside_the_checkout() {
     let tutorial = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
     let script: String = tutorial.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
     let (folder, world) = (Scratch::new().unwrap(), World::new("local"));
+    add_node("my-node", json!({}));
     let kubeconfig = world.folder.join("kubeconfig");
     fs::write(
         &kubeconfig,

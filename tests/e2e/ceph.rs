@@ -58,6 +58,18 @@ fn write(file: &Path, mebibytes: usize) -> io::Result<()> {
 }
 
 #[test]
+fn a_directory_that_is_restored_without_its_quota_gets_it_back() {
+    let mut ceph = Ceph::start().unwrap();
+    let world = on_ceph(&mut ceph, json!({}));
+    let _host = world.host();
+    let claim = small(&world, "data");
+    world.wait_for_state(&claim, "published");
+    let directory = world.root.join(&claim.volume);
+    crate::roots::sh(&world.root, &format!("cp -a {0} copy; mv -T copy {0}", claim.volume));
+    eventually("it has a quota", || getxattr(&directory, QUOTA, &mut [0; 32]).is_ok() && quota(&directory) == 8 << 20);
+}
+
+#[test]
 fn a_quota_stops_a_writer_until_the_claim_grows_whatever_the_drivers_resizer_writes() {
     let mut ceph = Ceph::start().unwrap();
     let world = on_ceph(

@@ -36,6 +36,9 @@ fn the_default_values_need_no_privilege_and_no_secret_and_their_rights_suffice()
     assert_eq!((pod["containers"].as_array().unwrap().len(), &pod["hostPID"]), (1, &Value::Null));
     assert_eq!(pod["containers"][0]["securityContext"]["allowPrivilegeEscalation"], false);
     assert!(!json!(all).to_string().contains("secrets"));
+    let mounts = pod["containers"][0]["volumeMounts"].as_array().unwrap();
+    assert!(mounts.contains(&json!({ "name": "compiled-plugins", "mountPath": "/var/cache/wharfinger" })));
+    assert_eq!(pod["containers"][0]["env"][1]["name"], "WHARFINGER_MEMORY_LIMIT");
 
     fs::write(world.folder.join("rbac.yaml"), render(&world.name, &["--show-only=templates/rbac.yaml"]).unwrap())
         .unwrap();
@@ -77,6 +80,24 @@ fn each_host_of_the_example_gets_a_valid_config_and_only_what_its_grants_need() 
     assert_eq!(find(&all, "StorageClass", "block")["provisioner"], "lvm-iscsi.wharfinger.dev");
     let monitoring = render(&world.name, &[flags[0], "--set=monitoring.labels.team=storage"]).unwrap();
     assert_eq!(monitoring.matches("\n    team: storage\n").count(), 2);
+}
+
+#[test]
+fn a_host_learns_what_memory_it_has_whatever_its_resources() {
+    let world = World::new("local");
+    for value in ["resources=null", "resources={}", "resources.limits=null", "resources.limits.memory=null"] {
+        let all = objects(&world, &render(&world.name, &["--set-json", value]).unwrap());
+        let host = &find(&all, "DaemonSet", "wharfinger")["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(host["env"][1]["valueFrom"]["resourceFieldRef"]["resource"], "limits.memory", "{value}");
+    }
+}
+
+#[test]
+fn a_root_may_lie_where_the_cache_would() {
+    let world = World::new("local");
+    let manifest = render(&world.name, &["--set=backends.local.grants.dirs.root=/var/cache/wharfinger"]).unwrap();
+    let all = objects(&world, &manifest);
+    assert!(!find(&all, "DaemonSet", "wharfinger").to_string().contains("compiled-plugins"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, mknodat, setxattr};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, XattrFlags, lgetxattr, linkat, mknodat, setxattr, statat};
 use serde_json::{Value, json};
 use wharfinger_tests::{Host, eventually};
 
@@ -187,4 +187,37 @@ fn copies_leave_workers_for_other_claims_and_one_that_no_longer_fits_is_undone()
     let _host = world.host();
     clones.iter().for_each(|claim| drop(claim.refused("has 2Gi: ask for at least that")));
     eventually("all are undone", || clones.iter().all(|claim| world.mark(claim).is_null()));
+}
+
+fn peak_bytes(host: &Host) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", host.daemon.id())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}
+
+#[test]
+fn a_clone_of_many_deep_hard_links_takes_no_memory_for_each() {
+    let count = if std::env::var_os("WHARFINGER_TEST_EVERY_POINT").is_some() { 150_000 } else { 15_000 };
+    let (world, host) = World::running("local", json!({}));
+    let source = world.claim_with_data("source");
+    let deep = format!("{}/", "d".repeat(250)).repeat(15);
+    let open_deepest = |claim: &Claim| File::open(world.root.join(&claim.volume).join(&deep)).unwrap();
+    fs::create_dir_all(world.root.join(&source.volume).join(&deep)).unwrap();
+    let directory = open_deepest(&source);
+    for index in 0..count {
+        mknodat(&directory, format!("a{index}"), FileType::RegularFile, Mode::RUSR, 0).unwrap();
+        linkat(&directory, format!("a{index}"), &directory, format!("b{index}"), AtFlags::empty()).unwrap();
+    }
+    let before = peak_bytes(&host);
+
+    let clone = world.clone_of(&source, "clone", json!({}));
+    clone.bound();
+
+    let growth = peak_bytes(&host).saturating_sub(before);
+    assert!(growth < 16 << 20, "the host's peak grew by {growth} bytes");
+    let copy = open_deepest(&clone);
+    for index in 0..count {
+        let [a, b] = ["a", "b"].map(|name| statat(&copy, format!("{name}{index}"), AtFlags::empty()).unwrap());
+        assert_eq!((a.st_ino, a.st_nlink), (b.st_ino, 2));
+    }
 }

@@ -225,7 +225,10 @@ fn only_a_node_that_is_gone_is_forgotten_and_its_data_stays() {
     API.delete("/api/v1/nodes", &world.name).unwrap();
     assert_fails(forget(" --yes"), "was alive");
     for lease in API.list(LEASES, "").unwrap().iter().filter(|lease| lease["spec"]["holderIdentity"] == world.name) {
-        let long_ago = json!({ "spec": { "renewTime": "2020-01-01T00:00:00.000000Z" } });
+        // The API server's own record of the last renewal.
+        let mut writes = lease["metadata"]["managedFields"].clone();
+        writes[0]["time"] = json!("2020-01-01T00:00:00Z");
+        let long_ago = json!({ "metadata": { "managedFields": writes }, "spec": { "renewTime": null } });
         API.patch(LEASES, &text(&lease["metadata"]["name"]), &long_ago).unwrap();
     }
     assert_fails(forget(""), "nothing was changed");
@@ -246,6 +249,7 @@ fn only_a_node_that_is_gone_is_forgotten_and_its_data_stays() {
 #[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(bare(&format!("completions {shell}")).unwrap().contains("reclaim-policy"));
+        let script = bare(&format!("completions {shell}")).unwrap();
+        assert!(script.contains("reclaim-policy") && !script.contains("compile-plugin"));
     }
 }

@@ -227,6 +227,7 @@ fn the_tarball_and_make_install_serve_a_claim_outside_the_checkout() {
         .unwrap();
         folder.join("my prefix")
     };
+    add_node("here", json!({}));
     for put in [&unpack as &dyn Fn(&Path) -> PathBuf, &install] {
         let mut world = World::new("local");
         world.config.as_object_mut().unwrap().remove("plugins");

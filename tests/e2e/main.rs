@@ -3,6 +3,7 @@
 //! All tests share one control plane. Each has a provisioner name, a namespace and a root of its own.
 
 mod authoring;
+mod bounds;
 mod ceph;
 mod chart;
 mod cli;
@@ -14,7 +15,9 @@ mod crashes;
 mod csi;
 mod dialects;
 mod expansion;
+mod filesystems;
 mod guest;
+mod health;
 mod import;
 mod kubelet;
 mod metrics;
@@ -27,10 +30,14 @@ mod publish;
 mod reclaim;
 mod recovery;
 mod reload;
+mod restores;
+mod roots;
 mod shared;
 mod soak;
 mod stores;
 mod sweep;
 mod templates;
+mod tenants;
+mod twins;
 mod upgrade;
 mod world;

@@ -18,7 +18,7 @@ fn start() -> (World, Proxy, Host, Claim) {
 
 #[test]
 fn after_a_410_the_host_lists_again_and_acts_on_no_part_of_a_list() {
-    let (world, proxy, _host, bystander) = start();
+    let (world, proxy, host, bystander) = start();
     let doomed = world.claim_with_data("doomed");
     let lists =
         || proxy.requests("GET /api/v1/persistentvolumes?").iter().filter(|line| !line.contains("watch=true")).count();
@@ -28,11 +28,12 @@ fn after_a_410_the_host_lists_again_and_acts_on_no_part_of_a_list() {
     eventually("it tries to list", || lists() > before + 1);
     doomed.delete();
     let later = world.claim("later");
-    later.bound();
-    assert!(world.has_data(&doomed));
+    host.wait_until_it_reports("out of touch with the API server").unwrap();
+    assert!(world.has_data(&doomed) && world.mark(&later).is_null());
 
     proxy.stop_refusing();
 
+    later.bound();
     doomed.wait_until_pv_is_gone();
     world.round_trip();
     assert!(world.has_data(&bystander));
@@ -54,7 +55,6 @@ fn after_an_outage_the_host_catches_up_and_what_was_rescued_meanwhile_stays() {
     rescued.delete();
     wait_for_pv_warning(&rescued.volume, "VolumeFailedDelete", "refused by the test");
     // From here on its cache says Released and Delete.
-    proxy.lag("persistentvolumes", std::time::Instant::now());
     proxy.set_down(true);
     rescued.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
     let later = world.claim("later");
@@ -65,7 +65,8 @@ fn after_an_outage_the_host_catches_up_and_what_was_rescued_meanwhile_stays() {
     proxy.set_down(false);
 
     later.bound();
-    wait_for_log(&host, "does not match the ResourceVersion");
+    eventually("the host has seen the rescue", || !rescued.has_our_finalizer());
+    assert_eq!(rescued.pv()["status"]["phase"], "Released");
     assert!(world.has_data(&bystander) && world.has_data(&rescued));
 }
 

@@ -2,11 +2,9 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use wharfinger_tests::{Host, eventually};
+use wharfinger_tests::{Host, eventually, run};
 
 use crate::world::*;
-
-const SELECTED: &str = "volume.kubernetes.io/selected-node";
 
 /// The nodes are `<world>-a`, `-b` and `-c`. Those in `full` have no room for anything.
 fn three_hosts(class: Value, full: &str) -> (World, [Host; 3]) {
@@ -127,4 +125,111 @@ fn a_claim_moves_on_from_a_host_that_lacks_the_grant_for_it() {
     let _granted = world.host_with_own_root("b");
     world.wait_for_hosts(2);
     assert_eq!(homes(&world, &world.name, 12), "b");
+}
+
+#[test]
+fn one_host_looks_after_a_clone_whose_source_does_not_exist() {
+    let (world, hosts) = three_hosts(json!({}), "");
+    let source = json!({ "spec": { "dataSource": { "kind": "PersistentVolumeClaim", "name": "source" } } });
+    let clones: Vec<Claim> = (0..10).map(|index| world.claim_with(&format!("c{index}"), source.clone())).collect();
+    let classless = json!({
+        "metadata": { "annotations": { "volume.kubernetes.io/storage-provisioner": world.provisioner() } },
+        "spec": { "storageClassName": "no-such-class" },
+    });
+    let classless = world.claim_with("classless", classless);
+
+    for claim in clones.iter().chain([&classless]) {
+        claim.refused("does not exist: create it");
+        let tries = || hosts.each_ref().map(|host| host.daemon.log().matches(&claim.volume).count());
+        eventually("it has been tried again", || tries().iter().sum::<usize>() > 3);
+        assert_eq!(tries().iter().filter(|count| **count > 0).count(), 1, "{:?}", tries());
+    }
+
+    let source = home(&world.claim("source"));
+    assert!(clones.iter().all(|clone| home(clone) == source));
+}
+
+#[test]
+fn a_claim_with_large_annotations_is_read_only_by_a_host_that_it_concerns() {
+    let world = World::new("local");
+    world.class(json!({}));
+    let proxy = world.proxy();
+    let (_watched, _other) = (world.host_via(&proxy.kubeconfig), world.host_with_own_root("other"));
+    world.wait_for_hosts(2);
+    world.claim_setting("first", "node", &world.name).bound();
+    let large = json!({ "metadata": { "annotations": { "example.com/note": "x".repeat(3000) } } });
+    let source = json!({ "spec": { "dataSource": { "kind": "PersistentVolumeClaim", "name": "source" } } });
+    let clone = merged(large.clone(), source);
+
+    let clones: Vec<Claim> = (10..30).map(|index| world.claim_with(&format!("c{index}"), clone.clone())).collect();
+
+    clones.iter().for_each(|clone| drop(clone.refused("does not exist: create it")));
+    for node in [world.name.as_str(), "other"] {
+        let asks = json!({ "metadata": { "annotations": { "wharfinger.dev/node": node } } });
+        world.claim_with(node, merged(large.clone(), asks)).bound();
+    }
+    world.claim_with("anywhere", large).bound();
+    // Each clone is minded by either host, as by the toss of a coin.
+    let is_read = |index: &u32| !proxy.requests(&format!("GET {}/c{index}", world.claims())).is_empty();
+    let read = (10..30).filter(is_read).count();
+    assert!((1..20).contains(&read), "{read}");
+}
+
+#[test]
+fn what_a_host_has_begun_it_finishes_though_it_refuses_the_like() {
+    let (world, host) = World::running("wayward", json!({ "act": "room-for-first" }));
+    let first = world.claim("first");
+    world.wait_for_state(&first, "making");
+
+    world.claim("second").refused("the disk is full");
+
+    let calls = || host.daemon.log().matches("first is pending").count();
+    let before = calls();
+    eventually("the first goes on", || calls() > before + 3);
+    assert!(!host.daemon.log().lines().any(|line| line.contains(&first.volume) && line.contains("undid")));
+    assert_eq!(first.events("ProvisioningFailed"), [Value::Null; 0]);
+}
+
+#[test]
+fn a_host_whose_node_does_not_exist_makes_nothing_that_is_bound_to_it() {
+    let (world, host) = World::running("local", json!({}));
+    let earlier = world.claim_with_data("earlier");
+    API.delete("/api/v1/nodes", &world.name).unwrap();
+    let words = format!("there is no Node {}", world.name);
+    host.wait_until_it_reports(&words).unwrap();
+
+    let claim = world.claim("data");
+
+    claim.refused(&words);
+    earlier.reclaim();
+    world.wait_until_clean();
+    add_node(&world.name, json!({}));
+    claim.bound();
+}
+
+#[test]
+fn import_and_recover_refuse_a_node_that_does_not_exist() {
+    let (world, host) = World::running("local", json!({}));
+    let lost = world.claim_with_data("lost");
+    lost.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    eventually("the PV is ours to delete", || !lost.has_our_finalizer());
+    lost.delete();
+    API.delete(PVS, &lost.volume).unwrap();
+    lost.wait_until_pv_is_gone();
+    drop(host);
+    let claim = world.claim("data");
+    eventually("the claim waits for a host", || !claim.events("ExternalProvisioning").is_empty());
+    std::fs::create_dir(world.root.join("old")).unwrap();
+    let import = format!("import {}/old --claim {}/data --yes", world.root.display(), world.name);
+
+    for (line, claim) in [(import, &claim), (format!("recover --yes --use {}", lost.volume), &lost)] {
+        let mut command = world.node_command(&line, "");
+        API.delete("/api/v1/nodes", &world.name).unwrap();
+
+        assert_fails(run(&mut command).map_err(|error| error.to_string()), &format!("there is no Node {}", world.name));
+
+        assert_eq!(claim.pv(), Value::Null);
+        world.on_node(&line, "").unwrap();
+        assert_ne!(claim.pv(), Value::Null);
+    }
 }

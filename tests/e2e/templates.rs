@@ -4,13 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use wharfinger_tests::eventually;
+use wharfinger_tests::{Host, eventually};
 
 use crate::conformance::{assert_keeps_every_rule, plugin_test};
 use crate::world::*;
 
 /// The world's root is the state folder. The pool is there while its file `id` is.
-fn pooled(plugin: &str, class: Value, templates: Value) -> (World, PathBuf) {
+pub fn pooled(plugin: &str, class: Value, templates: Value) -> (World, PathBuf) {
     let mut world = World::new(plugin);
     let pool = world.folder.join("pool");
     fs::create_dir(&pool).unwrap();
@@ -171,4 +171,41 @@ fn a_clone_needs_a_template_for_it_and_a_plugin_that_runs_that() {
     world.configure(json!({ "grants": { "commands": { "run": { "clone": copy } } } }));
     clone.bound();
     assert_eq!(fs::read_to_string(pool.join(&clone.volume).join("data")).unwrap(), "precious");
+}
+
+#[test]
+fn a_command_that_fails_gives_away_none_of_its_arguments() {
+    const KEY: &str = "canary0key0canary";
+    let read = |script: &str| json!({ "effect": "read", "argv": ["sh", "-c", script, format!("--key={KEY}")] });
+    let templates = json!({
+        "silent": read("exit 3"),
+        "echo": read("echo bad option $0, or ${0#*=} >&2; exit 4"),
+        "encode": read("echo $0 | tr a-z A-Z >&2; ls /nonexistent"),
+        "hang": read("sleep 1000"),
+    });
+    let (mut world, pool) = pooled("wayward", json!({ "parameters": { "claimParameters": "act" } }), templates);
+    world.configure(json!({ "limits": { "timeout": "5s" } }));
+    let flags = ["--log-level=trace"];
+    let host = Host::start(&PLANE.host_kubeconfig(), &world.config_file(), &world.name, &flags).unwrap();
+    let assert_hides_key = |message: &str| assert!(!message.to_lowercase().contains("canary"), "{message}");
+    for (command, words) in [
+        ("silent", "command `silent` ended with exit status: 3"),
+        ("echo", "command `echo` ended with exit status: 4"),
+        ("encode", "command `encode` ended with exit status: 2 (No such file or directory)"),
+        ("hang", "deadline"),
+    ] {
+        let claim = world.claim_setting(command, "act", &format!("run-{command}"));
+        let message = claim.refused("");
+        assert_hides_key(&message);
+        assert!(message.contains(words), "{message}");
+        claim.delete();
+    }
+    // The host's own commands are no different.
+    world.configure(json!({ "grants": { "commands": { "store": ["cat", pool.join(KEY)] } } }));
+    host.wait_until_it_reports("command `store`").unwrap();
+    assert_hides_key(&world.claim("data").refused("the pool is not there"));
+    assert_hides_key(&host.http("/readyz").unwrap());
+    let log = host.daemon.log();
+    assert!(log.contains("cat: *** No such file"), "the log lacks what the command said");
+    log.lines().for_each(assert_hides_key);
 }

@@ -7,11 +7,14 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, ControlPlane, Host, Proxy, built, eventually, run, saw, wait_for, write_atomically};
+use wharfinger_tests::{
+    Api, ControlPlane, Host, Proxy, built, eventually, register_node, run, saw, wait_for, write_atomically,
+};
 
 pub const PVS: &str = "/api/v1/persistentvolumes";
 pub const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/wharfinger/leases";
+pub const SELECTED: &str = "volume.kubernetes.io/selected-node";
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 pub static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| match std::env::var_os("WHARFINGER_TEST_KUBELET") {
@@ -169,6 +172,13 @@ impl World {
         });
     }
 
+    /// The name of the Lease in which a node's host advertises the backend.
+    pub fn lease_of(&self, node: &str) -> String {
+        let start = format!("wharfinger-host-{node}-{}-", self.name);
+        let names = API.list(LEASES, "").unwrap().into_iter().map(|lease| text(&lease["metadata"]["name"]));
+        names.into_iter().find(|name| name.starts_with(&start)).expect("the host has a Lease")
+    }
+
     /// Runs `wharfinger` as an admin, in this namespace. The error holds its output.
     pub fn cli(&self, line: &str) -> Result<String, String> {
         let mut command = Command::new(built("wharfinger"));
@@ -186,6 +196,7 @@ impl World {
     }
 
     pub fn node_command(&self, line: &str, input: &str) -> Command {
+        register_node(&PLANE.admin_kubeconfig(), &self.name).unwrap();
         fs::write(self.folder.join("input"), input).unwrap();
         let mut command = Command::new(built("wharfinger"));
         command.args(line.split(' ')).args(["--node", &self.name, "--config"]).arg(self.config_file());
@@ -421,9 +432,11 @@ pub fn add_pv(world: &World, name: &str, extra: Value) {
 
 pub fn add_node(name: &str, labels: Value) {
     let room = json!({ "cpu": "1", "memory": "1Gi", "pods": "100" });
-    let node =
-        json!({ "metadata": { "name": name, "labels": labels }, "status": { "capacity": room, "allocatable": room } });
-    API.create("/api/v1/nodes", &node).unwrap();
+    // A host that was started on it has given it a bare Node.
+    register_node(&PLANE.admin_kubeconfig(), name).unwrap();
+    API.patch("/api/v1/nodes", name, &json!({ "metadata": { "labels": labels } })).unwrap();
+    let status = json!({ "status": { "capacity": room, "allocatable": room } });
+    API.patch("/api/v1/nodes", &format!("{name}/status"), &status).unwrap();
 }
 
 /// A pod that uses the claim, and may run on the nodes with these labels.

@@ -1,13 +1,16 @@
 //! etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
-use crate::{Daemon, Scratch, free_port, repository, run};
+use crate::{Api, Daemon, Scratch, free_port, repository, run};
 
 const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
@@ -15,10 +18,29 @@ const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-e
 const POD_CONTROLLERS: &str =
     "daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher,attachdetach,garbagecollector";
 
+const ETCD_MEMBER: &str = "--data-dir=etcd --initial-advertise-peer-urls=unix://peer:0 \
+                           --initial-cluster=default=unix://peer:0";
+
 pub struct ControlPlane {
     pub port: u16,
-    daemons: Vec<Daemon>,
+    server_flags: String,
+    controllers: String,
+    daemons: Mutex<Vec<Daemon>>,
     scratch: Scratch,
+}
+
+/// A snapshot of etcd.
+pub struct Backup {
+    file: String,
+}
+
+/// What a restore does to etcd's revision, which the API shows as `resourceVersion`.
+#[derive(Clone, Copy, Debug)]
+pub enum Revisions {
+    /// It goes back to the snapshot's.
+    GoBack,
+    /// It passes every revision so far, and those are compacted, as by `--bump-revision --mark-compacted`.
+    Bumped,
 }
 
 impl ControlPlane {
@@ -54,7 +76,13 @@ impl ControlPlane {
     }
 
     fn launch(server_flags: &str, controllers: &str) -> Result<Self> {
-        let mut plane = Self { port: free_port()?, daemons: Vec::new(), scratch: Scratch::new()? };
+        let plane = Self {
+            port: free_port()?,
+            server_flags: server_flags.into(),
+            controllers: controllers.into(),
+            daemons: Mutex::default(),
+            scratch: Scratch::new()?,
+        };
         let token = run(Command::new("openssl").args(["rand", "-hex", "16"]))?;
         fs::write(plane.file("tokens.csv"), format!("{},admin,admin,system:masters\n", token.trim()))?;
         plane.write_kubeconfig(&plane.admin_kubeconfig(), &token, "default")?;
@@ -64,34 +92,107 @@ impl ControlPlane {
         let policy = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules });
         fs::write(plane.file("audit.json"), policy.to_string())?;
 
+        plane.start_etcd()?;
+        plane.start_kubernetes()?;
+        Ok(plane)
+    }
+
+    fn start_etcd(&self) -> Result<()> {
         // etcd takes anyone's word, so it listens on sockets in the private folder.
-        plane.spawn(
-            "etcd",
-            "--data-dir=etcd --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0 \
-             --listen-peer-urls=unix://peer:0 --initial-advertise-peer-urls=unix://peer:0 \
-             --initial-cluster=default=unix://peer:0",
-        )?;
+        let sockets = "--listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0 \
+                       --listen-peer-urls=unix://peer:0";
+        let mut etcd = self.spawn("etcd", &format!("{ETCD_MEMBER} {sockets}"))?;
+        etcd.wait_for("etcd answers", |_| self.revision().ok())?;
+        self.daemons().insert(0, etcd);
+        Ok(())
+    }
+
+    fn start_kubernetes(&self) -> Result<()> {
         let flags = format!(
             "--etcd-servers=unix://client:0 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
              --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-issuer=wharfinger --service-account-key-file=accounts.key \
              --service-account-signing-key-file=accounts.key --service-cluster-ip-range=10.96.0.0/24 \
-             {server_flags} --allow-privileged",
-            plane.port
+             {} --allow-privileged",
+            self.port, self.server_flags
         );
-        let mut ready = plane.kubectl(&["get", "--raw=/readyz"]);
-        plane.spawn("kube-apiserver", &flags)?.wait_for("the API server is ready", |_| run(&mut ready).ok())?;
+        let mut ready = self.kubectl(&["get", "--raw=/readyz"]);
+        let mut server = self.spawn("kube-apiserver", &flags)?;
+        server.wait_for("the API server is ready", |_| run(&mut ready).ok())?;
 
         let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 \
                       --kube-api-burst=1000";
-        plane.spawn(
-            "kube-controller-manager",
-            &format!(
-                "{common} --controllers={controllers} --root-ca-file=apiserver.crt --pvclaimbinder-sync-period=3s"
-            ),
-        )?;
-        plane.spawn("kube-scheduler", common)?;
-        Ok(plane)
+        let flags = format!(
+            "{common} --controllers={} --root-ca-file=apiserver.crt --pvclaimbinder-sync-period=3s",
+            self.controllers
+        );
+        let manager = self.spawn("kube-controller-manager", &flags)?;
+        let scheduler = self.spawn("kube-scheduler", common)?;
+        self.daemons().extend([server, manager, scheduler]);
+        Ok(())
+    }
+
+    pub fn back_up(&self) -> Result<Backup> {
+        let file = format!("snapshot-{}.db", self.revision()?);
+        self.etcdctl(&format!("snapshot save {file}"))?;
+        Ok(Backup { file })
+    }
+
+    /// Stops all four programs, restores etcd, and starts them again with the same port and credentials.
+    /// A test that does this must run in [its own process](crate::in_own_process).
+    pub fn restore(&self, backup: &Backup, revisions: Revisions) -> Result<()> {
+        // etcd is the first, and goes last, so that nothing is written after its revision is read.
+        self.daemons().truncate(1);
+        let last = self.revision()?;
+        self.restore_etcd_alone(backup)?;
+        match revisions {
+            Revisions::GoBack => {}
+            // This etcd is older than those two flags.
+            Revisions::Bumped => {
+                self.advance_past(last)?;
+                self.etcdctl(&format!("compact {}", self.revision()?))?;
+            }
+        }
+        self.start_kubernetes()
+    }
+
+    /// As an operator who forgets to restart the API server. That goes on with its cache of the time that was lost.
+    pub fn restore_etcd_alone(&self, backup: &Backup) -> Result<()> {
+        self.daemons().remove(0);
+        fs::remove_dir_all(self.file("etcd"))?;
+        fs::remove_file(self.file("client:0"))?;
+        fs::remove_file(self.file("peer:0"))?;
+        self.etcdctl(&format!("snapshot restore {} {ETCD_MEMBER}", backup.file))?;
+        self.start_etcd()
+    }
+
+    pub fn revision(&self) -> Result<u64> {
+        self.ask_etcd("range")
+    }
+
+    /// Writes a key that Kubernetes does not read, until etcd's revision is beyond this one.
+    pub fn advance_past(&self, revision: u64) -> Result<()> {
+        while self.ask_etcd("put")? <= revision {}
+        Ok(())
+    }
+
+    /// Reads or writes the key `tick`, and returns the revision. etcdctl would take a process for each write.
+    fn ask_etcd(&self, verb: &str) -> Result<u64> {
+        let mut socket = UnixStream::connect(self.file("client:0"))?;
+        let body = json!({ "key": "dGljaw==" }).to_string();
+        let request = format!("POST /v3/kv/{verb} HTTP/1.0\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        socket.write_all(request.as_bytes())?;
+        let mut response = String::new();
+        socket.read_to_string(&mut response)?;
+        let (_, body) = response.split_once("\r\n\r\n").context("etcd gave no answer")?;
+        let answer: Value = serde_json::from_str(body)?;
+        Ok(answer["header"]["revision"].as_str().with_context(|| format!("etcd said {answer}"))?.parse()?)
+    }
+
+    fn etcdctl(&self, arguments: &str) -> Result<String> {
+        let mut command = Command::new("etcdctl");
+        command.args(["--endpoints=unix://client:0", "--dial-timeout=60s", "--command-timeout=60s"]);
+        run(command.args(arguments.split_whitespace()).current_dir(self.scratch.path()))
     }
 
     pub fn kubeconfig_for(&self, namespace: &str, account: &str, file: &Path) -> Result<()> {
@@ -111,7 +212,7 @@ impl ControlPlane {
 
     /// Stops the controller manager and the scheduler for good.
     pub fn freeze_controllers(&self) -> Result<()> {
-        self.daemons.iter().skip(2).try_for_each(|daemon| daemon.signal(rustix::process::Signal::STOP))
+        self.daemons().iter().skip(2).try_for_each(|daemon| daemon.signal(rustix::process::Signal::STOP))
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -133,11 +234,14 @@ impl ControlPlane {
         self.scratch.path().join(name)
     }
 
-    fn spawn(&mut self, program: &str, flags: &str) -> Result<&mut Daemon> {
+    fn daemons(&self) -> MutexGuard<'_, Vec<Daemon>> {
+        self.daemons.lock().expect("nothing panics with the lock")
+    }
+
+    fn spawn(&self, program: &str, flags: &str) -> Result<Daemon> {
         let mut command = Command::new(program);
         command.args(flags.split_whitespace()).current_dir(self.scratch.path());
-        let daemon = Daemon::start(command, &self.file(&format!("{program}.log")))?;
-        Ok(self.daemons.push_mut(daemon))
+        Daemon::start(command, &self.file(&format!("{program}.log")))
     }
 
     fn write_kubeconfig(&self, file: &Path, token: &str, namespace: &str) -> Result<()> {
@@ -147,7 +251,17 @@ impl ControlPlane {
     }
 }
 
-pub(crate) fn kubeconfig(cluster: &serde_json::Value, user: &serde_json::Value, namespace: &str) -> String {
+/// Gives a host its Node, unless that is there, in the control plane in whose folder `kubeconfig` lies.
+pub fn register_node(kubeconfig: &Path, node: &str) -> Result<()> {
+    let mut candidates = kubeconfig.ancestors().map(|folder| folder.join("admin.kubeconfig"));
+    let Some(admin) = candidates.find(|file| file.exists()) else { return Ok(()) };
+    match Api::new(&admin)?.create("/api/v1/nodes", &json!({ "metadata": { "name": node } })) {
+        Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409) => Ok(()),
+        created => created.map(drop),
+    }
+}
+
+pub(crate) fn kubeconfig(cluster: &Value, user: &Value, namespace: &str) -> String {
     json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use crate::{Daemon, built, saw};
+use crate::{Daemon, built, register_node, saw};
 
 pub struct Host {
     pub daemon: Daemon,
@@ -30,10 +30,13 @@ impl Host {
         faults: Option<&str>,
     ) -> Result<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
+        register_node(kubeconfig, node)?;
         let mut command = Command::new("sh");
         command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(built("wharfinger"));
         command.args(["run", "--listen=127.0.0.1:0", "--node", node, "--config"]).arg(config).args(flags);
         command.env("KUBECONFIG", kubeconfig).envs(faults.map(|faults| ("WHARFINGER_FAULTS", faults)));
+        // The hosts of one cluster share a cache, as those of one machine would.
+        command.env("XDG_CACHE_HOME", kubeconfig.with_file_name("caches"));
         let log = config.with_file_name(format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
         let mut daemon = Daemon::start(command, &log)?;
         let port = daemon.wait_for("the host listens", |daemon| {
@@ -44,6 +47,11 @@ impl Host {
         Ok(Self { daemon, address: format!("127.0.0.1:{port}") })
     }
 
+    /// Where it serves its probes.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// The whole HTTP response.
     pub fn http(&self, path: &str) -> Result<String> {
         let mut stream = TcpStream::connect(&self.address)?;
@@ -52,6 +60,13 @@ impl Host {
         stream.read_to_string(&mut response)?;
         saw(|| format!("the host's {path}:\n{}", without_histograms(&response)));
         Ok(response)
+    }
+
+    /// The most memory that it has had, in MiB.
+    pub fn peak_memory(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.daemon.id()))?;
+        let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        Ok(peak.unwrap_or_default().parse::<u64>()? / 1024)
     }
 
     /// Waits until `/readyz` shows this text.

@@ -21,6 +21,25 @@ pub fn run(command: &mut Command) -> Result<String> {
     Ok(stdout.into())
 }
 
+/// Runs the calling test again in a process of its own, and `body` there. So its statics, such as the control plane
+/// that tests share, are its own.
+pub fn in_own_process(body: impl FnOnce()) {
+    const CHOSEN: &str = "WHARFINGER_TEST_ALONE";
+    if std::env::var_os(CHOSEN).is_some() {
+        return body();
+    }
+    let thread = std::thread::current();
+    let test = thread.name().expect("a test's thread has the test's name");
+    let mut command = Command::new(std::env::current_exe().expect("the program has a path"));
+    command.args(["--exact", test, "--nocapture", "--include-ignored"]).env(CHOSEN, "1");
+    let scratch = Scratch::new().expect("a folder for the log");
+    let mut process = Daemon::start(command, &scratch.path().join("log")).expect("the test starts again");
+    let status = process.child.wait().expect("it is our child");
+    let log = process.log();
+    println!("{log}");
+    assert!(status.success() && log.contains(" 1 passed;"), "the test's own process ended with {status}");
+}
+
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }

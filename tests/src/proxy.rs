@@ -1,10 +1,11 @@
 //! Stands between a host and the real API server, to record, refuse and delay what passes.
 
+use std::collections::{HashMap, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,6 +26,8 @@ struct State {
     stall: Option<String>,
     /// Watches of this resource deliver only what arrived before this time.
     lag: Option<(String, Instant)>,
+    /// When each event of that resource first arrived. It comes again with each new watch until it is delivered.
+    arrivals: HashMap<String, Instant>,
     /// Decides the fate of each request, during a storm.
     storm: Option<Dice>,
     is_down: bool,
@@ -102,10 +105,9 @@ impl Proxy {
     }
 
     /// Holds back, from now on, what watches of `resource` send. A second call lets through what
-    /// came before `since`.
+    /// came before `since`. They still end on time, so the host cannot tell.
     pub fn lag(&self, resource: &str, since: Instant) {
         self.shared.state().lag = Some((format!("/{resource}?"), since));
-        self.shared.changed.notify_all();
     }
 
     /// With a seed: about half of all requests get a 409, 429 or 500, are delayed, or lose their reply.
@@ -181,7 +183,9 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
         _ => {}
     }
     let mut upstream = UnixStream::connect(socket)?;
-    write!(upstream, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
+    // HTTP/1.0 has no chunks, so each event is a line.
+    let head = head.join("\r\n").replacen("HTTP/1.1", if is_watch { "HTTP/1.0" } else { "HTTP/1.1" }, 1);
+    write!(upstream, "{head}\r\nconnection: close\r\n\r\n")?;
     upstream.write_all(&body)?;
     let is_due = |(start, times): &&mut (String, usize)| line.starts_with(start) && *times > 0;
     let is_lost = shared.state().losses.iter_mut().find(is_due).map(|(_, times)| *times -= 1).is_some();
@@ -192,30 +196,48 @@ fn relay(shared: &Arc<Shared>, socket: &Path, mut client: TcpStream) -> Result<(
     if is_watch {
         shared.state().watches.push(client.try_clone()?);
     }
-    let (sender, chunks) = mpsc::channel();
-    let (recorder, mut source) = (shared.clone(), upstream.try_clone()?);
-    std::thread::spawn(move || {
-        let mut buffer = vec![0; 1 << 16];
-        while let Ok(length @ 1..) = source.read(&mut buffer) {
-            let _ = sender.send((Instant::now(), buffer[..length].to_vec()));
-            if is_watch {
-                recorder.state().watched += &String::from_utf8_lossy(&buffer[..length]);
-            }
-        }
-    });
     let is_silenced = || is_watch && shared.state().silencings > silencings;
-    let delivered = chunks.iter().try_for_each(|(arrived, chunk)| {
-        let is_held = |state: &mut State| {
-            is_watch && state.lag.as_ref().is_some_and(|(resource, since)| line.contains(resource) && arrived > *since)
-        };
-        drop(shared.changed.wait_while(shared.state(), is_held));
-        if is_silenced() { Ok(()) } else { client.write_all(&chunk) }
-    });
+    let delivered = if is_watch {
+        relay_events(shared, &line, &upstream, |event| if is_silenced() { Ok(()) } else { client.write_all(event) })
+    } else {
+        std::io::copy(&mut upstream, &mut client).map(drop)
+    };
     if !is_silenced() {
         let _ = client.shutdown(Shutdown::Both);
     }
     upstream.shutdown(Shutdown::Both)?;
     Ok(delivered?)
+}
+
+/// Returns when the API server ends the watch. What is still held back then is dropped.
+fn relay_events(
+    shared: &Shared,
+    request: &str,
+    upstream: &UnixStream,
+    mut deliver: impl FnMut(&[u8]) -> std::io::Result<()>,
+) -> std::io::Result<()> {
+    let (mut reader, mut line, mut held) = (BufReader::new(upstream), Vec::new(), VecDeque::new());
+    let lag = |state: &State| state.lag.clone().filter(|(resource, _)| request.contains(resource));
+    loop {
+        upstream.set_read_timeout((!held.is_empty()).then_some(Duration::from_millis(50)))?;
+        match reader.read_until(b'\n', &mut line) {
+            Ok(0) => return Ok(()),
+            Ok(_) => {
+                let event = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+                let mut state = shared.state();
+                state.watched += &event;
+                let is_lagging = event.starts_with('{') && lag(&state).is_some();
+                let arrived = is_lagging.then(|| *state.arrivals.entry(event.clone()).or_insert_with(Instant::now));
+                held.push_back((arrived, event));
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        let until = lag(&shared.state()).map(|(_, since)| since);
+        while let Some((_, event)) = held.pop_front_if(|(arrived, _)| until.is_none() || *arrived <= until) {
+            deliver(event.as_bytes())?;
+        }
+    }
 }
 
 fn failure(code: u16) -> serde_json::Value {

@@ -37,6 +37,13 @@ spec:
           labels: { severity: warning }
           annotations:
             summary: {{ `"No host can serve {{ $labels.backend }}. See wharfinger status."` }}
+        - alert: WharfingerHostCannotServe
+          # Not for a node that never could, such as one with no disks for the backend.
+          expr: wharfinger_backend_ready == 0 and max_over_time(wharfinger_backend_ready[1d]) == 1
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: {{ `"The host on {{ $labels.node }} can no longer serve {{ $labels.backend }}. See wharfinger status."` }}
         - alert: WharfingerOperationsFailing
           expr: sum by (backend, operation) (increase(wharfinger_operation_failures_total[10m])) > 0
           for: 30m

@@ -7,6 +7,11 @@
   {{- /* A privileged host needs no mounts, but kubelet makes our own folder. */}}
   {{- if and $isDaemon (or (not $host.privileged) (hasPrefix "/var/lib/wharfinger/" .)) }}{{ $paths = append $paths . }}{{ end }}
 {{- end }}
+{{- /* Two mounts cannot have one path. */}}
+{{- $hasCache := not (has "/var/cache/wharfinger" $paths) }}
+{{- range $host.volumeMounts }}
+  {{- if eq .mountPath "/var/cache/wharfinger" }}{{ $hasCache = false }}{{ end }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: {{ $host.kind }}
@@ -71,6 +76,8 @@ spec:
           args: [run, "--listen=:9808", --log-format={{ $.Values.logFormat }}, --log-level={{ $.Values.logLevel }}]
           env:
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            {{- /* With no limit, kubelet gives the node's memory. */}}
+            - { name: WHARFINGER_MEMORY_LIMIT, valueFrom: { resourceFieldRef: { resource: limits.memory } } }
             {{- if $host.privileged }}
             - { name: WHARFINGER_ENTER_NODE, value: "true" }
             {{- end }}
@@ -94,6 +101,9 @@ spec:
             {{- end }}
           volumeMounts:
             - { name: config, mountPath: /etc/wharfinger, readOnly: true }
+            {{- if $hasCache }}
+            - { name: compiled-plugins, mountPath: /var/cache/wharfinger }
+            {{- end }}
             {{- range $source := list "hostPath" "configMap" "image" }}
             {{- if get $extra $source }}
             - { name: plugins-{{ lower $source }}, mountPath: /plugins/{{ lower $source }}, readOnly: true }
@@ -107,6 +117,9 @@ spec:
             {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ $host.name }} } }
+        {{- if $hasCache }}
+        - { name: compiled-plugins, emptyDir: {} }
+        {{- end }}
         {{- with $extra.hostPath }}
         - { name: plugins-hostpath, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
         {{- end }}

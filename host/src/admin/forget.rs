@@ -1,6 +1,5 @@
 //! Lets go of the PVs of a node that is gone for good.
 
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
@@ -8,7 +7,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::source::Source;
 
 use crate::cluster::api::{KubeApi, find};
-use crate::cluster::objects::{Advert, FINALIZER, Pv};
+use crate::cluster::objects::{Advert, FINALIZER, Lease, Pv};
 
 pub struct NodeRemains {
     pub pvs: Vec<Pv>,

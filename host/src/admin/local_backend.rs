@@ -14,13 +14,15 @@ use wharfinger_storage::{Access, LockedVolume, Reading};
 use crate::backend::Backend;
 use crate::backend::steps::Steps;
 use crate::cluster::api::{KubeApi, ask};
+use crate::cluster::known_volumes::KnownVolumes;
 use crate::cluster::objects::Node;
-use crate::cluster::verified_store::{StoreVerifier, VerifiedStore};
+use crate::cluster::verified_store::{self, StoreVerifier, VerifiedStore};
 
 pub struct LocalBackend<'a> {
     pub(super) kube: &'a KubeApi,
     pub backend: Backend,
     pub(super) node: Node,
+    is_node_registered: bool,
     pub(super) access: Access,
     pub cluster: String,
 }
@@ -36,11 +38,25 @@ impl<'a> LocalBackend<'a> {
         let named = ListParams::default().fields(&format!("metadata.name={node}"));
         let found = ask("read the node", Api::<v1::Node>::all(kube.client.clone()).list(&named)).await?.items.pop();
         let access = Access { ids, backend: backend.config.clone(), fence: Fence::always_open() };
-        Ok(Self { kube, backend, node: found.map_or_else(|| Node::unregistered(node), Node::from), access, cluster })
+        let is_node_registered = found.is_some();
+        let node = found.map_or_else(|| Node::unregistered(node), Node::from);
+        Ok(Self { kube, backend, node, is_node_registered, access, cluster })
+    }
+
+    /// No pod could use a PV that is bound to a node that does not exist.
+    pub fn check_node(&self) -> Result<()> {
+        if !self.is_node_registered && verified_store::is_node_bound(&self.backend) {
+            return Err(Kind::Invalid.error(format!(
+                "there is no Node {}: give --node this machine's name as `kubectl get nodes` shows it",
+                self.node.name
+            )));
+        }
+        Ok(())
     }
 
     /// Checks the store as a host would before it works there, and likewise gives a blank root its id.
     pub(super) async fn verify_store(&self) -> Result<VerifiedStore> {
+        self.check_node()?;
         let store = self.backend.store()?;
         let ids = if self.access.ids.is_empty() {
             store.health(&self.backend.config).await.ids
@@ -48,6 +64,10 @@ impl<'a> LocalBackend<'a> {
             Ok(self.access.ids.clone())
         };
         StoreVerifier::default().verify(self.kube, &self.node.name, &self.backend, store, ids).await
+    }
+
+    pub(super) fn known_volumes(&self) -> KnownVolumes {
+        KnownVolumes::of(self.kube, &self.backend, &self.node.name)
     }
 
     pub(super) fn node_info(&self) -> NodeInfo {

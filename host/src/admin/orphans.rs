@@ -1,5 +1,6 @@
 //! Storage of ours that no PV names, for an operator to list and to purge.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -14,14 +15,17 @@ use wharfinger_storage::stores::csi::{self, CallContext};
 use crate::admin::local_backend::LocalBackend;
 use crate::cluster::api::list;
 use crate::cluster::csi::{journal, secrets};
+use crate::cluster::guard::{Footprint, Guard, Reason};
 use crate::cluster::objects::Pv;
+use crate::cluster::pv_index::{IndexedPv, PvIndex};
+use crate::cluster::verified_store;
 
 /// The operator waits, and can give up sooner.
 const PATIENCE: Duration = Duration::from_hours(24);
 
 /// What a PV could name storage by.
 struct Mention {
-    volume: String,
+    pv: IndexedPv,
     /// Empty for a PV of ours, which names its own volume alone.
     spec: String,
 }
@@ -33,16 +37,16 @@ impl Mention {
             spec[name].take();
         }
         let (spec, pv) = (spec.to_string(), Pv::from(pv));
-        Self { spec: if pv.record.is_ok() { String::new() } else { spec }, volume: pv.name }
+        Self { spec: if pv.record.is_ok() { String::new() } else { spec }, pv: (&pv).into() }
     }
 
     /// Errs on the side of yes. Someone may have written a PV by hand, to get at the data.
-    fn names(&self, mark: &Mark) -> bool {
+    fn names(&self, mark: &Mark, by_name_too: bool) -> bool {
         let address = mark.place.as_ref().and_then(|place| place.address(mark.state == State::Kept));
         let edges = [("/", "/"), ("/", "\""), ("\"", "/"), (":\"", "\"")];
         let is_at =
             |address: String| edges.iter().any(|(start, end)| self.spec.contains(&format!("{start}{address}{end}")));
-        self.volume == mark.volume || self.spec.contains(&mark.volume) || address.is_some_and(is_at)
+        (by_name_too && self.spec.contains(&mark.volume)) || address.is_some_and(is_at)
     }
 }
 
@@ -70,9 +74,29 @@ impl LocalBackend<'_> {
         });
         let mentions = list("list the PVs", &self.kube.volumes(), "", |pv| Some(Mention::of(pv))).await?;
         let mut orphans = Vec::new();
-        for mark in marks.into_iter().filter(|mark| !mentions.iter().any(|mention| mention.names(mark))) {
+        let by_name: HashSet<&String> = mentions.iter().map(|mention| &mention.pv.name).collect();
+        marks.retain(|mark| {
+            let footprint = Footprint::of(
+                mark,
+                &self.backend.config.grants,
+                verified_store::is_node_bound(&self.backend).then_some(&self.node),
+            );
+            // The name of a static CSI PV says nothing of its volume, and may be used again for another.
+            let csi = self.backend.config.grants.csi.as_ref();
+            let is_name_telling = csi.is_none_or(|csi| mark.volume.starts_with(&format!("{}-", csi.name_prefix)));
+            let is_named =
+                |mention: &Mention| mention.names(mark, is_name_telling) || footprint.is_reached_by(&mention.pv);
+            let has_its_pv = is_name_telling && by_name.contains(&mark.volume);
+            !has_its_pv && !mentions.iter().any(is_named)
+        });
+        for mark in marks {
+            // A static PV need never have had a claim. If its name is in use again, no claim waits for it.
+            if mark.request.claim.name.is_empty() || by_name.contains(&mark.volume) {
+                orphans.push(mark);
+                continue;
+            }
             // A claim that still waits gets its PV back, and one that is Lost may be given it.
-            let (id, claim) = (&mark.request.claim, self.kube.claim_by_full_name(&mark.last_claim()).await?);
+            let (id, claim) = (&mark.holder().claim, self.kube.claim_by_full_name(&mark.last_claim()).await?);
             if claim.is_none_or(|claim| claim.volume.map_or(claim.id != *id, |volume| volume != mark.volume)) {
                 orphans.push(mark);
             }
@@ -87,16 +111,24 @@ impl LocalBackend<'_> {
         let orphan = self.orphans().await?.into_iter().find(|mark| mark.volume == volume);
         let orphan =
             orphan.ok_or_else(|| Kind::Invalid.error(format!("{volume} is no longer an orphan, and is left alone")))?;
+        let store = self.verify_store().await?;
+        let guard = Guard { backend: &self.backend.config, store: &store, node: self.node.clone().into() };
+        let pvs = PvIndex::read(self.kube, "").await?;
         match (&orphan.csi, locked.mark()) {
             (Some(terms), _) => {
                 let credentials = secrets::read(self.kube, terms.secrets.get(&Purpose::Provisioner)).await?;
                 let mark = Mark { state: State::Undoing, ..orphan.clone() };
                 locked.touch(|held| csi::assume(held, mark, CallContext { credentials, enter: None }))?;
+                guard.check(&mut locked, &orphan, Reason::Purge, &pvs).await?;
                 self.destroy(&mut locked).await?;
-                journal::remove_kept(&self.kube.client, &self.journal(), volume).await
+                journal::remove_kept(&self.kube.client, &self.journal(), &orphan).await
             }
-            (None, None) => locked.lend(PATIENCE, |mut held| held.destroy_archive()).await,
+            (None, None) => {
+                guard.check(&mut locked, &orphan, Reason::Purge, &pvs).await?;
+                locked.lend(PATIENCE, |mut held| held.destroy_archive()).await
+            }
             (None, Some(mark)) if mark.state == orphan.state => {
+                guard.check(&mut locked, &orphan, Reason::Purge, &pvs).await?;
                 locked.step(|held| held.condemn()).await?;
                 self.destroy(&mut locked).await
             }

@@ -1,20 +1,29 @@
-//! Gives the volumes of a cluster that is gone their PVs in this one.
+//! Gives their PVs back to the volumes of a cluster that is gone, and to those that this one has forgotten.
 
 use std::collections::HashMap;
 
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::ListParams;
 use serde_json::json;
+use wharfinger_storage::MarkHome;
 use wharfinger_storage::exports::source_now;
 use wharfinger_storage::fault;
 use wharfinger_storage::model::class_match;
 use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::holder::{Holder, PvVersion};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
 use wharfinger_storage::model::source::Source;
 
 use crate::admin::local_backend::LocalBackend;
 use crate::backend::conformance;
-use crate::cluster::api::KubeApi;
+use crate::cluster::api::{self, KubeApi};
+use crate::cluster::known_volumes::Known;
 use crate::cluster::objects::{Advert, Claim, Pv, claim_digest, new_pv};
+use crate::cluster::{guard, verified_store};
+
+const HAS_ANOTHER: &str = "its claim has another PV. To give it this one, delete both, and run this again";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -40,6 +49,8 @@ pub struct Find<'a> {
     /// Where there may be another volume for its claim, which this run cannot recover.
     pub rival: Option<String>,
     source: Option<Source>,
+    /// Whether this cluster has gone back to before the volume went to its last claim.
+    is_forgotten: bool,
 }
 
 /// What recovery would do. `named` are the volumes that the operator has chosen, and `from` the one
@@ -56,9 +67,11 @@ pub async fn survey<'a>(
         let is_wanted = |cluster: &str| {
             cluster == local.cluster || from.map_or(cluster != conformance::CLUSTER, |from| from == cluster)
         };
-        for mark in local.marks().await?.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
+        let marks = local.marks().await?;
+        let known = local.known_volumes().read(&local.access.ids).await?;
+        for mark in marks.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
             let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
-            finds.extend(Find::new(local, mark, pv, is_named).await?);
+            finds.extend(Find::new(local, mark, pv, is_named, &known).await?);
         }
     }
     // One of this cluster's own volumes can be asked for on a root that a living cluster shares.
@@ -89,12 +102,16 @@ pub async fn survey<'a>(
         let rival = rival.or_else(|| elsewhere().map(|host| format!("backend {} on node {}", host.backend, host.node)));
         candidates.extend(rival.as_ref().map(|_| ("", blocked.is_some_and(|find| find.pv.is_some()))));
         let steps = settle(&candidates, taken.as_deref(), named);
+        let is_taken_by_outsider = taken.is_some() && !steps.contains(&Step::Reserve);
         for (find, step) in group.iter_mut().zip(steps) {
-            find.step = step;
+            // To take it for kept on purpose would give the next claim of its name an empty volume.
+            find.step = if find.is_forgotten && is_taken_by_outsider { Step::Skip(HAS_ANOTHER) } else { step };
             find.rival = rival.clone();
         }
     }
-    rivals.retain(|find| find.step != Step::Keep || find.is_foreign() || named.contains(&find.mark.volume));
+    rivals.retain(|find| {
+        find.step != Step::Keep || find.is_foreign() || find.is_forgotten || named.contains(&find.mark.volume)
+    });
     Ok(rivals.into_iter().chain(skipped).collect())
 }
 
@@ -117,33 +134,59 @@ fn settle(candidates: &[(&str, bool)], taken: Option<&str>, named: &[String]) ->
 
 impl<'a> Find<'a> {
     /// `None` for a volume of this cluster that needs nothing.
-    async fn new(local: &'a LocalBackend<'a>, mark: Mark, pv: Option<Pv>, is_named: bool) -> Result<Option<Self>> {
-        let by_pv = pv.as_ref().and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
+    async fn new(
+        local: &'a LocalBackend<'a>,
+        mark: Mark,
+        pv: Option<Pv>,
+        is_named: bool,
+        known: &Known,
+    ) -> Result<Option<Self>> {
+        let is_own = mark.cluster == local.cluster && mark.state == State::Published;
+        let is_forgotten = match &pv {
+            _ if !is_own => false,
+            Some(pv) => pv.claim.as_ref().is_some_and(|claim| known.is_behind(&mark, claim, pv.is_bound())),
+            // Another node's volume is in that node's list.
+            None if verified_store::is_node_bound(&local.backend) && mark.host != local.node.name => false,
+            // It may have been made since the PVs were listed.
+            None => known.has_lost(&mark) && local.kube.pv(&mark.volume).await?.is_none(),
+        };
+        let telling = pv.as_ref().filter(|pv| !is_forgotten || (pv.is_bound() && is_named));
+        let by_pv = telling.and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
         let claim = by_pv.unwrap_or_else(|| mark.last_claim());
-        let mut find = Self { local, mark, pv, claim, step: Step::Reserve, rival: None, source: None };
-        if !find.is_foreign() {
-            // With a fixed clusterID, the old cluster's marks look like our own.
-            let may_be_old = is_named || local.backend.settings.cluster_id.is_some();
-            let is_due = match &find.pv {
-                _ if find.mark.state != State::Published => false,
-                None => may_be_old,
-                // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
-                Some(pv) if pv.reserved_for.is_some() => {
-                    // An ordinary binding writes the PV before the claim, and may have come after the listing.
-                    find.restored_claim().await?.is_some()
-                        && local.kube.pv(&pv.name).await?.is_some_and(|now| now.reserved_for.is_some())
-                }
-                Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
-            };
-            if !is_due {
-                return Ok(None);
-            }
+        let mut find = Self { local, mark, pv, claim, step: Step::Reserve, rival: None, source: None, is_forgotten };
+        let is_due = find.is_foreign() || (is_own && find.is_due(is_named).await?);
+        if !is_due {
+            return Ok(None);
         }
         match find.source(is_named) {
             Ok(source) => find.source = Some(source),
             Err(step) => find.step = step,
         }
         Ok(Some(find))
+    }
+
+    /// For a published volume of this cluster.
+    async fn is_due(&self, is_named: bool) -> Result<bool> {
+        let LocalBackend { kube, backend, node, .. } = self.local;
+        if backend.features().marks == MarkHome::OnStorage && self.mark.host != node.name {
+            let nodes = Api::<Node>::all(kube.client.clone());
+            let fields = ListParams::default().fields(&format!("metadata.name={}", self.mark.host));
+            return Ok(is_named || api::ask("read the node", nodes.list(&fields)).await?.items.is_empty());
+        }
+        // With a fixed clusterID, the old cluster's marks look like our own.
+        let may_be_old = is_named || backend.settings.cluster_id.is_some();
+        Ok(match &self.pv {
+            _ if self.is_forgotten => true,
+            None => may_be_old,
+            // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
+            Some(pv) if pv.reserved_for.is_some() => {
+                // An ordinary binding writes the PV before the claim, and may have come after the listing.
+                self.restored_claim().await?.is_some()
+                    && kube.pv(&pv.name).await?.is_some_and(|now| now.reserved_for.is_some())
+            }
+            Some(pv) if pv.orders_deletion() && guard::check_current(&self.mark, pv).is_err() => true,
+            Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
+        })
     }
 
     pub fn is_foreign(&self) -> bool {
@@ -171,6 +214,13 @@ impl<'a> Find<'a> {
         }
         let now = source_now(&self.mark, &self.local.backend.config.grants, &self.local.node_info());
         let Some(pv) = &self.pv else { return now.map_err(|error| Step::Blocked(error.message)) };
+        if self.is_forgotten && pv.is_bound() && !is_named {
+            return Err(Step::Blocked(
+                "its PV is bound to a claim that had it earlier: set the PV to Retain and delete that claim, or keep \
+                 it there with --use"
+                    .into(),
+            ));
+        }
         let is_here = |node: &String| *node == self.mark.host || *node == self.local.node.name;
         match &pv.record {
             _ if pv.is_terminating => {
@@ -205,11 +255,13 @@ impl<'a> Find<'a> {
             ..self.mark.clone()
         };
         mark.offer.iter_mut().zip(self.source.clone()).for_each(|(offer, source)| offer.source = source);
-        mark.rebind(self.claim.clone());
         let (namespace, name) = self.claim.split_once('/').unwrap_or_default();
         let uid = self.restored_claim().await?.map(|claim| claim.id.uid).unwrap_or_default();
         let claim = ClaimRef { namespace: namespace.into(), name: name.into(), uid: uid.clone() };
         mark.request.policy = Policy::Retain;
+        // No PV has this version, so no order is current until a host has seen the PV again.
+        let retained_at = uid.is_empty().then(PvVersion::default);
+        mark.set_holder(Holder { claim: claim.clone(), retained_at });
 
         let reserved = Mark { request: Request { claim, ..mark.request.clone() }, ..mark.clone() };
         let new = new_pv(&reserved, node, &store.location, store.is_node_bound)?;
@@ -231,6 +283,7 @@ impl<'a> Find<'a> {
         } else if self.step == Step::Reserve {
             kube.create_pv(&new).await?;
         }
+        self.local.known_volumes().add(&mark.store, &mark.volume, &uid).await?;
         locked.step(move |volume| volume.update(|stored| *stored = mark)).await
     }
 }

@@ -3,16 +3,16 @@
 
 use std::time::{Duration, Instant};
 
-use wharfinger_storage::LockedVolume;
-use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::mark::Offer;
 use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::size;
+use wharfinger_storage::{LockedVolume, exports};
 
 use super::loaded::Backend;
 use crate::capabilities::{Call, Operation, SizeRange};
-use crate::runtime::Outcome;
+use crate::runtime::{Allowance, Outcome};
 
 pub struct Steps<'a> {
     pub backend: &'a Backend,
@@ -26,6 +26,7 @@ impl Steps<'_> {
         let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         let check = locked.step(move |volume| {
             volume.check_made()?;
+            exports::check_mode(&source, volume.mark()?.request.mode)?;
             Ok(Offer { bytes, size_enforced: volume.is_size_enforced(), source })
         });
         check.await
@@ -65,13 +66,31 @@ impl Steps<'_> {
     async fn call(&self, locked: &mut LockedVolume, operation: Operation, size: Option<SizeRange>) -> Result<Outcome> {
         // A copy may need zeroing or a filesystem check after it.
         for _ in 0..3 {
-            let result = self.call_once(locked, operation, size).await;
+            let result = self.call_with_memory(locked, operation, size).await;
             let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
             if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
                 return result;
             }
         }
-        self.call_once(locked, operation, size).await
+        self.call_with_memory(locked, operation, size).await
+    }
+
+    /// The wait for memory is outside the deadline too.
+    async fn call_with_memory(
+        &self,
+        locked: &mut LockedVolume,
+        operation: Operation,
+        size: Option<SizeRange>,
+    ) -> Result<Outcome> {
+        let memory = &self.backend.equipped()?.memory;
+        let (backend, limit) = (&self.backend.config.name, self.backend.config.limits.memory);
+        let namespace = locked.touch(|volume| Ok(volume.mark()?.request.claim.namespace.clone()))?;
+        match self.call_once(locked, operation, size, memory.reserve_likely(backend, &namespace, limit).await?).await {
+            Err(error) if error.cause == Some(Cause::NoMemory) => {
+                self.call_once(locked, operation, size, memory.reserve_all(backend, &namespace, limit).await?).await
+            }
+            result => result,
+        }
     }
 
     async fn call_once(
@@ -79,6 +98,7 @@ impl Steps<'_> {
         locked: &mut LockedVolume,
         operation: Operation,
         size: Option<SizeRange>,
+        memory: Allowance,
     ) -> Result<Outcome> {
         // Lets the plugin's own deadline speak first. Past this, a host call hangs.
         const SLACK: Duration = Duration::from_secs(2);
@@ -89,7 +109,7 @@ impl Steps<'_> {
         let called = locked.lend(timeout + SLACK, move |volume| {
             let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
             let allowed = call.size;
-            let outcome = plugin.code.call(call)?;
+            let outcome = plugin.code.call(call, memory)?;
             if operation != Operation::Delete {
                 check_size(outcome.bytes, allowed)?;
             }

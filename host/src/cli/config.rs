@@ -22,7 +22,7 @@ pub enum Command {
 pub fn run(Command::Check { file }: Command) -> Result<()> {
     let config = Catalog::read_config(&file).map_err(Error::msg)?;
     let mut report = String::new();
-    with_engine(|engine| {
+    with_engine(&config.runtime, |engine| {
         for entry in &config.backends {
             let plugin =
                 check(engine, entry, &config.settings).map_err(|problem| Error::msg(problem.in_file(&file)))?;
@@ -42,7 +42,7 @@ pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings)
         return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin().display()));
     }
     let plugin = Plugin::load(engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
-    let plugin = Arc::new(plugin.map_err(|problem| entry.problem(problem))?);
+    let plugin = Arc::new(plugin.map_err(|error| entry.problem(error.message))?);
     entry.check_defaults(&plugin.description)?;
     let backend = Backend {
         config: Arc::new(entry.clone()),

@@ -26,7 +26,7 @@ pub fn run(args: &NodeArgs) -> Result<()> {
         };
         print(&format!("{title}\n{}", findings.iter().map(line).collect::<String>()))
     };
-    with_engine(|engine| {
+    with_engine(&config.runtime, |engine| {
         config.backends.iter().try_for_each(|entry| match entry.runs_on(&args.node) {
             true => report(&entry.name, examine(engine, entry, &config.settings, args)),
             false => report(&format!("{}: not for this node", entry.name), Vec::new()),
@@ -48,6 +48,7 @@ fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &N
         vec![Finding::new(entry.plugin().display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
     if let Some(store) = StoreHandle::granted(&entry.grants) {
         findings.extend(tokio::runtime::Handle::current().block_on(store.health(&Arc::new(entry.clone()))).findings);
+        findings.extend(tokio::runtime::Handle::current().block_on(store.check_marks()));
     }
     findings
 }

@@ -29,6 +29,7 @@ use clap::{CommandFactory, Parser};
 
 use self::here::NodeArgs;
 use self::output::print;
+use crate::runtime::child;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]
@@ -72,7 +73,24 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+    // No subcommand, since completion scripts offer even the hidden ones.
+    let is_compiler = std::env::args_os().nth(1).is_some_and(|word| word == child::COMMAND);
+    let result = if is_compiler {
+        child::main(&child::Args::parse_from(std::env::args_os().skip(1)))
+    } else {
+        dispatch(Command::parse())
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> anyhow::Result<()> {
+    match command {
         Command::Run(args) => run::run(args),
         Command::Status(args) => remote::block_on(status::run(args)),
         Command::Claims(args) => remote::block_on(claims::run(args)),
@@ -93,12 +111,5 @@ pub fn main() -> ExitCode {
         }
         Command::Config(command) => config::run(command),
         Command::Plugin(command) => plugin::run(command),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }

@@ -35,6 +35,12 @@ fn size_of(find: &Find) -> Option<String> {
     find.mark.offer.as_ref().map(|offer| size::format(offer.bytes))
 }
 
+/// To the second.
+fn made(find: &Find) -> String {
+    let created = &find.mark.created;
+    created.split_once('.').map_or_else(|| created.clone(), |(seconds, _)| format!("{seconds}Z"))
+}
+
 fn rival(find: &Find) -> String {
     find.rival.as_ref().map(|rival| format!("; there is also {rival}")).unwrap_or_default()
 }
@@ -60,7 +66,10 @@ pub fn run(args: &Args) -> Result<()> {
         let mut problems = Vec::new();
         for entry in session.entries().filter(has_marks) {
             match session.open_to_write_pvs(entry).await {
-                Ok(local) => locals.push(local),
+                Ok(local) => match local.check_node() {
+                    Ok(()) => locals.push(local),
+                    Err(error) => problems.push(format!("backend {}: {error}", entry.name)),
+                },
                 Err(error) => problems.push(format!("backend {} cannot be read: {error}", entry.name)),
             }
         }
@@ -97,7 +106,7 @@ pub fn run(args: &Args) -> Result<()> {
             ("CLAIM", |find| Some(find.claim.clone())),
             ("VOLUME", |find| Some(find.mark.volume.clone())),
             ("SIZE", size_of),
-            ("MADE", |find| Some(find.mark.created.clone())),
+            ("MADE", |find| Some(made(find))),
             ("PLAN", |find| Some(action(find))),
         ];
         let mut plan = if finds.is_empty() { Vec::new() } else { table(&finds, &columns) };
@@ -142,7 +151,7 @@ fn ask_which(finds: &mut [Find], consent: &Consent) -> Result<()> {
         finds.chunk_by_mut(|a, b| (&a.claim, &a.step) == (&b.claim, &b.step)).filter(|group| group[0].step == Step::Ask)
     {
         let line = |find: &Find| {
-            format!("{}, of {}, made {}", find.mark.volume, size_of(find).unwrap_or_default(), find.mark.created)
+            format!("{}, of {}, made {}", find.mark.volume, size_of(find).unwrap_or_default(), made(find))
         };
         let question =
             format!("Which volume is claim {} to get? The others keep their data{}.", group[0].claim, rival(&group[0]));

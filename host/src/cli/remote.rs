@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::cluster::api::KubeApi;
+use crate::cluster::trim;
 
 /// On what a command makes.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -51,7 +52,7 @@ impl Remote {
 }
 
 pub fn connect(config: kube::Config) -> Result<KubeApi> {
-    Ok(KubeApi { client: config.try_into().context("cannot use the kubeconfig")? })
+    Ok(KubeApi { client: trim::for_command(config.try_into().context("cannot use the kubeconfig")?) })
 }
 
 pub async fn find_cluster(file: Option<&Path>, context: Option<String>) -> Result<kube::Config> {

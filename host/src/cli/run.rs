@@ -16,7 +16,6 @@ use super::{health, logs, remote};
 use crate::backend::Catalog;
 use crate::cluster::{Controller, context};
 use crate::node::attached;
-use crate::runtime::Engine;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,17 +61,20 @@ async fn serve(here: &NodeArgs, cluster: kube::Config, listener: std::net::TcpLi
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
-    let catalog = Catalog::open(Engine::new()?, &here.config(), &here.node).map_err(Error::msg)?;
+    let catalog = Catalog::open(&here.config(), &here.node).map_err(Error::msg)?;
     let client = kube::Client::try_from(cluster).context("cannot use the kubeconfig")?;
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), client.default_namespace());
     info!(version, node = here.node, namespace, listen = %listener.local_addr()?, "starting");
 
     let context = Arc::new(context::Context::new(client, &here.node));
     let controller = Controller::new(context.clone(), stop);
-    tokio::spawn(health::serve(TcpListener::from_std(listener)?, controller.clone()));
+    let vitals = context.vitals.clone();
+    tokio::spawn(vitals.guard("listener", health::serve(TcpListener::from_std(listener)?, controller.clone())));
     let plans = catalog.follow()?;
-    let _grower = AbortOnDropHandle::new(tokio::spawn(attached::grow_for_ever(context, plans.clone())));
+    let grower = vitals.guard("grower of attached volumes", attached::grow_for_ever(context, plans.clone()));
+    let _grower = AbortOnDropHandle::new(tokio::spawn(grower));
     controller.run(plans).await;
+    vitals.check().map_err(Error::msg)?;
     info!("stopped");
     Ok(())
 }

@@ -75,7 +75,8 @@ impl NodeSession {
     }
 
     pub async fn open_with_plugin(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
-        let (mut local, engine, entry) = (self.open(entry).await?, Engine::new()?, entry.clone());
+        let (mut local, engine, entry) =
+            (self.open(entry).await?, Engine::for_command(&self.config.runtime)?, entry.clone());
         let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
         local.backend.plugin = Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?));
         Ok(local)

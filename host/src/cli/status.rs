@@ -35,6 +35,7 @@ pub fn health(advert: &Advert, age: i64) -> String {
         _ if Advert::is_silent(age) => format!("silent for {age} s"),
         Some(problem) => problem.clone(),
         None if advert.plugin.is_none() => "starting".into(),
+        None if advert.is_behind => "catching up".into(),
         None if advert.is_standing_by() => "standing by".into(),
         None => "serving".into(),
     }

@@ -3,24 +3,26 @@
 use std::fmt::{Debug, Display};
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::client::Body;
 use kube::core::Request;
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wharfinger_storage::fault;
-use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::request::ClaimRef;
 
 use super::objects::{
-    ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Peer, Pv, SELECTED_NODE, advert_label,
+    ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Lease, Pv, SELECTED_NODE, advert_label,
 };
 
 /// kube sets no read time-out of its own.
-const DEADLINE: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 /// A conflict is `busy`, "not found" is `missing`, and any other failure is an unknown outcome.
 pub async fn ask<T>(what: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -42,7 +44,7 @@ async fn send<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> 
         Ok(Err(error)) => (Kind::Retry, anyhow::Error::from(error).root_cause().to_string()),
         Err(_) => (Kind::Retry, "the API server does not answer".into()),
     };
-    Err(kind.error(format!("cannot {what}: {cause}")))
+    Err(kind.error(format!("cannot {what}: {cause}")).because(Cause::ApiServer))
 }
 
 /// Like [`ask`], for an object that may be gone.
@@ -58,14 +60,23 @@ pub async fn list<K, T>(what: &str, api: &Api<K>, labels: &str, keep: impl Fn(K)
 where
     K: Clone + DeserializeOwned + Debug,
 {
-    let mut params = ListParams::default().labels(labels).limit(500);
     let mut found = Vec::new();
+    visit(what, api, ListParams::default().labels(labels), |object| found.extend(keep(object))).await?;
+    Ok(found)
+}
+
+/// Reads a page at a time, and hands each object to `take`.
+pub async fn visit<K>(what: &str, api: &Api<K>, params: ListParams, mut take: impl FnMut(K)) -> Result<()>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let mut params = params.limit(500);
     loop {
         let page = ask(what, api.list(&params)).await?;
-        found.extend(page.items.into_iter().filter_map(&keep));
+        page.items.into_iter().for_each(&mut take);
         match page.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => params = params.continue_token(&token),
-            None => return Ok(found),
+            None => return Ok(()),
         }
     }
 }
@@ -137,16 +148,31 @@ impl KubeApi {
 
     /// Every host's adverts, each with its Lease's namespace and its age. `None` looks in all namespaces.
     pub async fn adverts(&self, namespace: Option<&str>) -> Result<Vec<(String, Advert, i64)>> {
+        self.adverts_labelled(namespace, ADVERT_LABEL).await
+    }
+
+    /// Both ends of an age are by the API server's clock. Where it tells none, the host counts as alive.
+    async fn adverts_labelled(&self, namespace: Option<&str>, labels: &str) -> Result<Vec<(String, Advert, i64)>> {
         let client = self.client.clone();
         let leases: Api<Lease> = match namespace {
             Some(namespace) => Api::namespaced(client, namespace),
             None => Api::all(client),
         };
+        let now = self.server_time().await?;
         let read = |lease: Lease| {
-            let namespace = lease.metadata.namespace.clone()?;
-            Advert::read(lease).map(|(advert, age)| (namespace, advert, age))
+            let times = now.zip(lease.written_by(Advert::MANAGER));
+            let age = times.map_or(0, |(now, renewed)| now.as_second() - renewed.as_second()).max(0);
+            Some((lease.metadata.namespace.clone()?, Advert::read(&lease)?, age))
         };
-        list("list the hosts' Leases", &leases, ADVERT_LABEL, read).await
+        list("list the hosts' Leases", &leases, labels, read).await
+    }
+
+    async fn server_time(&self) -> Result<Option<Timestamp>> {
+        let mut request = hyper::Request::new(Body::empty());
+        *request.uri_mut() = hyper::Uri::from_static("/version");
+        let response = ask("read the API server's time", self.client.send(request)).await?;
+        let date = response.headers().get(hyper::header::DATE);
+        Ok(date.and_then(|date| DateTimeParser::new().parse_timestamp(date.as_bytes()).ok()))
     }
 
     /// In all namespaces, or in its own for an account that may look no further.
@@ -157,11 +183,11 @@ impl KubeApi {
         }
     }
 
-    /// Those in the host's own namespace, but for any that are long dead.
+    /// Those of the living hosts in the host's own namespace.
     pub async fn adverts_of(&self, provisioner: &str) -> Result<Vec<Advert>> {
-        let (leases, label) = (Api::<Lease>::default_namespaced(self.client.clone()), advert_label(provisioner));
-        list("list the hosts' Leases", &leases, &format!("{ADVERT_LABEL}={label}"), |lease| Peer::from(lease).advert)
-            .await
+        let label = format!("{ADVERT_LABEL}={}", advert_label(provisioner));
+        let all = self.adverts_labelled(Some(self.client.default_namespace()), &label).await?;
+        Ok(all.into_iter().filter(|(_, _, age)| !Advert::is_silent(*age)).map(|(_, advert, _)| advert).collect())
     }
 
     pub async fn cluster_uid(&self) -> Result<String> {

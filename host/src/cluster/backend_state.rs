@@ -1,15 +1,17 @@
 //! One backend, as its supervisor and its volumes' workers share it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 use wharfinger_storage::health::Pool;
-use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::error::{Cause, Error, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::{Access, Listed};
 
 use super::csi::CsiState;
 use super::objects::{Awaited, Leadership};
+use super::slots::Slots;
 use super::verified_store::VerifiedStore;
 use super::volume_index::VolumeIndex;
 use crate::backend::Backend;
@@ -23,12 +25,14 @@ pub struct BackendStatus {
     /// For a CSI backend that this host leads.
     pub csi_state: Option<Arc<CsiState>>,
     pub awaited: Awaited,
+    /// The cache's round in which it was found.
+    pub round: u64,
     pub room: u64,
     pub pools: Vec<Pool>,
     pub leadership: Leadership,
     pub fence: Fence,
-    /// One permit for each volume that may be worked on at once.
-    pub slots: Arc<Semaphore>,
+    /// One for each volume that may be worked on at once.
+    pub slots: Arc<Slots>,
 }
 
 impl BackendStatus {
@@ -37,6 +41,11 @@ impl BackendStatus {
         self.backend.equipped()?;
         self.store.as_ref().map_err(Clone::clone)?;
         self.health.clone()
+    }
+
+    /// The failed request to the API server for want of which the store, sound or not, could not be verified.
+    pub fn api_failure(&self) -> Option<&Error> {
+        self.store.as_ref().err().filter(|error| error.cause == Some(Cause::ApiServer))
     }
 
     pub fn access(&self, store: &VerifiedStore) -> Access {
@@ -48,6 +57,8 @@ pub struct BackendState {
     pub backend: watch::Sender<Arc<Backend>>,
     /// Asks for the node and the store to be checked now.
     pub recheck: Notify,
+    /// Whether the watch of peers has failed to show the renewals of this backend's Lease.
+    pub is_unheard: AtomicBool,
     pub index: VolumeIndex,
     /// What the last sweep found.
     pub last_sweep: watch::Sender<Vec<Listed>>,
@@ -59,6 +70,7 @@ impl BackendState {
         Self {
             backend: watch::Sender::new(backend),
             recheck: Notify::new(),
+            is_unheard: AtomicBool::new(false),
             index: VolumeIndex::default(),
             last_sweep: Default::default(),
             status: Default::default(),

@@ -1,41 +1,48 @@
 //! What the watches have shown of the objects that this host may act on.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use k8s_openapi::jiff::Timestamp;
-use kube::runtime::watcher::Event;
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::bound_claims::BoundClaims;
 use super::objects::{Claim, Class, Node, Peer, Pv};
+use super::pv_index::PvIndex;
+use super::renewals::Renewals;
+use super::rewound::Rewound;
+use super::table::Table;
+use super::waiting_room::WaitingRoom;
+use crate::metrics;
 
-/// Up to this age a claim is taken to be as the cache shows it, unless it has been seen to have a PV.
+/// For this long after it came, a claim is taken to be as the cache shows it, unless it has been seen to have a PV.
 const YOUNG: Duration = Duration::from_mins(5);
 /// Kubernetes binds the PV first and the claim next, and retries a failure of that within 15 s.
 const BINDING: Duration = Duration::from_secs(20);
-
-/// A watch that stays silent past its time-out is given up and begun again. The pages are small because each
-/// is held whole, with other provisioners' objects in it.
-pub fn watch_config(resync: Duration) -> watcher::Config {
-    watcher::Config::default().page_size(100).timeout((resync.as_secs() as u32 * 2).clamp(2, 290))
-}
+/// To be out of sync for less than this is no trouble to tell of.
+const CATCHING_UP: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Cache {
     /// Claims that wait, grow or are being cloned, by `pvc-<uid>`.
     pub claims: Table<Claim>,
+    pub bound_claims: BoundClaims,
+    pub waiting_room: WaitingRoom,
     pub pvs: Table<Pv>,
+    pub all_pvs: PvIndex,
+    pub rewound: Rewound,
     pub classes: Table<Class>,
     /// This host's node alone.
     pub nodes: Table<Node>,
     /// The hosts of the provisioners that this one serves, by Lease name.
     pub peers: Table<Peer>,
+    pub renewals: Renewals,
+    /// Counts the times that all tables were to be listed. What was worked out in an earlier round may be false.
+    round: watch::Sender<u64>,
+    /// Since when, and why, the tables are in doubt.
+    doubt: Mutex<Option<(Instant, String)>>,
+    /// When each young claim that waits came, by its UID.
+    arrivals: Mutex<HashMap<String, Instant>>,
     /// The UIDs of the claims that have lately been seen to have a PV.
     served: Mutex<HashMap<uuid::Uuid, Instant>>,
     /// By claim, the PV of ours that is reserved for it, and since when it no longer is.
@@ -74,16 +81,34 @@ impl Cache {
         self.served().extend(claim_uid.parse().ok().map(|uid| (uid, Instant::now())));
     }
 
+    fn arrivals(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
+        self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_arrival(&self, old: Option<&Claim>, new: Option<&Claim>) {
+        match (old, new.filter(|claim| claim.is_waiting())) {
+            (None, Some(new)) => drop(self.arrivals().insert(new.id.uid.clone(), Instant::now())),
+            (Some(old), None) => drop(self.arrivals().remove(&old.id.uid)),
+            (None, None) | (Some(_), Some(_)) => {}
+        }
+    }
+
+    /// When a waiting claim came, if that was lately.
+    pub fn arrival(&self, claim: &Claim) -> Option<Instant> {
+        self.arrivals().get(&claim.id.uid).copied().filter(|time| time.elapsed() < YOUNG)
+    }
+
     /// Whether a waiting claim can be served with no live read. One that has had a PV may be long gone, and
     /// only a late event says otherwise.
     pub fn is_fresh(&self, claim: &Claim) -> bool {
-        let is_young = Timestamp::now().as_second().abs_diff(claim.created) < YOUNG.as_secs();
+        let is_young = self.arrival(claim).is_some();
         // Silent peers may mean that it is our own watches that have stalled.
         let is_in_touch = self.peers.find(|peer| peer.alive().is_none()).is_none();
         is_young && is_in_touch && claim.id.uid.parse().is_ok_and(|uid| !self.served().contains_key(&uid))
     }
 
     pub fn expire(&self) {
+        self.arrivals().retain(|_, time| time.elapsed() < YOUNG);
         self.served().retain(|_, seen| seen.elapsed() < YOUNG * 2);
         self.reserved().retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < BINDING));
     }
@@ -109,111 +134,81 @@ impl Cache {
     }
 
     /// Holds work back until every table has been listed again.
-    pub fn invalidate(&self) {
+    pub fn invalidate(&self, cause: String) {
+        self.renewals.note_silent(&self.peers.all());
+        self.last_doubt().get_or_insert((Instant::now(), cause));
         for flag in self.flags() {
             flag.send_replace(false);
         }
+        self.round.send_modify(|round| *round += 1);
+    }
+
+    /// Something may have been missed, or the cluster may have gone back in time. Every table is listed again.
+    pub fn doubt(&self, cause: String) {
+        tracing::warn!("listing the cluster again, since {cause}");
+        metrics::count_relist();
+        self.renewals.expect(&self.peers.all());
+        self.invalidate(cause);
+    }
+
+    fn last_doubt(&self) -> MutexGuard<'_, Option<(Instant, String)>> {
+        self.doubt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Once every table has been listed.
+    pub fn end_doubt(&self) {
+        *self.last_doubt() = None;
+    }
+
+    /// Why the tables have been out of sync for more than a moment.
+    pub fn lasting_doubt(&self) -> Option<String> {
+        let (since, cause) = self.last_doubt().clone()?;
+        (since.elapsed() > CATCHING_UP).then_some(cause)
+    }
+
+    pub fn round(&self) -> u64 {
+        *self.round.borrow()
+    }
+
+    pub async fn round_ends(&self, round: u64) {
+        let _ = self.round.subscribe().wait_for(|now| *now != round).await;
     }
 }
 
-type Rows<V> = HashMap<String, Arc<V>>;
+#[cfg(test)]
+mod tests {
+    use kube::runtime::watcher::Event;
 
-pub struct Table<V> {
-    rows: Mutex<Rows<V>>,
-    is_synced: watch::Sender<bool>,
-}
+    use super::*;
+    use crate::cluster::objects::{Advert, Awaited, Lease};
 
-impl<V> Default for Table<V> {
-    fn default() -> Self {
-        Self { rows: Mutex::default(), is_synced: watch::Sender::new(false) }
-    }
-}
+    #[test]
+    fn a_list_that_the_host_chose_to_make_is_a_trouble_too_if_it_lasts() {
+        let cache = Cache::default();
+        cache.invalidate("of a reload".into());
+        assert_eq!(cache.lasting_doubt(), None);
 
-impl<V: PartialEq> Table<V> {
-    fn rows(&self) -> MutexGuard<'_, Rows<V>> {
-        self.rows.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+        cache.last_doubt().iter_mut().for_each(|(since, _)| *since -= CATCHING_UP * 2);
 
-    pub fn get(&self, key: &str) -> Option<Arc<V>> {
-        self.rows().get(key).cloned()
+        assert_eq!(cache.lasting_doubt().as_deref(), Some("of a reload"));
     }
 
-    #[cfg(test)]
-    pub fn set(&self, key: &str, row: Option<V>) {
-        match row {
-            Some(row) => self.rows().insert(key.into(), row.into()),
-            None => self.rows().remove(key),
-        };
-    }
+    #[test]
+    fn no_list_brings_a_dead_peer_to_life_or_loses_its_old_data() {
+        let awaited = Awaited::new(["team/db".into()].into_iter());
+        let lease = Advert { node: "dead".into(), awaited, ..Default::default() }.lease();
+        let peer = || Peer::from(serde_json::from_value::<Lease>(lease.clone()).unwrap());
+        let cache = Cache::default();
+        cache.peers.set("dead", Some(Peer { seen: Instant::now() - Advert::DURATION, ..peer() }));
 
-    pub fn is_synced(&self) -> bool {
-        *self.is_synced.borrow()
-    }
+        for _ in 0..2 {
+            cache.invalidate("of a crowd".into());
+            let mut events = [Event::Init, Event::InitApply(peer()), Event::InitDone];
+            events.iter_mut().for_each(|event| cache.renewals.observe("me", event));
 
-    pub async fn synced(&self) {
-        let _ = self.is_synced.subscribe().wait_for(|is_synced| *is_synced).await;
-    }
-
-    pub fn find(&self, is_wanted: impl Fn(&V) -> bool) -> Option<Arc<V>> {
-        self.rows().values().find(|row| is_wanted(row)).cloned()
-    }
-
-    pub fn all(&self) -> Vec<Arc<V>> {
-        self.rows().values().cloned().collect()
-    }
-
-    /// Keeps the table current for ever. `key` gives a row's key, and whether to keep the row.
-    /// `changed` gets the old and the new row.
-    pub async fn follow<K>(
-        &self,
-        api: Api<K>,
-        config: watcher::Config,
-        key: impl Fn(&V) -> (String, bool),
-        changed: impl Fn(Option<&V>, Option<&V>),
-    ) where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-        V: From<K>,
-    {
-        let report = |old: Option<&Arc<V>>, new: Option<&Arc<V>>| {
-            if old != new {
-                changed(old.map(Arc::as_ref), new.map(Arc::as_ref));
-            }
-        };
-        let trim = |object: K| {
-            let row = V::from(object);
-            let (key, is_kept) = key(&row);
-            (key, is_kept.then(|| Arc::new(row)))
-        };
-        let mut listed = Rows::new();
-        let mut events = watcher::watcher(api, config).default_backoff().boxed();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => {
-                    let (key, row) = trim(object);
-                    listed.extend(row.map(|row| (key, row)));
-                }
-                Ok(Event::InitDone) => {
-                    let new = std::mem::take(&mut listed);
-                    let mut old = std::mem::replace(&mut *self.rows(), new.clone());
-                    self.is_synced.send_replace(true);
-                    new.iter().for_each(|(key, row)| report(old.remove(key).as_ref(), Some(row)));
-                    old.values().for_each(|row| report(Some(row), None));
-                }
-                Ok(Event::Apply(object)) => {
-                    let (key, new) = trim(object);
-                    let old = match &new {
-                        Some(row) => self.rows().insert(key, row.clone()),
-                        None => self.rows().remove(&key),
-                    };
-                    report(old.as_ref(), new.as_ref());
-                }
-                Ok(Event::Delete(object)) => {
-                    let old = self.rows().remove(&trim(object).0);
-                    report(old.as_ref(), None);
-                }
-                Err(error) => tracing::warn!("cannot watch {}, and will try again: {error}", K::plural(&())),
-            }
+            let [_, Event::InitApply(listed), _] = events else { unreachable!() };
+            assert!(listed.alive().is_none() && listed.keeper.is_some());
+            cache.peers.set("dead", Some(listed));
         }
     }
 }

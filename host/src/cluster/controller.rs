@@ -45,26 +45,38 @@ impl Controller {
         if self.stop.is_cancelled() {
             return (false, "stopping\n".into());
         }
+        if let Err(error) = self.context.check_hearing() {
+            return (false, format!("{error}\n"));
+        }
         if !self.context.cache.is_synced() {
             return (false, "waiting for the API server\n".into());
         }
         let line = |state: &Arc<BackendState>| {
-            let report = state.status().map_or("starting".into(), |status| match status.check_able() {
-                Ok(()) if status.fence.is_open() => "serving".into(),
-                Ok(()) => "standing by".into(),
-                Err(error) => error.message,
+            let report = state.status().map_or("starting".into(), |status| {
+                match self.context.check_takes_claims(&status).and_then(|()| self.context.check_caught_up(&status)) {
+                    Ok(()) if status.fence.is_open() => "serving".into(),
+                    Ok(()) => "standing by".into(),
+                    Err(error) => error.message,
+                }
             });
             format!("{}: {report}\n", state.backend.borrow().config.name)
         };
-        (true, std::iter::once("ok\n".into()).chain(self.context.backends.borrow().values().map(line)).collect())
+        (true, std::iter::once("ok\n".into()).chain(self.context.all_backends().iter().map(line)).collect())
     }
 
-    /// Serves until `stop` fires, and then winds down.
+    /// Fails once a task has died.
+    pub fn liveness(&self) -> Result<(), String> {
+        self.context.vitals.check()
+    }
+
+    /// Serves until `stop` fires or a task dies, and then winds down.
     pub async fn run(self: Arc<Self>, mut plans: watch::Receiver<Plan>) {
         let mut running = BTreeMap::new();
         let mut watches: Option<(BTreeSet<String>, AbortOnDropHandle<()>)> = None;
         let controller = self.clone();
-        self.workers.tasks.spawn(async move { controller.context.events.send_deferred(&controller.stop).await });
+        let vitals = &self.context.vitals;
+        let sender = async move { controller.context.events.send_deferred(&controller.stop).await };
+        self.workers.tasks.spawn(vitals.guard("sender of events", sender));
         while !self.stop.is_cancelled() {
             let Plan { backends: current, resync, .. } = plans.borrow_and_update().clone();
             let served: BTreeSet<String> = current.values().map(|backend| backend.config.provisioner.clone()).collect();
@@ -73,16 +85,17 @@ impl Controller {
                 if let Some((_, old)) = watches.take() {
                     old.abort();
                     let _ = old.await;
+                    self.context.cache.invalidate("it has yet to list the cluster for its new config".into());
                 }
-                self.context.cache.invalidate();
-                watches = Some((
-                    served.clone(),
-                    AbortOnDropHandle::new(tokio::spawn(watches::watch(self.workers.clone(), served, resync))),
-                ));
+                let task = vitals.guard("watches", watches::watch(self.workers.clone(), served.clone(), resync));
+                watches = Some((served, AbortOnDropHandle::new(tokio::spawn(task))));
             }
             self.assign(current, &mut running);
             tokio::select! {
-                Ok(()) = plans.changed() => {}
+                changed = plans.changed() => if changed.is_err() {
+                    vitals.note_death("reader of the config");
+                },
+                () = vitals.death() => self.stop.cancel(),
                 () = sleep(Duration::from_mins(1)) => {
                     self.context.events.expire();
                     self.context.cache.expire();
@@ -112,9 +125,8 @@ impl Controller {
                 let span = info_span!("backend", provisioner = name);
                 let state = Arc::new(BackendState::new(backend));
                 backends.insert(name.clone(), state.clone());
-                let task = tokio::spawn(
-                    supervisor::supervise(self.workers.clone(), self.leases.clone(), state).instrument(span),
-                );
+                let task = supervisor::supervise(self.workers.clone(), self.leases.clone(), state);
+                let task = tokio::spawn(self.context.vitals.guard("supervisor", task).instrument(span));
                 running.insert(name, AbortOnDropHandle::new(task));
             }
         });

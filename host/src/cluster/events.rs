@@ -1,6 +1,6 @@
 //! Kubernetes events, few enough to read.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,28 +16,30 @@ use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::text::{clip, sha256};
 
 use super::api::ask;
+use super::fair_queue::FairQueue;
 
 /// The API server forgets an event after an hour, so a lasting Warning is sent again before that.
 const REFRESH: Duration = Duration::from_mins(30);
 /// After this many different Warnings, an object gets one per `PAUSE`.
 const BURST: usize = 5;
 const PAUSE: Duration = Duration::from_mins(1);
-/// A deferred event waits until none has been added for `LULL`, or until it is `MAX_DELAY` old.
+/// A deferred event waits until none has been added for `LULL`, or until the first is `MAX_DELAY` old.
 const LULL: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(15);
 const MAX_DEFERRED: usize = 10_000;
+/// Past this many objects, only the Warnings of the last `PAUSE` are remembered.
+const MAX_WARNED: usize = 10_000;
 
 pub struct Recorder {
     client: Client,
     node: String,
     /// By object UID: the names of the Warnings sent in the last `REFRESH`, oldest first.
     sent: Mutex<HashMap<String, Vec<(String, Instant)>>>,
-    deferred: Mutex<VecDeque<Deferred>>,
+    deferred: Mutex<FairQueue<Deferred>>,
     has_deferred: Notify,
 }
 
 struct Deferred {
-    since: Instant,
     about: ObjectReference,
     /// From, reason and message.
     words: [Box<str>; 3],
@@ -64,7 +66,7 @@ impl Recorder {
             client,
             node: node.into(),
             sent: Mutex::default(),
-            deferred: Mutex::default(),
+            deferred: Mutex::new(FairQueue::new(MAX_DEFERRED)),
             has_deferred: Notify::new(),
         }
     }
@@ -75,27 +77,15 @@ impl Recorder {
 
     /// A Normal event that nobody waits for. In a burst, the API server's time is better spent on PVs.
     pub fn defer(&self, Note { about, from, reason, message }: Note<'_>) {
-        let mut deferred = self.deferred();
-        if deferred.len() < MAX_DEFERRED {
-            deferred.push_back(Deferred {
-                since: Instant::now(),
-                about,
-                words: [from, reason, message].map(Into::into),
-            });
-            self.has_deferred.notify_one();
-        }
+        let namespace = about.namespace.clone().unwrap_or_default();
+        self.deferred().push(namespace, Deferred { about, words: [from, reason, message].map(Into::into) });
+        self.has_deferred.notify_one();
     }
 
     /// Ends once `stop` has fired and none is left.
     pub async fn send_deferred(&self, stop: &CancellationToken) {
         loop {
-            let due = {
-                let deferred = self.deferred();
-                deferred
-                    .front()
-                    .zip(deferred.back())
-                    .map(|(first, last)| (first.since + MAX_DELAY).min(last.since + LULL))
-            };
+            let due = self.deferred().span().map(|(first, last)| (first + MAX_DELAY).min(last + LULL));
             match due.map(|due| due.saturating_duration_since(Instant::now())) {
                 None if stop.is_cancelled() => return,
                 None => stop.run_until_cancelled(self.has_deferred.notified()).await.unwrap_or(()),
@@ -103,8 +93,7 @@ impl Recorder {
                     stop.run_until_cancelled(tokio::time::sleep(wait)).await.unwrap_or(())
                 }
                 Some(_) => {
-                    let Some(Deferred { about, words: [from, reason, message], .. }) = self.deferred().pop_front()
-                    else {
+                    let Some(Deferred { about, words: [from, reason, message], .. }) = self.deferred().pop() else {
                         continue;
                     };
                     self.normal(Note { about, from: &from, reason: &reason, message: &message }).await;
@@ -113,7 +102,7 @@ impl Recorder {
         }
     }
 
-    fn deferred(&self) -> std::sync::MutexGuard<'_, VecDeque<Deferred>> {
+    fn deferred(&self) -> std::sync::MutexGuard<'_, FairQueue<Deferred>> {
         self.deferred.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -139,8 +128,10 @@ impl Recorder {
 
     /// Lets old Warnings be sent again.
     pub fn expire(&self) {
-        self.sent().retain(|_, sent| {
-            sent.retain(|(_, time)| time.elapsed() < REFRESH);
+        let mut all = self.sent();
+        let age = if all.len() > MAX_WARNED { PAUSE } else { REFRESH };
+        all.retain(|_, sent| {
+            sent.retain(|(_, time)| time.elapsed() < age);
             !sent.is_empty()
         });
     }

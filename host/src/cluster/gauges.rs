@@ -19,10 +19,10 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
     let unhealthy =
         scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
     let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
-    for state in context.backends.borrow().values() {
+    for state in context.all_backends() {
         let (config, status) = (state.backend.borrow().config.clone(), state.status());
         let backend = ("backend", config.name.as_str());
-        ready.set(&[backend], status.as_ref().is_some_and(|status| status.check_able().is_ok()).into());
+        ready.set(&[backend], status.as_ref().is_some_and(|status| context.check_takes_claims(status).is_ok()).into());
         queue.set(&[backend], waiting.depth(&config.key()) as u64);
         for pool in status.iter().flat_map(|status| &status.pools) {
             free.set(&[backend, ("pool", &pool.name)], pool.free);
@@ -47,6 +47,9 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
         let intents =
             status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.journal.marks());
         let count = last_sweep.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
+        let retained =
+            status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.retained.volumes());
+        let count = count + retained.filter(|volume| context.cache.pvs.get(volume).is_none()).count();
         orphans.set(&[backend], (count + intents.filter(|mark| mark.state == State::Kept).count()) as u64);
     }
     scrape.finish()

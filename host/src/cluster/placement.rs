@@ -43,7 +43,11 @@ pub fn kind_of(spec: &ClaimSpec, class: &Parameters) -> String {
 pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
     let spec = case.spec;
     let bytes = spec.bytes();
-    let is_full = |host: &'a Advert| host.refusals.get(case.kind).filter(|refusal| bytes >= refusal.bytes);
+    // A host that has begun has taken the room that it needs. What it has refused since were other claims.
+    let has_begun = |host: &Advert| host.making.iter().any(|volume| volume == case.id);
+    let is_full =
+        |host: &'a Advert| host.refusals.get(case.kind).filter(|refusal| bytes >= refusal.bytes && !has_begun(host));
+    let is_begun = hosts.iter().any(|host| has_begun(host) && obstacle(case, host).is_none());
     let on = |node: &str| match hosts.iter().find(|host| host.node == node) {
         Some(host) => obstacle(case, host).map_or(Ok(host), Err),
         None => Err(format!("no host there serves {}: start one, or choose another node", spec.provisioner)),
@@ -55,7 +59,7 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
         };
     }
     match spec.selected_node.as_ref().map(|node| (node, on(node))) {
-        Some((_, Ok(host))) if case.is_local || is_full(host).is_none() => {
+        Some((_, Ok(host))) if case.is_local || has_begun(host) || (is_full(host).is_none() && !is_begun) => {
             return Verdict::Host(&host.node, Chooser::Scheduler);
         }
         Some((node, Err(reason))) if case.is_local => {
@@ -67,8 +71,8 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
         |host: &'a Advert| obstacle(case, host).or_else(|| is_full(host).map(|refusal| refusal.reason.clone()));
     // Room is only a hint: a host that seems to have too little is tried last, and says so itself.
     // One that has begun goes first, since taking the storage has lowered its room.
-    let rank =
-        |host: &Advert| (host.making.iter().any(|volume| volume == case.id), host.room >= bytes, score(case.id, host));
+    // One that is behind starts no work, and nothing says for how long.
+    let rank = |host: &Advert| (has_begun(host), host.room >= bytes, !host.is_behind, score(case.id, host));
     let able = hosts.iter().filter(|host| hindrance(host).is_none());
     if let Some(host) = able.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)) {
         return Verdict::Host(&host.node, Chooser::Room);
@@ -80,9 +84,37 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
     Verdict::Nobody(format!("no host can take the claim. {}", reasons.join("; ")), false)
 }
 
-/// The one host that speaks for all when none can take the claim.
+/// The one host that looks after a claim that none can take. One that is behind might not know of it.
 pub fn speaker<'a>(id: &str, hosts: &'a [Advert]) -> Option<&'a str> {
-    hosts.iter().max_by_key(|host| draw(id, host)).map(|host| host.node.as_str())
+    hosts.iter().max_by_key(|host| (!host.is_behind, draw(id, host))).map(|host| host.node.as_str())
+}
+
+/// How a host's advert has changed.
+pub struct Change<'a> {
+    old: &'a Advert,
+    new: &'a Advert,
+    /// Whether more than its room, its refusals and what it is making have changed.
+    is_broad: bool,
+}
+
+impl<'a> Change<'a> {
+    pub fn new(old: &'a Advert, new: &'a Advert) -> Self {
+        let Advert { room, making, refusals, .. } = new.clone();
+        Self { old, new, is_broad: Advert { room, making, refusals, ..old.clone() } != *new }
+    }
+
+    /// Whether a claim may get another verdict or another speaker. A clone that lacks its source is not placed at all.
+    pub fn may_move(&self, id: &str, spec: &ClaimSpec, lacks_source: bool) -> bool {
+        if self.is_broad {
+            return true;
+        }
+        if lacks_source || spec.node.is_some() {
+            return false;
+        }
+        let standing =
+            |host: &Advert| (host.making.iter().any(|volume| volume == id), host.room >= spec.bytes(), magnitude(host));
+        self.old.refusals != self.new.refusals || standing(self.old) != standing(self.new)
+    }
 }
 
 const LEFT_OUT: &str = "the class's `nodes` or allowedTopologies leave that node out";
@@ -96,10 +128,14 @@ fn draw(id: &str, host: &Advert) -> u32 {
     Sha256::digest(format!("{id} {}", host.node)).iter().take(4).fold(0, |draw, byte| draw << 8 | u32::from(*byte))
 }
 
+fn magnitude(host: &Advert) -> u32 {
+    host.room.max(1).ilog2()
+}
+
 /// Weighted rendezvous hashing: a host wins a share of the claims in proportion to its room. The
 /// weight is coarse, so that hosts agree while that room changes.
 fn score(id: &str, host: &Advert) -> f64 {
-    let weight = f64::from(host.room.max(1).ilog2()).exp2();
+    let weight = f64::from(magnitude(host)).exp2();
     weight / -((f64::from(draw(id, host)) + 0.5) / 2f64.powi(32)).ln()
 }
 
@@ -155,6 +191,48 @@ mod tests {
         let hosts = [host("other", 64), Advert { making: vec!["id".into()], ..host("begun", 1) }];
         let verdict = place(&Case { id: "id", spec: &spec(), kind: "kind", nodes: None, is_local: false }, &hosts);
         assert_eq!(verdict, Verdict::Host("begun", Chooser::Room));
+    }
+
+    #[test]
+    fn a_host_that_has_begun_keeps_the_claim_whatever_it_has_refused_and_the_scheduler_prefers() {
+        let hosts = [host("other", 64), full(Advert { making: vec!["id".into()], ..host("begun", 1) }, 2)];
+        let cases = [(None, Chooser::Room), (Some("other"), Chooser::Room), (Some("begun"), Chooser::Scheduler)];
+        for (selected, chooser) in cases {
+            let spec = ClaimSpec { selected_node: selected.map(Into::into), ..spec() };
+            let verdict = place(&Case { id: "id", spec: &spec, kind: "kind", nodes: None, is_local: false }, &hosts);
+            assert_eq!(verdict, Verdict::Host("begun", chooser));
+        }
+    }
+
+    #[test]
+    fn a_host_that_is_behind_gets_a_claim_only_if_no_other_has_room() {
+        let behind = Advert { is_behind: true, ..host("behind", 1 << 20) };
+        for (room, chosen) in [(2, "other"), (1, "behind")] {
+            let hosts = [behind.clone(), host("other", room)];
+            let verdict = place(&Case { id: "id", spec: &spec(), kind: "kind", nodes: None, is_local: false }, &hosts);
+            assert_eq!(verdict, Verdict::Host(chosen, Chooser::Room));
+        }
+    }
+
+    #[test]
+    fn only_a_change_that_placement_heeds_may_move_a_claim() {
+        let (old, spec) = (host("a", 10), ClaimSpec { size: "9Gi".into(), ..spec() });
+        let making = |id: &str| Advert { making: vec![id.into()], ..old.clone() };
+        // Whether it may move a plain claim, and a clone that lacks its source.
+        let cases = [
+            (host("a", 11), [false, false]),
+            (making("another"), [false, false]),
+            (host("a", 8), [true, false]),
+            (host("a", 16), [true, false]),
+            (making("id"), [true, false]),
+            (full(old.clone(), 1), [true, false]),
+            (Advert { is_behind: true, ..old.clone() }, [true, true]),
+            (Advert { problem: Some("no disk".into()), ..old.clone() }, [true, true]),
+        ];
+        for (new, expected) in cases {
+            let moves = [false, true].map(|lacks_source| Change::new(&old, &new).may_move("id", &spec, lacks_source));
+            assert_eq!(moves, expected, "{new:?}");
+        }
     }
 
     #[test]

@@ -39,12 +39,7 @@ impl StoreVerifier {
         handle: &StoreHandle,
         found: Result<Vec<String>>,
     ) -> Result<VerifiedStore> {
-        let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
-        let is_node_bound = nas.is_none() && backend.scope() == Scope::Node;
-        let reach = if is_node_bound { node } else { &backend.config.provisioner };
-        let mut location = sha256(nas.unwrap_or_else(|| format!("{reach} {}", handle.name())));
-        location.truncate(32);
-
+        let (is_node_bound, location) = (is_node_bound(backend), location(node, backend, handle));
         let found = found?;
         let earlier = self.accepted.as_ref().filter(|store| store.location == location);
         // Until a PV names it, a shared store may yet turn out to be this node's bare mount point.
@@ -67,6 +62,11 @@ impl StoreVerifier {
             .clone())
     }
 
+    /// The API server may now be another cluster's.
+    pub fn forget_cluster(&mut self) {
+        self.cluster_uid.take();
+    }
+
     /// Gives a blank root an id, but never where a PV expects one.
     async fn accept(
         &mut self,
@@ -85,6 +85,18 @@ impl StoreVerifier {
             (None, None) => handle.initialise().await,
         }
     }
+}
+
+/// Whether no other node reaches the backend's store.
+pub fn is_node_bound(backend: &Backend) -> bool {
+    backend.config.grants.nas().is_none() && backend.scope() == Scope::Node
+}
+
+/// The value of [`LOCATION_LABEL`].
+fn location(node: &str, backend: &Backend, handle: &StoreHandle) -> String {
+    let nas = backend.config.grants.nas().map(|(server, path)| format!("nfs {server}:{path}"));
+    let reach = if is_node_bound(backend) { node } else { &backend.config.provisioner };
+    sha256(nas.unwrap_or_else(|| format!("{reach} {}", handle.name())))[..32].into()
 }
 
 fn wrong_store(handle: &StoreHandle, expected: &str, last_step: &str) -> Error {

@@ -5,9 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use wharfinger_storage::Listed;
-use wharfinger_storage::model::mark::MarkSummary;
+use wharfinger_storage::model::request::ClaimRef;
+use wharfinger_storage::model::summary::MarkSummary;
 
-use super::objects::Refusal;
+use super::objects::{Pv, Refusal};
 
 /// Bounds the advert, whatever tenants ask for.
 const MAX_ADVERTISED: usize = 64;
@@ -25,6 +26,10 @@ pub enum Condition {
 #[derive(Default)]
 struct Entries {
     volumes: HashMap<String, Condition>,
+    /// The volumes whose PV the watch has shown deleted since their last look, each with that PV's claim.
+    deleted_pvs: HashMap<String, Option<ClaimRef>>,
+    surveyed_list: u64,
+    known_since_survey: usize,
     making: BTreeMap<String, Instant>,
     refusals: BTreeMap<String, (Refusal, Instant)>,
 }
@@ -45,8 +50,26 @@ impl VolumeIndex {
     pub fn set(&self, volume: &str, condition: Option<Condition>) {
         match condition {
             Some(condition) => self.entries().volumes.insert(volume.into(), condition),
-            None => self.entries().volumes.remove(volume),
+            None => {
+                self.forget_deleted_pv(volume);
+                self.entries().volumes.remove(volume)
+            }
         };
+    }
+
+    pub fn note_deleted_pv(&self, pv: &Pv) {
+        let mut entries = self.entries();
+        if entries.volumes.contains_key(&pv.name) {
+            entries.deleted_pvs.insert(pv.name.clone(), pv.claim.clone());
+        }
+    }
+
+    pub fn deleted_pv(&self, volume: &str) -> Option<Option<ClaimRef>> {
+        self.entries().deleted_pvs.get(volume).cloned()
+    }
+
+    pub fn forget_deleted_pv(&self, volume: &str) {
+        self.entries().deleted_pvs.remove(volume);
     }
 
     /// Takes in a sweep. Only a look at the volume itself clears a doubt, since the sweep may be older than that.
@@ -63,6 +86,26 @@ impl VolumeIndex {
         for (volume, summary) in swept {
             volumes.entry(volume).or_insert(summary.map_or(Condition::Unsettled, Condition::Sound));
         }
+    }
+
+    /// Which list of the PVs the marks were last held against.
+    pub fn surveyed_list(&self) -> u64 {
+        self.entries().surveyed_list
+    }
+
+    pub fn note_survey(&self, list: u64) {
+        let mut entries = self.entries();
+        entries.surveyed_list = list;
+        entries.known_since_survey = 0;
+    }
+
+    pub fn count_known_volume(&self) {
+        self.entries().known_since_survey += 1;
+    }
+
+    /// How many entries the list of known volumes has gained since it was last pruned.
+    pub fn known_since_survey(&self) -> usize {
+        self.entries().known_since_survey
     }
 
     /// Those missing, and those unserved.

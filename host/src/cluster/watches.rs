@@ -2,33 +2,88 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
+use kube::runtime::watcher::Event;
+use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::request::ClaimRef;
 
-use super::cache;
 use super::context::Context;
 use super::events::Note;
-use super::objects::{ADVERT_LABEL, Claim, Class, Lean, Node, Peer, Pv, advert_label, volume_name};
+use super::listing::{Pauses, Query};
+use super::objects::{
+    ADVERT_LABEL, Claim, Class, DataSource, Lean, Lease, Node, Peer, Pv, advert_label, claim_reference, volume_name,
+};
+use super::old_data;
+use super::placement::Change;
 use super::queue::Urgency;
+use super::waiting_room;
 use super::workers::Workers;
+
+/// After a round that has lasted this long, the next begins with the shortest pause.
+const STEADY: Duration = Duration::from_secs(30);
 
 /// Fills the cache with what concerns these provisioners, and queues the work that changes call for.
 pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Duration) {
-    let context = &*workers.context;
-    let (client, all) = (|| context.kube.client.clone(), || cache::watch_config(resync));
-    let keep_claim = |claim: &Claim| {
-        let is_ours = claim.is_waiting() && served.contains(&claim.spec.provisioner);
-        (volume_name(&claim.id.uid), is_ours || claim.is_resizing() || claim.is_protected)
+    let (context, cache) = (&*workers.context, &workers.context.cache);
+    let follow_for_ever = async {
+        let (query, mut pauses) = (Query::all(resync), Pauses::default());
+        loop {
+            let (round, began) = (cache.round(), Instant::now());
+            let end_doubt = async {
+                cache.synced().await;
+                cache.end_doubt();
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = cache.round_ends(round) => {}
+                cause = follow_all(&workers, &served, &query) => cache.doubt(cause),
+                never = end_doubt => never,
+            }
+            // Else a list each minute would be put off for so long that the host passed for deaf.
+            if began.elapsed() > STEADY {
+                pauses = Pauses::default();
+            }
+            pauses.wait().await;
+        }
     };
-    let claims = context.cache.claims.follow(
+    tokio::join!(
+        follow_for_ever,
+        tend_waiting_room(context),
+        notice_silent_peers(&workers),
+        warn_of_unserved(context, &served)
+    );
+}
+
+/// Returns when any watch breaks, with the cause. What broke one may have fooled the others.
+async fn follow_all(workers: &Arc<Workers>, served: &BTreeSet<String>, query: &Query) -> String {
+    let context = &*workers.context;
+    let wake_clones_of = |source: &ClaimRef| workers.enqueue_waiting(|claim| claim.is_clone_of(source), Urgency::Now);
+    let (client, all) = (|| context.kube.client.clone(), || query.clone());
+    let is_ours = |claim: &Claim| claim.is_waiting() && served.contains(&claim.spec.provisioner);
+    let keep_claim = |claim: &Claim| {
+        // Only a Bound claim is a source, though a tenant can put that finalizer on any.
+        let is_source = claim.is_protected && claim.resize.is_some();
+        let is_kept = context.cache.waiting_room.holds(&claim.id) || claim.is_resizing() || is_source;
+        (volume_name(&claim.id.uid), is_kept)
+    };
+    let index_claim = |event: &mut Event<Claim>| {
+        context.cache.waiting_room.observe(event, is_ours);
+        if let Some(bound) = context.cache.bound_claims.observe(event) {
+            wake_clones_of(&bound.id);
+        }
+    };
+    let claims = context.cache.claims.follow_once(
         Api::<Lean<PersistentVolumeClaim>>::all(client()),
         all(),
+        index_claim,
         keep_claim,
         |old, new| {
+            context.cache.note_arrival(old, new);
             // Our own writes to a claim's status must not cut its backoff short.
             let is_same_spec = old.zip(new).is_some_and(|(old, new)| old.spec == new.spec);
             let urgency = if is_same_spec { Urgency::InTurn } else { Urgency::Now };
@@ -44,33 +99,103 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
             && (node.is_none_or(|node| *node == context.node_name) || pv.reserved_for.is_some());
         (pv.name.clone(), is_served || (node == Some(&context.node_name) && pv.orders_deletion()))
     };
-    let pvs = context.cache.pvs.follow(Api::<Lean<PersistentVolume>>::all(client()), all(), keep_pv, |old, new| {
-        context.cache.note_reservation(old, new);
-        new.or(old).into_iter().for_each(|pv| workers.enqueue_for(&pv.provisioner, &pv.name, Urgency::Now));
-    });
+    let index_pv = |event: &mut Event<Pv>| {
+        context.cache.rewound.observe(event, &context.cache.pvs);
+        old_data::observe(context, event);
+    };
+    let pvs = context.cache.pvs.follow_once(
+        Api::<Lean<PersistentVolume>>::all(client()),
+        all(),
+        index_pv,
+        keep_pv,
+        |old, new| {
+            context.cache.note_reservation(old, new);
+            // The watch of claims may have been ahead of this one.
+            let is_bound = |pv: &&Pv| pv.phase == "Bound";
+            if let Some(claim) = new.filter(is_bound).and_then(|pv| pv.claim.as_ref())
+                && old.filter(is_bound).is_none()
+                && context.cache.bound_claims.includes(&claim.namespace, &claim.name)
+            {
+                wake_clones_of(claim);
+            }
+            new.or(old).into_iter().for_each(|pv| workers.enqueue_for(&pv.provisioner, &pv.name, Urgency::Now));
+        },
+    );
     let keep_class = |class: &Class| (class.name.clone(), served.contains(&class.provisioner));
-    let classes = context.cache.classes.follow(Api::<StorageClass>::all(client()), all(), keep_class, |_, new| {
-        workers.enqueue_waiting(|claim| new.is_some_and(|class| class.name == claim.spec.class), Urgency::Now);
-    });
+    let classes = context.cache.classes.follow_once(
+        Api::<StorageClass>::all(client()),
+        all(),
+        |_| {},
+        keep_class,
+        |_, new| {
+            workers.enqueue_waiting(|claim| new.is_some_and(|class| class.name == claim.spec.class), Urgency::Now);
+        },
+    );
     let this_node = all().fields(&format!("metadata.name={}", context.node_name));
     let keep_node = |node: &Node| (node.name.clone(), true);
-    let nodes = context.cache.nodes.follow(Api::<v1::Node>::all(client()), this_node, keep_node, |_, _| {
-        // Its address is one of the things that a backend needs.
-        context.backends.borrow().values().for_each(|state| state.recheck.notify_one());
-        workers.enqueue_waiting(|_| true, Urgency::Now);
-    });
+    let nodes = context.cache.nodes.follow_once(
+        Api::<v1::Node>::all(client()),
+        this_node,
+        |_| {},
+        keep_node,
+        |_, _| {
+            // Its address is one of the things that a backend needs.
+            context.backends.borrow().values().for_each(|state| state.recheck.notify_one());
+            workers.enqueue_waiting(|_| true, Urgency::Now);
+        },
+    );
     let labels: Vec<String> = served.iter().map(|provisioner| advert_label(provisioner)).collect();
     let theirs = all().labels(&format!("{ADVERT_LABEL} in ({})", labels.join(",")));
     let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some() || peer.keeper.is_some());
-    let peers =
-        context.cache.peers.follow(Api::<Lease>::default_namespaced(client()), theirs, keep_peer, |old, new| {
-            let awaits_otherwise =
-                old.and_then(|peer| peer.keeper.as_ref()) != new.and_then(|peer| peer.keeper.as_ref());
-            if awaits_otherwise || old.and_then(Peer::alive) != new.and_then(Peer::alive) {
-                workers.enqueue_waiting(|_| true, Urgency::InTurn);
-            }
-        });
-    tokio::join!(claims, pvs, classes, nodes, peers, notice_silent_peers(&workers), warn_of_unserved(context, &served));
+    let note_renewal = |event: &mut Event<Peer>| context.cache.renewals.observe(&context.node_name, event);
+    let peers = context.cache.peers.follow_once(
+        Api::<Lease>::default_namespaced(client()),
+        theirs,
+        note_renewal,
+        keep_peer,
+        |old, new| enqueue_moved(workers, old, new),
+    );
+    tokio::select! {
+        cause = claims => cause,
+        cause = pvs => cause,
+        cause = classes => cause,
+        cause = nodes => cause,
+        cause = peers => cause,
+    }
+}
+
+/// Queues the waiting claims whose fate a change of a peer's Lease may alter.
+fn enqueue_moved(workers: &Arc<Workers>, old: Option<&Peer>, new: Option<&Peer>) {
+    let [awaited_before, awaited] = [old, new].map(|peer| Some(&peer?.keeper.as_ref()?.awaited));
+    let (old, new) = (old.and_then(Peer::alive), new.and_then(Peer::alive));
+    if awaited_before == awaited && old == new {
+        return;
+    }
+    let change = old.zip(new).filter(|_| awaited_before == awaited).map(|(old, new)| Change::new(old, new));
+    let may_move = |claim: &Claim| {
+        let lacks_source = matches!(&claim.spec.data_source, Some(DataSource::Copy(OriginKind::Claim, name))
+            if !workers.context.cache.bound_claims.includes(&claim.id.namespace, name));
+        change.as_ref().is_none_or(|change| change.may_move(&volume_name(&claim.id.uid), &claim.spec, lacks_source))
+    };
+    workers.enqueue_waiting(may_move, Urgency::InTurn);
+}
+
+/// Warns of the claims for which there was no room, and fetches them once there is.
+async fn tend_waiting_room(context: &Context) {
+    /// So that no tenant can keep the host listing.
+    const BETWEEN_LISTS: Duration = Duration::from_secs(60);
+    let (room, mut listed) = (&context.cache.waiting_room, None::<Instant>);
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        for (claim, provisioner) in room.take_untold() {
+            let (about, message) = (claim_reference(&claim), &waiting_room::refusal());
+            context.events.warning(Note { about, from: &provisioner, reason: "ProvisioningFailed", message }).await;
+        }
+        if room.wants_list() && listed.is_none_or(|time| time.elapsed() > BETWEEN_LISTS) {
+            listed = Some(Instant::now());
+            context.cache.invalidate("it has yet to list the claims that it had no room for".into());
+        }
+    }
 }
 
 /// A Released PV of this node's waits for ever if its backend has left the config.

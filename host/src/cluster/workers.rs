@@ -11,10 +11,12 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, info_span};
 use wharfinger_storage::fault;
 
+use super::backend_state::BackendState;
 use super::context::Context;
 use super::objects::{Claim, volume_name};
 use super::queue::{Key, Queue, Urgency};
 use super::reconcile::{self, Next};
+use super::slots::{Slot, Work};
 
 pub struct Workers {
     pub context: Arc<Context>,
@@ -66,39 +68,36 @@ impl Workers {
     pub fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {
         if self.queue.add(&key, urgency) {
             let span = info_span!(parent: None, "volume", volume = key.volume, provisioner = key.backend);
-            self.tasks.spawn(self.clone().work(key).instrument(span));
+            self.tasks.spawn(self.context.vitals.guard("queue of work", self.clone().work(key)).instrument(span));
         }
     }
 
     /// The one worker of a volume, for as long as the volume needs one.
     async fn work(self: Arc<Self>, key: Key) {
-        let mut failures = 0u32;
+        let (mut failures, mut put_off) = (0u32, None);
         loop {
-            let turn = async {
-                self.context.cache.synced().await;
-                let state = self.context.backends.borrow().get(&key.backend).cloned()?;
-                let slot = state.status()?.slots.clone().acquire_owned().await;
-                Some((state, slot))
-            };
-            let Some(turn) = self.stop.run_until_cancelled(turn).await else { return };
-            let hurry = self.queue.begin(&key);
+            let Some(turn) = self.stop.run_until_cancelled(self.turn(&key, put_off)).await else { return };
             let mut wait = None;
-            if let Some((state, _slot)) = turn {
+            if let Some(Turn { state, slot, hurry }) = turn {
                 let attempt = Box::pin(fault::working_on(
                     &key.volume,
                     reconcile::attempt(&self.context, &state, &key.volume, failures),
                 ));
                 let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
+                put_off = slot.put_off();
+                if put_off.is_some() && next == Next::Soon {
+                    continue;
+                }
                 failures = if next == Next::Rest { 0 } else { failures.saturating_add(1) };
                 let backoff = state.backend.borrow().settings.backoff.after(failures);
                 wait = match next {
                     Next::Rest => None,
-                    Next::Soon => Some(backoff.min(Duration::from_secs(3))),
-                    Next::BackOff => Some(backoff),
+                    Next::Soon => Some((backoff.min(Duration::from_secs(3)), hurry)),
+                    Next::BackOff => Some((backoff, hurry)),
                 };
             }
             match wait {
-                Some(wait) => {
+                Some((wait, hurry)) => {
                     self.stop.run_until_cancelled(timeout(wait, hurry.cancelled())).await;
                 }
                 None if self.queue.finish(&key) => return,
@@ -106,4 +105,39 @@ impl Workers {
             }
         }
     }
+
+    /// Waits for a slot, and changes lanes if the work that is due changes. `None` if the backend takes no work.
+    async fn turn(&self, key: &Key, put_off: Option<Work>) -> Option<Turn> {
+        let (mut place, mut slot) = (None, None);
+        loop {
+            self.context.cache.synced().await;
+            let hurry = self.queue.begin(key);
+            let state = self.context.backends.borrow().get(&key.backend).cloned()?;
+            let status = state.status()?;
+            let lane = reconcile::lane(&self.context, &state, &status, &key.volume, put_off);
+            if place.as_ref().is_some_and(|(joined, _)| *joined != lane) {
+                place = None;
+                slot = None;
+            }
+            if let Some(slot) = slot {
+                return Some(Turn { state, slot, hurry });
+            }
+            let (_, granted) = place.get_or_insert_with(|| (lane.clone(), status.slots.request(&key.volume, &lane)));
+            // An old status would keep its plugin loaded.
+            drop(status);
+            match hurry.run_until_cancelled(granted).await {
+                Some(Ok(granted)) => slot = Some(granted),
+                // A reload has replaced the slots.
+                Some(Err(_)) => place = None,
+                None => {}
+            }
+        }
+    }
+}
+
+struct Turn {
+    state: Arc<BackendState>,
+    slot: Slot,
+    /// Fires at an urgent change.
+    hurry: CancellationToken,
 }

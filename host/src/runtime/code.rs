@@ -3,6 +3,7 @@
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::source::Source;
 
+use super::memory::Allowance;
 use crate::capabilities::Call;
 
 #[derive(Clone, Debug, Default)]
@@ -16,5 +17,5 @@ pub trait Code: Send + Sync {
     fn can_expand(&self) -> bool;
 
     /// Blocks, and needs a tokio runtime. A delete gives an empty outcome.
-    fn call(&self, call: Call) -> Result<Outcome>;
+    fn call(&self, call: Call, memory: Allowance) -> Result<Outcome>;
 }

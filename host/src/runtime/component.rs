@@ -1,18 +1,21 @@
 //! A compiled component, and one call to it. Everything here blocks, and needs a tokio runtime.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use wasmtime::component::{ComponentExportIndex, Instance, InstancePre, Resource, TypedFunc};
 use wasmtime::{Store, Trap};
 use wharfinger_storage::config::Limits;
 use wharfinger_storage::model::description::Description;
-use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::error::{Cause, Error, Kind, Result};
 use wharfinger_storage::model::text::clip;
 
 use super::code::{Code, Outcome};
+use super::compile::Loaded;
 use super::engine::Engine;
 use super::guest::Guest;
 use super::imports::VolumeHandle;
+use super::memory::{Allowance, CallMemory, Reservation};
 use crate::capabilities::{Call, Operation};
 use crate::metrics;
 
@@ -24,65 +27,91 @@ type OnVolume<T> = TypedFunc<(Resource<VolumeHandle>,), (Result<T, Resource<Erro
 pub struct Component {
     /// What it calls itself.
     name: String,
-    digest: String,
     code: InstancePre<Guest>,
     provision: ComponentExportIndex,
     delete: ComponentExportIndex,
     expand: Option<ComponentExportIndex>,
+    loaded: Arc<Loaded>,
+    description_memory: Option<Reservation>,
 }
 
 impl Component {
-    pub fn compile(engine: &Engine, bytes: &[u8], digest: &str, limits: Limits) -> Result<(Self, Description), String> {
-        if bytes.starts_with(b"\0asm\x01\0\0\0") {
-            return Err("it is a core module, not a component: build it with `wharfinger plugin build`".into());
-        }
-        if !bytes.starts_with(b"\0asm") {
-            return Err("it is not WebAssembly: copy the plugin again".into());
-        }
-        let code = engine
-            .compile(bytes)
-            .map_err(|error| format!("it is incomplete, broken, or built for a newer host ({error:#})"))?;
+    pub fn link(
+        engine: &Engine,
+        loaded: Arc<Loaded>,
+        memory: &CallMemory,
+        limits: Limits,
+    ) -> Result<(Self, Description)> {
+        let code = engine.linker.instantiate_pre(&loaded.component).map_err(|error| {
+            Kind::Invalid.error(format!("it is incomplete, broken, or built for a newer host ({error:#})"))
+        })?;
         let find = |interface: &str, name: &str| {
             let component = code.component();
             component.get_export_index(Some(&component.get_export_index(None, interface)?), name)
         };
-        let require = |name: &str| find(BACKEND, name).ok_or(format!("it does not export {name} of {BACKEND}"));
+        let require = |name: &str| {
+            find(BACKEND, name).ok_or_else(|| Kind::Invalid.error(format!("it does not export {name} of {BACKEND}")))
+        };
         let describe = require("describe")?;
         let (provision, delete, expand) = (require("provision")?, require("delete")?, find(EXPANSION, "expand"));
-        let mut plugin = Self { name: String::new(), digest: digest.into(), code, provision, delete, expand };
+        let mut plugin =
+            Self { name: String::new(), code, provision, delete, expand, loaded, description_memory: None };
 
-        let deadline = Instant::now() + limits.timeout;
-        let description = plugin.instantiate(None, limits, deadline, async |store, instance| {
-            // Signatures can be checked only on an instance. Better now than at the first delete.
-            let _: OnVolume<()> = instance.get_typed_func(&mut *store, plugin.delete)?;
-            for export in plugin.expand.iter().chain([&plugin.provision]) {
-                let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
-            }
-            let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, describe)?;
-            let (description,) = describe.call_async(&mut *store, ()).await?;
-            Ok(store.data_mut().table.delete(description)?)
-        });
-        let description = description.map_err(|problem| format!("describe failed: {problem}"))?;
+        let (runtime, digest) = (tokio::runtime::Handle::current(), &plugin.loaded.digest);
+        let mut described =
+            plugin.describe(describe, runtime.block_on(memory.reserve_likely(digest, "", limits.memory))?, limits);
+        if described.as_ref().is_err_and(|error| error.cause == Some(Cause::NoMemory)) {
+            described =
+                plugin.describe(describe, runtime.block_on(memory.reserve_all(digest, "", limits.memory))?, limits);
+        }
+        let (description, kept) = described?;
         plugin.name.clone_from(&description.name);
+        plugin.description_memory = Some(kept);
         Ok((plugin, description))
     }
 
-    /// Runs `work` on a fresh instance, and words whatever stopped it.
+    fn describe(
+        &self,
+        export: ComponentExportIndex,
+        memory: Allowance,
+        limits: Limits,
+    ) -> Result<(Description, Reservation)> {
+        let deadline = Instant::now() + limits.timeout;
+        let (description, guest) = self.instantiate(None, memory, limits, deadline, async |store, instance| {
+            // Signatures can be checked only on an instance. Better now than at the first delete.
+            let _: OnVolume<()> = instance.get_typed_func(&mut *store, self.delete)?;
+            for export in self.expand.iter().chain([&self.provision]) {
+                let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
+            }
+            let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, export)?;
+            let (description,) = describe.call_async(&mut *store, ()).await?;
+            Ok(store.data_mut().table.delete(description)?)
+        });
+        let description = description.map_err(|error| Error {
+            cause: error.cause,
+            ..Kind::Invalid.error(format!("describe failed: {error}"))
+        })?;
+        Ok((description, guest.keep_text()?))
+    }
+
+    /// Runs `work` on a fresh instance, and words whatever stopped it. The instance is gone before its memory is
+    /// given back.
     fn instantiate<T>(
         &self,
         call: Option<Call>,
+        memory: Allowance,
         limits: Limits,
         deadline: Instant,
         work: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
-    ) -> Result<T> {
-        let mut store = Guest::store(self.code.engine(), &self.digest, call, limits.memory, deadline);
+    ) -> (Result<T>, Guest) {
+        let mut store = Guest::store(&self.loaded, call, memory, deadline);
         // The epoch stops running code, and this timer a plugin that sleeps in WASI.
         let finished = tokio::runtime::Handle::current().block_on(tokio::time::timeout_at(deadline.into(), async {
             let instance = self.code.instantiate_async(&mut store).await?;
             work(&mut store, instance).await
         }));
         store.data().output.log(&self.name);
-        match finished {
+        let result = match finished {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) if error.downcast_ref() != Some(&Trap::Interrupt) => {
                 let words = error.root_cause().to_string();
@@ -97,7 +126,8 @@ impl Component {
                 })
             }
             _ => Err(Kind::Retry.error(format!("it ran past its deadline of {:?} (limits.timeout)", limits.timeout))),
-        }
+        };
+        (result, store.into_data())
     }
 }
 
@@ -106,7 +136,7 @@ impl Code for Component {
         self.expand.is_some()
     }
 
-    fn call(&self, call: Call) -> Result<Outcome> {
+    fn call(&self, call: Call, memory: Allowance) -> Result<Outcome> {
         let (name, operation, deadline) = (&self.name, call.operation, call.deadline);
         let export = match operation {
             Operation::Provision => self.provision,
@@ -116,7 +146,7 @@ impl Code for Component {
             }
         };
         let backend = call.backend().clone();
-        let finished = self.instantiate(Some(call), backend.limits, deadline, async |store, instance| {
+        let (finished, _) = self.instantiate(Some(call), memory, backend.limits, deadline, async |store, instance| {
             let volume = (Resource::new_borrow(0),);
             let result = if operation == Operation::Delete {
                 let delete: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
@@ -132,8 +162,11 @@ impl Code for Component {
                 Err(error) => Err(table.delete(error)?),
             })
         });
+        if finished.as_ref().is_err_and(|error| error.cause != Some(Cause::NoMemory)) {
+            metrics::count_trap(&backend);
+        }
         // A plugin that was stopped cannot say how far it got.
-        finished.inspect_err(|_| metrics::count_trap(&backend)).map_err(|error| Error {
+        finished.map_err(|error| Error {
             message: format!("plugin {name} failed in {}: {error}", operation.name()),
             ..error
         })?

@@ -1,22 +1,42 @@
-//! The compiler and the linker that all plugins share.
+//! What all plugins share: the linker, the loaded code and the memory.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
+use wasmtime::component::{HasSelf, Linker};
+use wharfinger_storage::config::RuntimeConfig;
+use wharfinger_storage::model::error::Result;
 
+use super::compile::{Library, Loaded, engine_config};
 use super::guest::Guest;
 use super::imports;
+use super::memory::{Budget, return_freed_memory};
 
 /// How often running code looks at its deadline.
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub struct Engine(Arc<Linker<Guest>>);
+pub struct Engine {
+    pub(super) linker: Arc<Linker<Guest>>,
+    pub(super) budget: Budget,
+    library: Arc<Library>,
+    config: RuntimeConfig,
+}
 
 impl Engine {
-    pub fn new() -> anyhow::Result<Self> {
-        let engine = wasmtime::Engine::new(wasmtime::Config::new().epoch_interruption(true))?;
+    pub fn for_host(config: &RuntimeConfig) -> anyhow::Result<Self> {
+        Self::new(config, true)
+    }
+
+    /// It reads the cache, and adds nothing to it.
+    pub fn for_command(config: &RuntimeConfig) -> anyhow::Result<Self> {
+        Self::new(config, false)
+    }
+
+    fn new(config: &RuntimeConfig, writes_cache: bool) -> anyhow::Result<Self> {
+        return_freed_memory();
+        let engine = wasmtime::Engine::new(&engine_config())?;
         let weak = engine.weak();
         std::thread::Builder::new().name("wasm-epoch".into()).spawn(move || {
             while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
@@ -27,10 +47,22 @@ impl Engine {
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         imports::Host_::add_to_linker::<Guest, HasSelf<Guest>>(&mut linker, |guest| guest)?;
-        Ok(Self(Arc::new(linker)))
+        let budget = Budget::new(config.memory);
+        let library = Arc::new(Library::new(engine, budget.clone(), writes_cache));
+        Ok(Self { linker: Arc::new(linker), budget, library, config: config.clone() })
     }
 
-    pub(super) fn compile(&self, bytes: &[u8]) -> wasmtime::Result<InstancePre<Guest>> {
-        self.0.instantiate_pre(&Component::new(self.0.engine(), bytes)?)
+    pub fn config(&self) -> &RuntimeConfig {
+        &self.config
+    }
+
+    /// Loads that are under way finish with the old one.
+    pub fn reconfigure(&mut self, config: &RuntimeConfig) {
+        self.budget.resize(config.memory);
+        self.config = config.clone();
+    }
+
+    pub(super) fn load(&self, file: &Path, pin: Option<&str>) -> Result<Arc<Loaded>> {
+        self.library.load(file, pin, &self.config)
     }
 }

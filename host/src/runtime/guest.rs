@@ -5,9 +5,12 @@ use std::time::Instant;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, UpdateDeadline, bail};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use wharfinger_storage::model::size;
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::{error, size};
 
 use super::audit::Audit;
+use super::compile::Loaded;
+use super::memory::{Allowance, Reservation};
 use super::output::Output;
 use crate::capabilities::Call;
 
@@ -16,6 +19,8 @@ const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 /// The most text that the host keeps for one instance.
 const MAX_KEPT_BYTES: usize = 256 << 10;
 const MAX_HANDLES: usize = 1024;
+/// These include the plugin's handles to resources of its own.
+const MAX_COMPONENT_HANDLES: usize = 16 * MAX_HANDLES;
 
 pub struct Guest {
     pub table: ResourceTable,
@@ -24,19 +29,13 @@ pub struct Guest {
     pub call: Option<Call>,
     pub audit: Audit,
     wasi: WasiCtx,
-    memory_limit: u64,
-    memory_used: u64,
+    instances: usize,
     kept_bytes: usize,
+    memory: Allowance,
 }
 
 impl Guest {
-    pub fn store(
-        engine: &wasmtime::Engine,
-        digest: &str,
-        call: Option<Call>,
-        memory_limit: u64,
-        deadline: Instant,
-    ) -> Store<Self> {
+    pub fn store(code: &Loaded, call: Option<Call>, memory: Allowance, deadline: Instant) -> Store<Self> {
         let output = Output::default();
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
@@ -48,11 +47,20 @@ impl Guest {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        let guest =
-            Self { table, output, call, audit: Audit::new(digest), wasi, memory_limit, memory_used: 0, kept_bytes: 0 };
-        let mut store = Store::new(engine, guest);
+        let guest = Self {
+            table,
+            output,
+            call,
+            audit: Audit::new(&code.digest),
+            wasi,
+            instances: code.footprint.instances,
+            kept_bytes: 0,
+            memory,
+        };
+        let mut store = Store::new(code.component.engine(), guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(MAX_ARGUMENT_BYTES);
+        store.set_max_component_handles(MAX_COMPONENT_HANDLES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(move |_| {
             Ok(if Instant::now() < deadline { UpdateDeadline::Continue(1) } else { UpdateDeadline::Interrupt })
@@ -76,12 +84,21 @@ impl Guest {
         Ok(text)
     }
 
-    /// One budget covers all memories and tables, since a component may have many.
+    /// Keeps the memory for that text, and gives back the rest.
+    pub fn keep_text(self) -> error::Result<Reservation> {
+        // The lists that hold it take as much again, and have room to spare.
+        self.memory.keep_as_code(4 * self.kept_bytes as u64)
+    }
+
+    /// Counts what a driver sent as the plugin's own memory. A driver may echo the plugin, which may hold many copies.
+    pub fn count_copy(&mut self, source: Option<&Source>) -> wasmtime::Result<()> {
+        // A map of short texts takes that much more room than its JSON.
+        const UNPACKED: usize = 16;
+        self.grow(serde_json::to_vec(&source)?.len() * UNPACKED).map(drop)
+    }
+
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
-        self.memory_used = self.memory_used.saturating_add(bytes as u64);
-        if self.memory_used > self.memory_limit {
-            bail!("it asked for more than {} of memory (limits.memory)", size::format(self.memory_limit));
-        }
+        self.memory.grow(bytes as u64)?;
         Ok(true)
     }
 }
@@ -96,7 +113,7 @@ impl ResourceLimiter for Guest {
     }
 
     fn instances(&self) -> usize {
-        256
+        self.instances
     }
 
     fn tables(&self) -> usize {

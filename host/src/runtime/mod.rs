@@ -2,17 +2,23 @@
 
 mod audit;
 mod code;
+mod compile;
 mod component;
 mod engine;
 mod guest;
 mod imports;
+mod memory;
 mod output;
 mod plugin;
 
 #[cfg(test)]
 pub use code::Code;
 pub use code::Outcome;
+pub use compile::child;
 pub use engine::Engine;
+pub use memory::Allowance;
+#[cfg(test)]
+pub use memory::CallMemory;
 pub use plugin::Plugin;
 
 /// Turns a module built with wit-bindgen into a component.

@@ -5,12 +5,15 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use wharfinger_storage::model::text::clip;
 
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_LINES: usize = 200;
+const MAX_LINE_BYTES: usize = 2048;
 
 #[derive(Clone, Default)]
 pub struct Output(Arc<Mutex<Vec<u8>>>);
@@ -28,7 +31,7 @@ impl Output {
         let text = String::from_utf8_lossy(&kept);
         let mut lines = text.lines().filter(|line| !line.trim().is_empty());
         for line in lines.by_ref().take(MAX_LINES) {
-            tracing::info!(plugin, "plugin says: {}", clip(line, MAX_BYTES));
+            tracing::info!(plugin, "plugin says: {}", clip(line, MAX_LINE_BYTES));
         }
         if lines.next().is_some() || kept.len() > MAX_BYTES {
             tracing::warn!(plugin, "dropped the plugin's output past {MAX_BYTES} bytes or {MAX_LINES} lines");
@@ -46,6 +49,31 @@ impl StdoutStream for Output {
     fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
         Box::new(self.clone())
     }
+
+    /// The default gives each handle a task and a buffer.
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Output {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.append(&bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(MAX_BYTES)
+    }
+}
+
+#[wasmtime_wasi::async_trait]
+impl Pollable for Output {
+    async fn ready(&mut self) {}
 }
 
 impl AsyncWrite for Output {

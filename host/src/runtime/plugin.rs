@@ -4,33 +4,32 @@ use std::path::Path;
 
 use wharfinger_storage::config::Limits;
 use wharfinger_storage::model::description::Description;
-use wharfinger_storage::model::text::{clip, sha256};
-use wharfinger_storage::system::files;
+use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::text::clip;
 
 use super::code::Code;
 use super::component::Component;
 use super::engine::Engine;
-
-const MAX_BYTES: u64 = 64 << 20;
+use super::memory::CallMemory;
 
 pub struct Plugin {
     pub description: Description,
     pub digest: String,
     pub code: Box<dyn Code>,
+    pub memory: CallMemory,
 }
 
 impl Plugin {
-    /// Reads the file once, so that the bytes that are hashed are the bytes that run.
-    pub fn load(engine: &Engine, file: &Path, pin: Option<&str>, limits: Limits) -> Result<Self, String> {
-        let load = || {
-            let bytes = files::read_capped(file, MAX_BYTES).map_err(|error| error.to_string())?;
-            let digest = sha256(&bytes);
-            if let Some(pin) = pin.filter(|pin| *pin != digest) {
-                return Err(format!("its sha256 is {digest}, but the config pins {pin}: replace the file or the pin"));
-            }
-            let (component, description) = Component::compile(engine, &bytes, &digest, limits)?;
-            Ok(Self { description, digest, code: Box::new(component) })
+    /// Blocks, and needs a tokio runtime. After an error of the kind `retry`, the same file may yet load.
+    pub fn load(engine: &Engine, file: &Path, pin: Option<&str>, limits: Limits) -> Result<Self> {
+        let load = || -> Result<Self> {
+            let loaded = engine.load(file, pin)?;
+            let digest = loaded.digest.clone();
+            let memory = CallMemory::new(engine.budget.clone(), loaded.footprint.instance_bytes);
+            let (component, description) = Component::link(engine, loaded, &memory, limits)?;
+            Ok(Self { description, digest, code: Box::new(component), memory })
         };
-        load().map_err(|problem| format!("cannot load {}: {}", file.display(), clip(&problem, 600)))
+        load()
+            .map_err(|error| error.kind.error(format!("cannot load {}: {}", file.display(), clip(&error.message, 600))))
     }
 }

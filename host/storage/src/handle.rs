@@ -13,6 +13,7 @@ use crate::import::{Existing, Importer};
 use crate::locked_volume::LockedVolume;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
+use crate::probe::Probe;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::system::csi::Driver;
 use crate::threads::{PATIENCE, Threads};
@@ -22,6 +23,7 @@ use crate::{exports, mounted, stores};
 pub struct StoreHandle {
     store: Arc<dyn Store>,
     threads: Threads,
+    probe: Probe,
 }
 
 impl PartialEq for StoreHandle {
@@ -33,7 +35,7 @@ impl PartialEq for StoreHandle {
 
 impl StoreHandle {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { threads: Threads::new(store.name()), store }
+        Self { threads: Threads::new(store.name()), probe: Probe::default(), store }
     }
 
     /// `None` if no grant is for storage.
@@ -77,14 +79,28 @@ impl StoreHandle {
         checked.await.unwrap_or_else(|error| StoreHealth::lacking(self.name(), error))
     }
 
+    /// Fails within seconds if the store is frozen or hangs, and from then on at once. It takes a few system calls.
+    pub async fn check_answers(&self) -> Result<()> {
+        match self.store.folder() {
+            Some(folder) => self.probe.check_answers(folder).await,
+            None => Ok(()),
+        }
+    }
+
+    /// One finding for each mark that is of no use. If none can be listed, [`Self::health`] says why.
+    pub async fn check_marks(&self) -> Vec<Finding> {
+        let problems = self.run(PATIENCE * 10, |store| store.unusable_marks()).await;
+        problems.into_iter().flatten().map(|problem| Finding::new("a mark", Err(problem))).collect()
+    }
+
     /// See [`Store::initialise`].
     pub async fn initialise(&self) -> Result<String> {
         self.run(PATIENCE, |store| store.initialise()).await
     }
 
     /// See [`Store::sweep`].
-    pub async fn sweep(&self, access: Access, cluster: String, chaps: Chaps) -> Result<Vec<Listed>> {
-        self.run(PATIENCE * 10, move |store| store.sweep(&access, &cluster, &chaps)).await
+    pub async fn sweep(&self, access: Access, cluster: String, node: String, chaps: Chaps) -> Result<Vec<Listed>> {
+        self.run(PATIENCE * 10, move |store| store.sweep(&access, &cluster, &node, &chaps)).await
     }
 
     /// See [`Store::marks`].
@@ -119,6 +135,8 @@ impl StoreHandle {
         patience: Duration,
         work: impl FnOnce(&dyn Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        // Else each piece of work would leave one more thread waiting.
+        self.check_answers().await?;
         let store = self.store.clone();
         self.threads.run(patience, move || work(&*store)).await
     }

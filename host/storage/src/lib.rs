@@ -21,6 +21,7 @@ mod handle;
 mod locked_volume;
 mod origin;
 mod parts;
+mod probe;
 mod storage;
 mod store;
 mod threads;

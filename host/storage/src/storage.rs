@@ -56,6 +56,17 @@ pub trait Storage: Any + Send {
         Ok(())
     }
 
+    /// `busy` if something that is not ours would go with the storage, or without a `mark`, with its archive.
+    /// `is_kept` says that its data is to stay.
+    fn check_only_ours(&self, _mark: Option<&Mark>, _is_kept: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether storage that was made empty now holds something. `false` where that cannot be told cheaply.
+    fn holds_files(&self, _mark: &Mark) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether the plugin's delete has let go of the storage. `is_kept` says that its data is to stay.
     fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool>;
 

@@ -9,9 +9,10 @@ use crate::features::Features;
 use crate::health::StoreHealth;
 use crate::import::Importer;
 use crate::model::chap::Chap;
-use crate::model::error::{Kind, Result};
-use crate::model::mark::{Mark, MarkSummary, State};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::{Mark, State};
 use crate::model::secret::SecretRef;
+use crate::model::summary::MarkSummary;
 use crate::storage::Storage;
 use crate::system::csi::Socket;
 use crate::volume::Volume;
@@ -30,6 +31,16 @@ pub trait Store: Any + Send + Sync {
     /// Changes nothing.
     fn health(&self, grants: &Grants) -> StoreHealth;
 
+    /// The folder that holds the marks, if one does. Its filesystem may be frozen.
+    fn folder(&self) -> Option<&str> {
+        None
+    }
+
+    /// Why some marks are of no use to any host. Each stops only its own volume.
+    fn unusable_marks(&self) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
+
     /// Gives a blank store an id, and returns that.
     fn initialise(&self) -> Result<String> {
         Err(Kind::Failed.error(format!("{} cannot be given an id", self.name())))
@@ -39,8 +50,8 @@ pub trait Store: Any + Send + Sync {
     fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>>;
 
     /// Lists this cluster's volumes, and puts back the mounts, exports and targets that have drifted. A volume that
-    /// fails is listed as not sound, and so gets a worker of its own.
-    fn sweep(&self, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>>;
+    /// fails is listed as not sound, and so gets a worker of its own. `node` is this host's.
+    fn sweep(&self, access: &Access, cluster: &str, node: &str, chaps: &Chaps) -> Result<Vec<Listed>>;
 
     /// `busy` if another holder has the volume. Fails unless the store has one of the ids of `access`.
     fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>>;

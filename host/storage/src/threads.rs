@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::Limits;
 use crate::model::error::{Kind, Result};
+use crate::system::tool_slots;
 
 /// How long the storage may take over a small step before it counts as hung.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,10 +32,11 @@ impl Threads {
     ) -> Result<T> {
         let finished = tokio::time::timeout(patience, async {
             let permit = self.permits.clone().acquire_owned().await;
+            let store = self.store_name.clone();
             let span = tracing::Span::current();
             tokio::task::spawn_blocking(move || {
                 let _held = (permit, span.enter());
-                work()
+                tool_slots::for_store(store, work)
             })
             .await
         });

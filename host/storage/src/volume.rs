@@ -12,13 +12,16 @@ use crate::features::{Features, MarkHome};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::fence::Fence;
 use crate::model::mark::{Mark, State};
+use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
+use crate::system::files;
 use crate::system::lock::Lock;
 
 /// A slice of work that is too long for a plugin's deadline. It fails with `pending` if there is more to do.
 type LongJob = Box<dyn FnOnce(&mut Volume) -> Result<()> + Send>;
+type Gate<T> = Box<dyn Fn(&T) -> Result<()> + Send>;
 
 pub struct Volume {
     storage: Box<dyn Storage>,
@@ -30,6 +33,8 @@ pub struct Volume {
     mark: Option<Mark>,
     stored: Option<Mark>,
     long_job: Option<LongJob>,
+    long_job_gate: Option<Gate<Mark>>,
+    share_gate: Option<Gate<SubPath>>,
     /// Fires when the volume is no longer wanted.
     abandoned: CancellationToken,
 }
@@ -45,6 +50,8 @@ impl Volume {
             stored: mark.clone(),
             mark,
             long_job: None,
+            long_job_gate: None,
+            share_gate: None,
             abandoned: CancellationToken::new(),
         })
     }
@@ -189,11 +196,28 @@ impl Volume {
         self.long_job = Some(Box::new(job));
     }
 
+    /// A long job begins only if `gate` passes.
+    pub fn gate_long_jobs(&mut self, gate: impl Fn(&Mark) -> Result<()> + Send + 'static) {
+        self.long_job_gate = Some(Box::new(gate));
+    }
+
     /// `false` if the last call asked for none.
     pub fn do_long_job(&mut self) -> Result<bool> {
         let Some(job) = self.long_job.take() else { return Ok(false) };
+        if let Some(gate) = &self.long_job_gate {
+            gate(self.mark()?)?;
+        }
         job(self)?;
         Ok(true)
+    }
+
+    /// A share is opened only if `gate` passes its path.
+    pub fn gate_shares(&mut self, gate: impl Fn(&SubPath) -> Result<()> + Send + 'static) {
+        self.share_gate = Some(Box::new(gate));
+    }
+
+    pub(crate) fn check_may_share(&self, path: &SubPath) -> Result<()> {
+        self.share_gate.as_ref().map_or(Ok(()), |gate| gate(path))
     }
 
     pub fn abandon_on(&mut self, abandoned: CancellationToken) {
@@ -207,6 +231,26 @@ impl Volume {
     /// Whether this is a delete that leaves the data.
     pub fn is_to_be_kept(&self) -> Result<bool> {
         Ok(self.backend.keep_data && self.mark()?.state == State::Deleting)
+    }
+
+    /// Fails with `busy`, and names the thing, if destroying this volume would take along something that is not ours.
+    /// With no mark, that is asked of its archive. Changes nothing. The steps that destroy ask again.
+    pub fn check_only_ours(&self) -> Result<()> {
+        let mark = self.stored.as_ref();
+        let would_be_deleted = mark.is_some_and(|mark| matches!(mark.state, State::Published | State::Deleting));
+        self.storage.check_only_ours(mark, self.backend.keep_data && would_be_deleted)
+    }
+
+    /// Whether an offered volume shows that a pod has written to it. `false` proves nothing.
+    pub fn has_been_used(&self) -> Result<bool> {
+        let mark = self.mark()?;
+        if mark.brings_data() {
+            return Ok(false);
+        }
+        match &mark.mount {
+            Some(path) => files::holds_any(path),
+            None => self.storage.holds_files(mark),
+        }
     }
 
     /// After the plugin's delete: fails if it has not let go of the storage.
@@ -243,6 +287,7 @@ impl Volume {
     }
 
     pub fn destroy_archive(&mut self) -> Result<()> {
+        self.storage.check_only_ours(None, false)?;
         self.storage.destroy_archive()
     }
 }

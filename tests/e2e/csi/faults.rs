@@ -302,3 +302,24 @@ fn a_volume_that_a_host_of_another_scope_has_published_is_not_undone() {
     driver.recover();
     wait_until_settled(&world, &driver, 1);
 }
+
+#[test]
+fn an_undo_leaves_a_volume_that_a_pv_of_another_provisioner_names() {
+    let (world, driver) = forwarding(json!({}));
+    let proxy = world.proxy();
+    proxy.refuse("POST /api/v1/persistentvolumes", 500, usize::MAX);
+    let _host = world.host_via(&proxy.kubeconfig);
+    let claim = world.claim("data");
+    claim.refused("cannot create the PV");
+    // The host learns of this PV only if it asks.
+    proxy.lag("persistentvolumes?", std::time::Instant::now());
+    let id = driver.state().volumes[&claim.volume].1.volume_id.clone();
+    let metadata = json!({ "annotations": { "pv.kubernetes.io/provisioned-by": "other" } });
+    let spec = json!({ "csi": { "driver": driver.state().name, "volumeHandle": id }, "storageClassName": "by-hand" });
+    add_pv(&world, &world.name, json!({ "metadata": metadata, "spec": spec }));
+
+    claim.delete();
+
+    wait_until_settled(&world, &driver, 1);
+    assert_eq!(driver.count("DeleteVolume"), 0);
+}

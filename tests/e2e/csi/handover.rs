@@ -5,6 +5,7 @@ use wharfinger_csi::{CapacityRange, CreateVolume};
 use wharfinger_tests::driver::{Driver, call};
 use wharfinger_tests::eventually;
 
+use super::retained::orphans;
 use super::rig::*;
 use crate::world::*;
 
@@ -62,6 +63,101 @@ fn a_static_pv_is_grown_but_never_deleted() {
     eventually("it is let go", || claim.pv()["status"]["phase"] != "Bound");
     world.round_trip();
     assert!(driver.state().volumes.contains_key(&claim.volume));
+}
+
+#[test]
+fn a_static_pv_with_the_sidecars_finalizer_goes_as_its_policy_says() {
+    let (world, driver) = forwarding(json!({}));
+    driver.state().name = world.provisioner();
+    let [deleted, retained] = ["Delete", "Retain"].map(|policy| {
+        let metadata = json!({ "annotations": null, "finalizers": [FINALIZER] });
+        let pv = json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": policy } });
+        inherit(&world, &driver, &policy.to_lowercase(), pv)
+    });
+    let _host = world.host();
+
+    deleted.reclaim();
+    retained.delete();
+    API.delete(PVS, &retained.volume).unwrap();
+    retained.wait_until_pv_is_gone();
+
+    assert_eq!(Vec::from_iter(driver.state().volumes.keys()), [&retained.volume]);
+    assert_eq!(orphans(&world)[0]["name"], retained.volume);
+}
+
+#[test]
+fn a_static_pvs_volume_is_an_orphan_though_its_name_is_used_again_or_it_never_had_a_claim() {
+    let (world, driver) = forwarding(json!({}));
+    driver.state().name = world.provisioner();
+    let _host = world.host();
+    let name = format!("{}-static", world.name);
+    let add = |volume: &str| {
+        let made = call(&driver.socket, CreateVolume { name: volume.into(), ..Default::default() }).unwrap();
+        let id = made.volume.unwrap().volume_id;
+        add_pv(&world, &name, json!({ "spec": { "csi": { "driver": world.provisioner(), "volumeHandle": id } } }));
+        id
+    };
+    let old = add("old");
+    eventually("its handle is on record", || json!(API.list(JOURNALS, "").unwrap()).to_string().contains(&name));
+    API.delete(PVS, &name).unwrap();
+    eventually("the PV is gone", || API.get(PVS, &name).unwrap().is_null());
+    add("new");
+
+    assert_eq!(Vec::from_iter(orphans(&world).iter().map(|orphan| text(&orphan["place"]))), [old]);
+    world.on_node(&format!("orphans purge {name} --yes"), "").unwrap();
+
+    assert_eq!(Vec::from_iter(driver.state().volumes.keys()), ["new"]);
+    assert_eq!(orphans(&world), [Value::Null; 0]);
+}
+
+#[test]
+fn a_growth_that_kubelet_finds_infeasible_is_checked_again_and_handed_back() {
+    let (world, driver) = forwarding(json!({}));
+    driver.state().needs_node_step = true;
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.bound();
+    let stage = || claim.get()["status"]["allocatedResourceStatuses"]["storage"].take();
+    claim.resize("3Gi");
+    eventually("it is the node's turn", || stage() == "NodeResizePending");
+    // The volume has grown already, so a lower request changes nothing.
+    claim.resize("2Gi");
+
+    let conditions = json!([
+        { "type": "FileSystemResizePending", "status": "True" },
+        { "type": "NodeResizeError", "status": "True", "message": "from kubelet" },
+    ]);
+    let status =
+        json!({ "allocatedResourceStatuses": { "storage": "NodeResizeInfeasible" }, "conditions": conditions });
+    API.patch(&world.claims(), "data/status", &json!({ "status": status })).unwrap();
+
+    eventually("it is the node's turn again", || stage() == "NodeResizePending");
+    let status = claim.get()["status"].take();
+    assert_eq!(status["allocatedResources"]["storage"], "3Gi");
+    assert!(status["conditions"].to_string().contains("from kubelet"), "{status}");
+    let sizes: Vec<i64> =
+        driver.state().expands.iter().map(|call| call.capacity_range.as_ref().unwrap().required_bytes).collect();
+    assert_eq!(sizes, [3 << 30, 3 << 30]);
+}
+
+#[test]
+fn a_pv_of_any_provisioner_with_the_same_handle_keeps_the_volume() {
+    let (world, driver, _host) = running(json!({}));
+    for (name, annotations) in
+        [("static", json!(null)), ("foreign", json!({ "pv.kubernetes.io/provisioned-by": "other" }))]
+    {
+        let (claim, twin) = (world.claim(name), format!("{}-{name}", world.name));
+        let csi = json!({ "volumeHandle": handle(&claim), "driver": driver.state().name });
+        let spec = json!({ "csi": csi, "storageClassName": "by-hand" });
+        add_pv(&world, &twin, json!({ "metadata": { "annotations": annotations }, "spec": spec }));
+        claim.delete();
+        wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", &twin);
+        assert!(driver.state().volumes.contains_key(&claim.volume));
+
+        API.delete(PVS, &twin).unwrap();
+        claim.wait_until_pv_is_gone();
+        wait_until_settled(&world, &driver, 0);
+    }
 }
 
 #[test]

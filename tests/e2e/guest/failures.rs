@@ -163,12 +163,12 @@ fn a_secret_reaches_no_log_event_pv_metric_or_argv_whatever_fails() {
     claim.resize("8Mi");
     claim.wait_for_warning("VolumeResizeFailed", "exit status: 5");
     let mut seen = format!("{}{}", claim.pv(), rig.http("metrics"));
-    claim.delete();
-    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "exit status: 5");
     let ban = Ban::on("secrets", "DELETE", "true");
-    set_lvm_conf(&rig, "");
+    claim.delete();
     wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "cannot delete the CHAP Secret");
     drop(ban);
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "exit status: 5");
+    set_lvm_conf(&rig, "");
     rig.reclaim(&[&claim]);
 
     // At trace level the log holds every argv.

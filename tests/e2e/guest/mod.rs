@@ -7,6 +7,7 @@ mod import;
 mod iscsi;
 mod labdisk;
 mod lvm;
+mod neighbours;
 mod nfs;
 mod recovery;
 mod restore;

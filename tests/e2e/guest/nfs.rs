@@ -83,8 +83,8 @@ fn deleting_a_directory_stops_at_a_mount_inside_it() {
         "mkdir /srv/xfs/theirs {inner}; echo precious >/srv/xfs/theirs/data; mount --bind /srv/xfs/theirs {inner}"
     ));
     claim.delete();
-    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "something is mounted at \"inner\"");
-    rig.on_server(&format!("umount /srv/xfs/root/.wharfinger/volumes/{}/trash/data/inner", claim.volume));
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", &format!("something is mounted at {inner}:"));
+    rig.on_server(&format!("umount {inner}"));
     rig.reclaim(&[&claim]);
     assert_eq!(rig.on_server("cat /srv/xfs/theirs/data"), "precious");
 }

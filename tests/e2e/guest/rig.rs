@@ -87,6 +87,7 @@ pub fn start_host(guest: &Guest, node: &str, port: u16, config: &Value) -> Daemo
 
 pub fn start_host_with_faults(guest: &Guest, node: &str, port: u16, config: &Value, faults: &str) -> Daemon {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
+    wharfinger_tests::register_node(&PLANE.admin_kubeconfig(), node).unwrap();
     configure(guest, node, config);
     guest.sh(&format!("echo '{faults}' >/run/faults")).unwrap();
     let command = format!(

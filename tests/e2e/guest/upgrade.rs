@@ -4,6 +4,7 @@
 use std::fs;
 use std::process::Command;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use wharfinger_tests::{Daemon, eventually, run};
 
@@ -87,7 +88,12 @@ fn replay(rig: &Rig, release: &Release, world: &World) {
         format!("grep -q {} /var/lib/nfs/etab; grep -q 1 {TARGETS}/{}/tpgt_1/enable", files.volume, iqn(&disk));
     eventually("both are served", || rig.server.sh(&is_served).is_ok());
     assert_eq!(rig.on_server(&identities(&files, &disk)), capture["identities"]);
-    assert_eq!(rig.on_server(&tags()).lines().map(str::trim).collect::<Value>(), capture["tags"]);
+    // These claims are new to the disk, so each mark follows its own. Nothing else in it may change.
+    let mut expected = marks_in(objects::list(&capture["tags"]).iter().map(|line| line.as_str().unwrap()));
+    for claim in [&files, &disk] {
+        expected[&claim.volume]["request"]["claim"]["uid"] = json!(claim.uid);
+    }
+    eventually("the marks have followed", || marks_in(rig.on_server(&tags()).lines()) == expected);
     let path = rig.mount(&files);
     let size = rig.size_of(&path);
 
@@ -130,6 +136,18 @@ fn released_config(name: &str) -> Value {
 /// A script that prints each LV's name and tags.
 fn tags() -> String {
     format!("lvs --noheadings --separator ' ' -o lv_name,lv_tags {GROUP}")
+}
+
+/// By LV, from the lines that [`tags`] prints.
+fn marks_in<'a>(lines: impl Iterator<Item = &'a str>) -> Value {
+    let decode = |line: &'a str| {
+        let (name, tags) = line.trim().split_once(' ').unwrap();
+        let mut pieces: Vec<_> = tags.split(',').map(|tag| tag.strip_prefix("wharfinger.dev/mark/").unwrap()).collect();
+        pieces.sort();
+        let encoded: String = pieces.iter().map(|piece| piece.split_once('/').unwrap().1).collect();
+        (name, serde_json::from_slice::<Value>(&BASE64_URL_SAFE_NO_PAD.decode(encoded).unwrap()).unwrap())
+    };
+    lines.map(decode).collect()
 }
 
 /// A script that prints the fsid and the serial, by which clients know the volumes.

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
     AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter, Result,
-    Source, Volume, VolumeMode, commands, directory, dirs, local, log, lvm, nfs, publish,
+    Source, Volume, VolumeMode, commands, csi, directory, dirs, local, log, lvm, nfs, publish,
 };
 
 struct Wayward;
@@ -18,6 +18,13 @@ fn act(volume: &Volume) -> String {
 
 fn sleep(milliseconds: u64) {
     monotonic_clock::subscribe_duration(milliseconds * 1_000_000).block();
+}
+
+fn hold(bytes: usize, milliseconds: u64) {
+    let held = black_box(vec![1u8; bytes]);
+    log::write("holding memory");
+    sleep(milliseconds);
+    drop(black_box(held));
 }
 
 /// A test opens the gate by removing the directory that it put at the volume's path.
@@ -56,6 +63,17 @@ fn run(volume: &Volume, command: &str) -> Error {
     }
 }
 
+/// Has the driver echo many parameters, and takes copy after copy of its answer.
+fn hoard_sources() -> Result<Outcome> {
+    let request = csi::Request::new();
+    request.add_capability(csi::AccessMode::SingleNodeWriter);
+    (0..3000).for_each(|number| request.set_parameter(&format!("echo{number}"), "x"));
+    let reply = csi::create_volume(&request)?;
+    loop {
+        std::mem::forget(reply.source());
+    }
+}
+
 /// Hands in, on the second call, the source of the first.
 #[expect(unsafe_code)]
 fn reuse_source(volume: &Volume, directory: &Directory) -> Result<Outcome> {
@@ -70,9 +88,11 @@ fn reuse_source(volume: &Volume, directory: &Directory) -> Result<Outcome> {
 impl Backend for Wayward {
     fn describe() -> Description {
         imports::reach_all();
+        // A test changes this text in the built file.
+        let is_for_block = black_box("volume mode: F").ends_with('B');
         Description::new("wayward", "0.0.0", "Misbehaves on request")
             .with_access_modes([AccessMode::ReadWriteOnce])
-            .with_volume_modes([VolumeMode::Filesystem])
+            .with_volume_modes([if is_for_block { VolumeMode::Block } else { VolumeMode::Filesystem }])
             .with_parameters(
                 directory::parameters()
                     .chain([Parameter::new("act", "What to do wrong"), Parameter::new("with", "What to do it with")]),
@@ -84,6 +104,7 @@ impl Backend for Wayward {
             return Err(run(volume, command));
         }
         let directory = match act(volume).as_str() {
+            "hoard-sources" => return hoard_sources(),
             "create" => dirs::create(&with(volume), &Ownership::new())?,
             "open-share" => dirs::open_share(&with(volume), &Ownership::new())?,
             "wander" => dirs::create(&monotonic_clock::now().to_string(), &Ownership::new())?,
@@ -116,6 +137,8 @@ impl Backend for Wayward {
             "sleep" => sleep(1 << 40),
             "trap" => panic!("as requested"),
             "grab-memory" => drop(black_box(vec![1u8; 256 << 20])),
+            "hold-memory" => hold(24 << 20, 1000),
+            "hog-memory" => hold(60 << 20, 1 << 40),
             "hoard-handles" => loop {
                 std::mem::forget(Ownership::new());
             },
@@ -134,6 +157,11 @@ impl Backend for Wayward {
             "stale-source" => return reuse_source(volume, &directory),
             "need-notes" => volume.set_notes("made")?,
             "no-space" => return Err(Error::new(ErrorKind::NoSpace, "the disk is full")),
+            "room-for-first" if volume.claim_name() == "first" => {
+                log::write("first is pending");
+                return Err(Error::new(ErrorKind::Pending, "not yet"));
+            }
+            "room-for-first" => return Err(Error::new(ErrorKind::NoSpace, "the disk is full")),
             "no-source" => return Ok(Outcome::new(size)),
             "too-small" => size -= 1,
             "count-calls" if volume.notes().len() < 3 => {

@@ -99,10 +99,11 @@ impl State {
         }
         let preferred =
             request.accessibility_requirements.as_ref().and_then(|wishes| wishes.preferred.first().cloned());
+        let echoed = request.parameters.clone().into_iter().filter(|(name, _)| name.starts_with("echo"));
         let volume = Volume {
             capacity_bytes: bytes - i64::from(fault == Some(Fault::TooSmall)),
             volume_id: format!("id-{}-{}", self.name, self.creates.len()),
-            volume_context: [("pool".into(), "main".into())].into(),
+            volume_context: echoed.chain([("pool".into(), "main".into())]).collect(),
             content_source: request.content_source.clone().filter(|_| fault != Some(Fault::NoContent)),
             accessible_topology: preferred
                 .or(self.segment.clone().map(|segments| Topology { segments }))

@@ -6,6 +6,7 @@ use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::ClaimRef;
 
 use crate::cluster::api::{KubeApi, list};
+use crate::cluster::objects::caps::POD_VOLUMES;
 
 /// The pods that have not ended, and that `is_wanted` picks.
 async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<String>> {
@@ -19,10 +20,13 @@ async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<Str
 
 pub async fn using(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<String>> {
     let uses = |pod: &Pod| {
-        pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| {
-            volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim.name)
-                || (volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim.name)
-        })
+        let volumes = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref()).unwrap_or_default();
+        // The claim may be among those that were not read.
+        volumes.len() >= POD_VOLUMES
+            || volumes.iter().any(|volume| {
+                volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim.name)
+                    || (volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim.name)
+            })
     };
     find(Api::namespaced(kube.client.clone(), &claim.namespace), uses).await
 }

@@ -53,11 +53,12 @@ impl Catalog {
         parse(&read(file), file)
     }
 
-    pub fn open(engine: Engine, file: &Path, node: &str) -> Result<Self, String> {
+    pub fn open(file: &Path, node: &str) -> Result<Self, String> {
         let contents = read(file);
+        let config = parse(&contents, file)?;
         Ok(Self {
-            engine,
-            config: parse(&contents, file)?,
+            engine: Engine::for_host(&config.runtime).map_err(|error| format!("cannot start wasmtime: {error:#}"))?,
+            config,
             file: file.into(),
             node: node.into(),
             applied: contents.clone(),
@@ -107,6 +108,7 @@ impl Catalog {
             match parse(&contents, &self.file) {
                 Ok(config) => {
                     info!(file = %self.file.display(), "reloaded the config");
+                    self.engine.reconfigure(&config.runtime);
                     self.config = config;
                 }
                 Err(problem) => error!("{problem}. The last good config keeps serving"),

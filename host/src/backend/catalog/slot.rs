@@ -3,16 +3,20 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tracing::{error, info, warn};
 use wharfinger_storage::StoreHandle;
-use wharfinger_storage::config::{BackendConfig, Limits, Settings};
+use wharfinger_storage::config::{BackendConfig, Backoff, Limits, RuntimeConfig, Settings};
 use wharfinger_storage::model::error::{IoResult, Kind, Result};
 
 use crate::backend::loaded::Backend;
 use crate::runtime::{Engine, Plugin};
+
+/// For a load that failed through no fault of the file.
+const BACKOFF: Backoff = Backoff { initial: Duration::from_secs(2), max: Duration::from_mins(10) };
 
 /// All that decides what a load gives.
 #[derive(Clone, PartialEq)]
@@ -20,26 +24,30 @@ struct Version {
     path: PathBuf,
     pin: Option<String>,
     limits: Limits,
+    runtime: RuntimeConfig,
     /// Of the file behind any symlinks: device, inode, length and change time. `None` if there is no file.
     stamp: Option<(u64, u64, u64, i64, i64)>,
 }
 
 impl Version {
-    fn of(entry: &BackendConfig) -> Self {
+    fn of(entry: &BackendConfig, runtime: &RuntimeConfig) -> Self {
         let path = entry.plugin();
         let stamp = match std::fs::metadata(&path).if_found() {
             Ok(found) => found.map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
             // Not absent: let the load say what is wrong.
             Err(_) => Some(Default::default()),
         };
-        Self { path, pin: entry.sha256.clone(), limits: entry.limits, stamp }
+        Self { path, pin: entry.sha256.clone(), limits: entry.limits, runtime: runtime.clone(), stamp }
     }
 }
 
 pub struct Slot {
     last_seen: Option<Version>,
     attempted: Option<Version>,
-    loading: Option<JoinHandle<Result<Plugin, String>>>,
+    loading: Option<JoinHandle<Result<Plugin>>>,
+    /// Of the attempted version.
+    failures: u32,
+    retry_at: Option<Instant>,
     /// The last plugin that loaded, or why there is none.
     plugin: Result<Arc<Plugin>>,
     serving: Option<Arc<Backend>>,
@@ -49,7 +57,16 @@ pub struct Slot {
 
 impl Default for Slot {
     fn default() -> Self {
-        Self { last_seen: None, attempted: None, loading: None, plugin: compiling(), serving: None, complaint: None }
+        Self {
+            last_seen: None,
+            attempted: None,
+            loading: None,
+            failures: 0,
+            retry_at: None,
+            plugin: compiling(),
+            serving: None,
+            complaint: None,
+        }
     }
 }
 
@@ -108,13 +125,19 @@ impl Slot {
         if self.plugin.as_ref().is_ok_and(|plugin| !fits_pin(plugin, entry)) {
             self.plugin = compiling();
         }
-        let version = Version::of(entry);
+        let version = Version::of(entry, engine.config());
         let is_still = self.last_seen.replace(version.clone()).is_none_or(|last| last == version);
-        if !is_still || self.loading.is_some() || self.attempted.as_ref() == Some(&version) {
+        let is_new = self.attempted.as_ref() != Some(&version);
+        let is_due = is_new || self.retry_at.is_some_and(|time| time <= Instant::now());
+        if !is_still || self.loading.is_some() || !is_due {
             return;
         }
+        self.retry_at = None;
+        if is_new {
+            self.failures = 0;
+        }
         if version.stamp.is_some() {
-            if self.plugin.is_err() {
+            if self.plugin.is_err() && is_new {
                 self.plugin = compiling();
             }
             let (engine, Version { path, pin, limits, .. }) = (engine.clone(), version.clone());
@@ -133,7 +156,13 @@ impl Slot {
         let Some(loaded) = self.loading.as_mut().and_then(FutureExt::now_or_never) else { return };
         self.loading = None;
         let backend = &entry.name;
-        match loaded.unwrap_or_else(|crash| Err(format!("cannot compile {}: {crash}", entry.plugin().display()))) {
+        let crashed = |crash| Err(Kind::Invalid.error(format!("cannot load {}: {crash}", entry.plugin().display())));
+        let loaded = loaded.unwrap_or_else(crashed);
+        if loaded.as_ref().is_err_and(|error| !error.kind.is_final()) {
+            self.failures += 1;
+            self.retry_at = Some(Instant::now() + BACKOFF.after(self.failures));
+        }
+        match loaded {
             Ok(plugin) => {
                 let (name, version, sha256) = (&plugin.description.name, &plugin.description.version, &plugin.digest);
                 info!(backend, name, version, sha256, "loaded a plugin");
@@ -142,7 +171,7 @@ impl Slot {
             Err(problem) if self.plugin.is_ok() => error!(backend, "{problem}. The last good version keeps serving"),
             Err(problem) => {
                 error!(backend, "{problem}");
-                self.plugin = Err(Kind::Invalid.error(problem));
+                self.plugin = Err(Kind::Invalid.error(problem.message));
             }
         }
     }

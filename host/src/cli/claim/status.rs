@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::lookup::{capacity, claims, no_such_claim};
 use crate::cli::output::Output;
 use crate::cli::{claims as listing, status, volumes};
-use crate::cluster::api::{KubeApi, ask, find};
+use crate::cluster::api::{KubeApi, find, visit};
 use crate::cluster::objects::{Advert, Claim, DataSource};
 
 #[derive(Serialize)]
@@ -121,17 +121,18 @@ fn trouble(advert: &Advert, age: i64) -> String {
 
 async fn latest_event(kube: &KubeApi, claim: &Claim) -> Result<Vec<String>> {
     let params = ListParams::default().fields(&format!("involvedObject.uid={}", claim.id.uid));
-    let events =
-        ask("list the claim's events", Api::<Event>::default_namespaced(kube.client.clone()).list(&params)).await?;
     // Kubernetes repeats that it waits for the provisioner, which would hide what that said.
     let rank = |event: &Event| {
-        let time = event.last_timestamp.as_ref().map(|time| time.0).or(event.event_time.as_ref().map(|time| time.0));
+        // Its times are by its writer's clock.
         let version = event.metadata.resource_version.as_ref().and_then(|version| version.parse::<u64>().ok());
-        (!event.reason.as_ref().is_some_and(|reason| reason.starts_with("External")), time, version)
+        (!event.reason.as_ref().is_some_and(|reason| reason.starts_with("External")), version)
     };
     let describe = |event: Event| {
         let [kind, reason, message] = [event.type_, event.reason, event.message].map(Option::unwrap_or_default);
         format!("Latest event: {kind} {reason}: {message}")
     };
-    Ok(events.into_iter().max_by_key(rank).map(describe).into_iter().collect())
+    let mut latest = None;
+    let take = |event| latest = latest.take().into_iter().chain([event]).max_by_key(rank);
+    visit("list the claim's events", &Api::default_namespaced(kube.client.clone()), params, take).await?;
+    Ok(latest.map(describe).into_iter().collect())
 }

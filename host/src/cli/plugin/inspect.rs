@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result};
 use serde_json::json;
-use wharfinger_storage::config::Limits;
+use wharfinger_storage::config::{Limits, RuntimeConfig};
 use wharfinger_storage::model::description::{GrantUse, Parameter};
 
 use crate::cli::engine::with_engine;
@@ -19,7 +19,9 @@ pub struct Args {
 }
 
 pub fn run(Args { file, output }: &Args) -> Result<()> {
-    let plugin = with_engine(|engine| Plugin::load(engine, file, None, Limits::default()).map_err(Error::msg))?;
+    let plugin = with_engine(&RuntimeConfig::GENEROUS, |engine| {
+        Plugin::load(engine, file, None, Limits::default()).map_err(Error::msg)
+    })?;
     let about = &plugin.description;
     let mut lines = vec![
         format!("{} {}: {}", about.name, about.version, about.summary),

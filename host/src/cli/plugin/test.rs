@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde_json::json;
 use wharfinger_storage::StoreHandle;
-use wharfinger_storage::config::{BackendConfig, Config, Limits};
+use wharfinger_storage::config::{BackendConfig, Config, Limits, RuntimeConfig};
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::parameters;
 use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request};
@@ -38,8 +38,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let report = with_engine(|engine| {
-        let given = args.config.as_deref().map(Catalog::read_config).transpose().map_err(Error::msg)?;
+    let given = args.config.as_deref().map(Catalog::read_config).transpose().map_err(Error::msg)?;
+    let report = with_engine(given.as_ref().map_or(&RuntimeConfig::GENEROUS, |config| &config.runtime), |engine| {
         let entry = given.as_ref().map(|config| choose(config, args)).transpose()?;
         let plugin = Plugin::load(engine, &args.file, None, entry.map_or_else(Limits::default, |entry| entry.limits))
             .map_err(Error::msg)?;

@@ -6,7 +6,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
-use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, Patch};
 use kube::{Api, Client};
 use serde_json::json;
@@ -17,7 +16,9 @@ use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::{mark, size};
 
+use super::retained::Retained;
 use crate::cluster::api::{ask, find};
+use crate::cluster::listing::MAX_LAG;
 use crate::cluster::objects::lease_name;
 
 const LABEL: &str = "wharfinger.dev/journal";
@@ -48,8 +49,8 @@ struct Entries {
     wanted: BTreeMap<String, String>,
     /// The keys in which it may differ from that.
     dirty: BTreeSet<String>,
-    /// When this host took it over, in seconds since 1970.
-    since: Option<i64>,
+    /// No other host has served a claim that came after this.
+    since: Option<Instant>,
 }
 
 pub struct Journal {
@@ -66,16 +67,29 @@ pub fn name(provisioner: &str, node: Option<&str>) -> String {
     lease_name(&["journal", provisioner].into_iter().chain(node).collect::<Vec<_>>().join(" "))
 }
 
-/// For a command that runs beside the journal's holder.
+/// For a command that runs beside the journal's holder: the volumes that have been kept, and those that would be if
+/// their PVs went.
 pub async fn read_kept(client: &Client, journal: &str) -> Result<Vec<Mark>> {
+    let mut kept = Retained::new(client.clone(), journal).marks().await?;
     let journal = Journal::new(client.clone(), journal.into(), "");
     let data = journal.read().await?.and_then(|found| found.data).unwrap_or_default();
     let marks = data.iter().filter_map(|(volume, json)| journal.decode(volume, json).ok());
-    Ok(marks.filter(|mark| mark.state == State::Kept).collect())
+    for mark in marks.filter(|mark| mark.state == State::Kept) {
+        kept.retain(|other| other.place != mark.place);
+        kept.push(mark);
+    }
+    Ok(kept)
 }
 
-pub async fn remove_kept(client: &Client, journal: &str, volume: &str) -> Result<()> {
-    Journal::new(client.clone(), journal.into(), "").patch(json!({ "data": { volume: null } })).await.map(drop)
+/// For one of [`read_kept`] that has been deleted.
+pub async fn remove_kept(client: &Client, journal: &str, mark: &Mark) -> Result<()> {
+    Retained::new(client.clone(), journal).remove(mark).await?;
+    let journal = Journal::new(client.clone(), journal.into(), "");
+    let json = journal.read().await?.and_then(|found| found.data?.remove(&mark.volume));
+    if json.is_some_and(|json| journal.decode(&mark.volume, &json).is_ok_and(|intent| intent.place == mark.place)) {
+        journal.patch(json!({ "data": { &mark.volume: null } })).await?;
+    }
+    Ok(())
 }
 
 impl Entries {
@@ -130,7 +144,7 @@ impl Journal {
             Some(found) => found,
             None => {
                 *version = self.create().await?;
-                self.entries().since = Some(Timestamp::now().as_second());
+                self.entries().since = Some(Instant::now());
                 return Ok(true);
             }
         };
@@ -148,8 +162,7 @@ impl Journal {
         let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
         info!(journal = self.name, intents = intents.len(), "taking over the journal");
         // First, since the write may succeed and its reply be lost.
-        *self.entries() =
-            Entries { intents, wanted, dirty: BTreeSet::new(), since: Some(Timestamp::now().as_second()) };
+        *self.entries() = Entries { intents, wanted, dirty: BTreeSet::new(), since: Some(Instant::now() + MAX_LAG) };
         *version = self.patch(json!({ "metadata": claim })).await?;
         Ok(true)
     }
@@ -168,7 +181,7 @@ impl Journal {
         entries.wanted.contains_key(volume) || entries.dirty.contains(volume)
     }
 
-    pub fn was_ours_at(&self, time: i64) -> bool {
+    pub fn was_ours_at(&self, time: Instant) -> bool {
         self.entries().since.is_some_and(|since| since < time)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod journal;
 pub mod origin;
+mod retained;
 pub mod secrets;
 mod state;
 pub mod topology;

@@ -1,23 +1,29 @@
 //! The claim or snapshot that a new volume is copied from: its checks, and the finalizer that keeps it meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use tokio::sync::Mutex;
+use tokio::sync::OwnedMutexGuard;
 use wharfinger_storage::model::csi::{Origin, OriginKind};
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::Request;
+use wharfinger_storage::model::text::is_dns_name;
 
 use crate::cluster::api::{KubeApi, ask, find};
+use crate::cluster::objects::caps::{MORE, SNAPSHOT_FINALIZERS};
 use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
 
 const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
 const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 
 #[derive(Default)]
-pub struct Guard(pub Mutex<Protected>);
+pub struct Guard {
+    protected: Mutex<Protected>,
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
 
 #[derive(Default)]
 pub struct Protected {
@@ -42,7 +48,8 @@ pub async fn snapshot(kube: &KubeApi, namespace: &str, name: &str) -> Result<Opt
 
 /// Only one that names the snapshot in turn.
 async fn content_of(kube: &KubeApi, snapshot: &DynamicObject) -> Result<Option<DynamicObject>> {
-    let Some(name) = snapshot.data["status"]["boundVolumeSnapshotContentName"].as_str() else { return Ok(None) };
+    let name = snapshot.data["status"]["boundVolumeSnapshotContentName"].as_str();
+    let Some(name) = name.filter(|name| is_dns_name(name)) else { return Ok(None) };
     let found =
         find("read the VolumeSnapshotContent", snapshot_api(kube, "VolumeSnapshotContent", None).get(name)).await?;
     Ok(found.filter(|content| content.data["spec"]["volumeSnapshotRef"]["uid"] == json!(snapshot.metadata.uid)))
@@ -52,8 +59,9 @@ fn is_protected(snapshot: &DynamicObject) -> bool {
     snapshot.finalizers().iter().any(|finalizer| finalizer == SNAPSHOT_FINALIZER)
 }
 
+/// Its finalizers are written back as one list, so one whose list was not read whole is left alone.
 pub async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: bool) -> Result<()> {
-    if is_protected(snapshot) == wanted {
+    if is_protected(snapshot) == wanted || snapshot.finalizers().iter().any(|name| name == MORE) {
         return Ok(());
     }
     let others = snapshot.finalizers().iter().map(String::as_str).filter(|name| *name != SNAPSHOT_FINALIZER);
@@ -66,9 +74,25 @@ pub async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: 
 }
 
 impl Guard {
+    pub fn protected(&self) -> MutexGuard<'_, Protected> {
+        self.protected.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Held while a source is protected or freed, so that the two never cross. A copy lies in its source's namespace.
+    pub async fn lock(&self, namespace: &str) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(namespace.into(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
     /// Another host may have protected snapshots meanwhile.
-    pub async fn recheck(&self) {
-        self.0.lock().await.has_listed = false;
+    pub fn recheck(&self) {
+        self.protected().has_listed = false;
     }
 
     /// Checks the source, and keeps it for as long as a waiting claim or an intent names it.
@@ -80,12 +104,12 @@ impl Guard {
         name: &str,
         request: &Request,
     ) -> Result<Origin> {
-        let mut protected = self.0.lock().await;
+        let _turn = self.lock(&request.claim.namespace).await;
         let handle = match kind {
             OriginKind::Claim => Self::protect_claim(kube, driver, name, request).await?,
             OriginKind::Snapshot => {
                 let (snapshot, handle) = Self::check_snapshot(kube, driver, name, request).await?;
-                protected.snapshots.insert((request.claim.namespace.clone(), name.into()));
+                self.protected().snapshots.insert((request.claim.namespace.clone(), name.into()));
                 protect_snapshot(kube, &snapshot, true).await?;
                 handle
             }
@@ -112,6 +136,9 @@ impl Guard {
             snapshot(kube, &request.claim.namespace, name).await?.ok_or_else(|| unfit("does not exist: create it"))?;
         if snapshot.metadata.deletion_timestamp.is_some() && !is_protected(&snapshot) {
             return Err(unfit("is being deleted: choose another"));
+        }
+        if snapshot.finalizers().iter().filter(|name| *name != SNAPSHOT_FINALIZER).count() >= SNAPSHOT_FINALIZERS {
+            return Err(unfit(&format!("has {SNAPSHOT_FINALIZERS} finalizers or more: remove some")));
         }
         let content =
             content_of(kube, &snapshot).await?.ok_or_else(|| unfit("is not bound to a content: wait for it"))?;

@@ -11,6 +11,7 @@ use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::text::{clip, is_dns_name};
 
 use crate::cluster::api::{KubeApi, find};
+use crate::cluster::objects::caps::{self, SECRET_DATA};
 
 /// With each one's part in today's parameter names, and in the older ones.
 const PURPOSES: [(Purpose, &str, Option<&str>); 7] = [
@@ -43,13 +44,13 @@ pub fn resolve(purpose: Purpose, parameters: &Parameters, names: &Names) -> Resu
     let secret = |(namespace, name): (&str, &str)| {
         // A tenant chooses its claim's name and annotations, so these never pick the namespace.
         let common = |key: &str| match key {
-            "pv.name" => Some(names.volume),
-            "pvc.namespace" => Some(names.claim.namespace.as_str()),
-            _ => None,
+            "pv.name" => Ok(Some(names.volume)),
+            "pvc.namespace" => Ok(Some(names.claim.namespace.as_str())),
+            _ => Ok(None),
         };
         let any = |key: &str| match key.strip_prefix("pvc.annotations['").and_then(|key| key.strip_suffix("']")) {
-            Some(annotation) => names.annotations.get(annotation).map(String::as_str),
-            None if key == "pvc.name" => Some(names.claim.name.as_str()),
+            Some(annotation) => caps::other_annotation(names.annotations, annotation),
+            None if key == "pvc.name" => Ok(Some(names.claim.name.as_str())),
             None => common(key),
         };
         Ok(SecretRef {
@@ -91,7 +92,7 @@ fn templates<'a>(
 
 fn fill<'a>(
     template: &str,
-    value_of: impl Fn(&str) -> Option<&'a str>,
+    value_of: impl Fn(&str) -> Result<Option<&'a str>, String>,
     what: &str,
     allowed: &str,
 ) -> Result<String, String> {
@@ -99,7 +100,7 @@ fn fill<'a>(
     while let Some((before, (key, after))) =
         rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
     {
-        let value = value_of(key).ok_or_else(|| format!("${{{key}}} cannot fill a Secret's {what}: use {allowed}"))?;
+        let value = value_of(key)?.ok_or_else(|| format!("${{{key}}} cannot fill a Secret's {what}: use {allowed}"))?;
         filled.extend([before, value]);
         rest = after;
     }
@@ -120,8 +121,13 @@ pub async fn read(kube: &KubeApi, secret: Option<&SecretRef>) -> Result<Credenti
     let found = find(format!("read the Secret {namespace}/{name}"), secrets.get(name)).await?;
     let found =
         found.ok_or_else(|| Kind::Missing.error(format!("the Secret {namespace}/{name} does not exist: create it")))?;
+    let data = found.data.unwrap_or_default();
+    if SECRET_DATA.is_passed(&data) {
+        return Err(Kind::Retry
+            .error(format!("the Secret {namespace}/{name} is too large: leave {SECRET_DATA}, counted in base64")));
+    }
     let entries =
-        found.data.unwrap_or_default().into_iter().map(|(key, value)| match String::from_utf8(value.0) {
+        data.into_iter().map(|(key, value)| match String::from_utf8(value.0) {
             Ok(value) => Ok((key, value)),
             Err(_) => Err(Kind::Retry
                 .error(format!("{key} in the Secret {namespace}/{name} is not UTF-8, as CSI needs: encode it"))),

@@ -12,9 +12,11 @@ use wharfinger_storage::system::csi::Driver;
 
 use super::journal::Journal;
 use super::origin::Guard;
+use super::retained::Retained;
 use super::{journal, topology};
-use crate::cluster::cache::{Table, watch_config};
+use crate::cluster::listing::Query;
 use crate::cluster::objects::{Attachment, CsiDriver, CsiNode, Node, Pv};
+use crate::cluster::table::Table;
 
 pub struct CsiState {
     pub driver: String,
@@ -24,6 +26,7 @@ pub struct CsiState {
     /// Unique to this host and this term, in the form that external-provisioner uses.
     pub identity: String,
     pub journal: Journal,
+    pub retained: Retained,
     pub guard: Guard,
     /// Set when a volume comes, grows or goes.
     pub has_room_changed: AtomicBool,
@@ -43,6 +46,7 @@ impl CsiState {
             driver: driver.name.clone(),
             has_topology: driver.has_topology,
             identity: format!("{now}-{}-{}{}", uuid::Uuid::new_v4().as_u128() % 10_000, driver.name, of_node("-")),
+            retained: Retained::new(client.clone(), &journal),
             journal: Journal::new(client, journal, host),
             node,
             guard: Guard::default(),
@@ -56,7 +60,8 @@ impl CsiState {
 
     /// Keeps the tables current for ever. `on_attachment` gets the volume of each attachment that changes or ends.
     pub async fn watch(&self, client: &Client, resync: Duration, on_attachment: impl Fn(&str)) {
-        let (client, all) = (|| client.clone(), || watch_config(resync));
+        let query = Query::all(resync);
+        let (client, all) = (|| client.clone(), || query.clone());
         let named = |name: &String| all().fields(&format!("metadata.name={name}"));
         let keep = |found: &Attachment| (found.name.clone(), found.driver == self.driver);
         let attachments = self.attachments.follow(Api::<VolumeAttachment>::all(client()), all(), keep, |old, _| {

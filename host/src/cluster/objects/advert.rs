@@ -3,9 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wharfinger_storage::Features;
@@ -15,15 +12,12 @@ use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::sha256;
 use wharfinger_storage::model::{class_match, parameters};
 
+use super::lease::Lease;
 use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.
 pub const ADVERT_LABEL: &str = "wharfinger.dev/provisioner";
 const ANNOTATION: &str = "wharfinger.dev/host";
-/// A host that has not renewed for this long counts as gone.
-const DURATION: Duration = Duration::from_secs(40);
-/// Clocks are taken to agree this well, so that a starting host need not wait out long-dead ones.
-const CLOCK_SKEW_SECONDS: i64 = 600;
 
 /// Hosts of different releases read each other's, so every field is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +45,9 @@ pub struct Advert {
     pub class_match: ClassMatch,
     #[serde(skip_serializing_if = "Awaited::is_empty")]
     pub awaited: Awaited,
+    /// It has yet to list the cluster again and hold its marks against that, so `awaited` may lack claims.
+    #[serde(rename = "behind", skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,15 +162,17 @@ pub fn lease_name(words: &str) -> String {
 impl Advert {
     pub const RENEW_AFTER: Duration = Duration::from_secs(10);
 
-    /// The advert, and for how many seconds it has not been renewed, by this machine's clock.
-    pub fn read(lease: Lease) -> Option<(Self, i64)> {
-        let renewed = lease.spec.and_then(|spec| spec.renew_time).map_or(0, |time| time.0.as_second());
-        let advert = serde_json::from_str(lease.metadata.annotations?.get(ANNOTATION)?).ok()?;
-        Some((advert, Timestamp::now().as_second() - renewed))
+    /// A host that has not renewed for this long counts as gone.
+    pub const DURATION: Duration = Duration::from_secs(40);
+    /// The field manager that writes it.
+    pub const MANAGER: &str = "wharfinger";
+
+    pub fn read(lease: &Lease) -> Option<Self> {
+        serde_json::from_str(lease.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
     }
 
     pub fn is_silent(age: i64) -> bool {
-        age > DURATION.as_secs().cast_signed()
+        age > Self::DURATION.as_secs().cast_signed()
     }
 
     pub fn is_standing_by(&self) -> bool {
@@ -199,8 +198,8 @@ impl Advert {
             },
             "spec": {
                 "holderIdentity": self.node,
-                "leaseDurationSeconds": DURATION.as_secs(),
-                "renewTime": MicroTime(Timestamp::now()),
+                "leaseDurationSeconds": Self::DURATION.as_secs(),
+                "renewTime": Lease::now(),
             },
         })
     }
@@ -209,26 +208,30 @@ impl Advert {
 #[derive(Debug, PartialEq)]
 pub struct Peer {
     pub lease: String,
+    pub version: String,
     pub advert: Option<Advert>,
     /// For a host with old data. That is there however long the host is silent.
     pub keeper: Option<Advert>,
-    seen: Instant,
+    /// When this version came, by this host's clock.
+    pub seen: Instant,
 }
 
 impl From<Lease> for Peer {
     fn from(lease: Lease) -> Self {
-        let name = lease.metadata.name.clone().unwrap_or_default();
         // Placement needs nothing of the plugin.
-        let read = Advert::read(lease).map(|(advert, age)| (Advert { plugin: None, ..advert }, age));
-        let keeper = read.as_ref().filter(|(advert, _)| !advert.awaited.is_empty()).map(|(advert, _)| advert.clone());
-        let advert = read.filter(|(_, age)| *age < CLOCK_SKEW_SECONDS);
-        let advert = advert.map(|(advert, _)| Advert { awaited: Awaited::default(), ..advert });
-        Self { lease: name, advert, keeper, seen: Instant::now() }
+        let advert = Advert::read(&lease).map(|advert| Advert { plugin: None, ..advert });
+        Self {
+            lease: lease.metadata.name.unwrap_or_default(),
+            version: lease.metadata.resource_version.unwrap_or_default(),
+            keeper: advert.clone().filter(|advert| !advert.awaited.is_empty()),
+            advert: advert.map(|advert| Advert { awaited: Awaited::default(), ..advert }),
+            seen: Instant::now(),
+        }
     }
 }
 
 impl Peer {
     pub fn alive(&self) -> Option<&Advert> {
-        self.advert.as_ref().filter(|_| self.seen.elapsed() < DURATION)
+        self.advert.as_ref().filter(|_| self.seen.elapsed() < Advert::DURATION)
     }
 }

@@ -3,23 +3,33 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use wharfinger_storage::model::class_match::ClassMatch;
 use wharfinger_storage::model::csi::OriginKind;
+use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::parameters::PREFIX;
 use wharfinger_storage::model::request::{ClaimRef, Parameters};
 use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::{clip, is_dns_name};
 
+use super::caps::{self, OUR_ANNOTATIONS};
 use super::quantity::storage;
 use super::resize::Resize;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const IMPORT: &str = "wharfinger.dev/import";
 pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+/// All that the host reads.
+pub const KUBERNETES_ANNOTATIONS: [&str; 4] = [SELECTED_NODE, PROVISIONER, BETA_PROVISIONER, BETA_CLASS];
+
+/// What a claim's annotations may take up in the cache, where each costs about `ENTRY_BYTES` more than its text.
+const CACHED_BYTES: usize = 2 << 10;
+const ENTRY_BYTES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub id: ClaimRef,
     pub version: String,
-    /// In seconds since 1970.
-    pub created: i64,
     pub spec: ClaimSpec,
     /// The PV that it is bound to, or is to be.
     pub volume: Option<String>,
@@ -30,6 +40,8 @@ pub struct Claim {
     pub is_protected: bool,
     /// Kept only while it waits.
     pub annotations: BTreeMap<String, String>,
+    /// Whether it lacks its annotations, and must be read live before it is served.
+    pub is_abridged: bool,
 }
 
 /// What the claim asks for.
@@ -92,12 +104,8 @@ impl From<PersistentVolumeClaim> for Claim {
         });
         let resources = spec.resources.unwrap_or_default();
         let mut wanted = ClaimSpec {
-            provisioner: annotation("volume.kubernetes.io/storage-provisioner")
-                .or_else(|| annotation("volume.beta.kubernetes.io/storage-provisioner"))
-                .unwrap_or_default(),
-            class: annotation("volume.beta.kubernetes.io/storage-class")
-                .or(spec.storage_class_name)
-                .unwrap_or_default(),
+            provisioner: annotation(PROVISIONER).or_else(|| annotation(BETA_PROVISIONER)).unwrap_or_default(),
+            class: annotation(BETA_CLASS).or(spec.storage_class_name).unwrap_or_default(),
             size: storage(resources.requests).unwrap_or_default(),
             limit: storage(resources.limits),
             access_modes: spec.access_modes.unwrap_or_default(),
@@ -113,13 +121,13 @@ impl From<PersistentVolumeClaim> for Claim {
         Self {
             is_protected: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == CLONE_FINALIZER),
             annotations: if volume.is_none() { annotations } else { BTreeMap::new() },
+            is_abridged: false,
             id: ClaimRef {
                 namespace: metadata.namespace.unwrap_or_default(),
                 name: metadata.name.unwrap_or_default(),
                 uid: metadata.uid.unwrap_or_default(),
             },
             version: metadata.resource_version.unwrap_or_default(),
-            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             spec: wanted,
             volume,
             is_deleting: metadata.deletion_timestamp.is_some(),
@@ -146,6 +154,36 @@ impl ClaimSpec {
 }
 
 impl Claim {
+    /// For the cache, which holds every claim that waits.
+    pub(super) fn abridged(mut self) -> Self {
+        let entries = self.annotations.iter().chain(&self.spec.parameters);
+        if entries.map(|(key, value)| key.len() + value.len() + ENTRY_BYTES).sum::<usize>() > CACHED_BYTES {
+            self.annotations.clear();
+            self.spec.parameters.clear();
+            // Placement needs it. No node has a name that is this long.
+            self.spec.node = self.spec.node.map(|node| clip(&node, 300));
+            self.is_abridged = true;
+        }
+        self
+    }
+
+    /// Refuses a claim of which more would be needed than is read.
+    pub fn check(&self, class_match: &ClassMatch) -> Result<()> {
+        if OUR_ANNOTATIONS.is_passed(&self.annotations) {
+            return Err(Kind::Invalid
+                .error(format!("the claim has too many annotations under {PREFIX}: leave {OUR_ANNOTATIONS}")));
+        }
+        for (alias, _) in class_match.aliases.iter().filter(|(_, target)| target.starts_with(PREFIX)) {
+            caps::other_annotation(&self.annotations, alias).map_err(|problem| Kind::Invalid.error(problem))?;
+        }
+        match &self.spec.data_source {
+            // The API server takes any text here, which would go into a URL.
+            Some(DataSource::Copy(_, name)) if !is_dns_name(name) => Err(Kind::Invalid
+                .error(format!("the data source {:?} is no valid name: make the claim again", clip(name, 100)))),
+            Some(_) | None => Ok(()),
+        }
+    }
+
     pub fn without_aliases(mut self, class_match: &ClassMatch) -> Self {
         self.spec.annotate(class_match.annotations(&self.annotations));
         self
@@ -153,6 +191,12 @@ impl Claim {
 
     pub fn is_waiting(&self) -> bool {
         self.volume.is_none() && !self.is_deleting
+    }
+
+    pub fn is_clone_of(&self, source: &ClaimRef) -> bool {
+        let names_it =
+            matches!(&self.spec.data_source, Some(DataSource::Copy(OriginKind::Claim, name)) if *name == source.name);
+        names_it && self.id.namespace == source.namespace
     }
 
     /// Whether it asks for more than it has, or its status says that it did.

@@ -1,10 +1,13 @@
 //! Kubernetes objects, trimmed to what the host reads.
 
 mod advert;
+pub mod caps;
 mod claim;
 mod class;
 mod csi;
+mod leads;
 mod lean;
+mod lease;
 mod new_pv;
 mod node;
 mod pv;
@@ -14,10 +17,15 @@ pub mod resize;
 pub use advert::{
     ADVERT_LABEL, Advert, Awaited, Leadership, Offered, Peer, Refusal, advert_label, claim_digest, lease_name,
 };
-pub use claim::{CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, SELECTED_NODE, claim_reference, volume_name};
+pub use claim::{
+    CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, KUBERNETES_ANNOTATIONS, SELECTED_NODE, claim_reference,
+    volume_name,
+};
 pub use class::Class;
 pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv};
+pub use leads::{Address, Leads, Recorded};
 pub use lean::Lean;
+pub use lease::{Lease, LeaseSpec};
 pub use new_pv::{new_csi_pv, new_pv};
 pub use node::Node;
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv};

@@ -31,6 +31,7 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
         backend: mark.backend.clone(),
         store: mark.store.clone(),
         node: is_node_bound.then(|| node.name.clone()),
+        created: is_node_bound.then(|| mark.created.clone()),
         place: place.clone(),
         source: offer.source.clone(),
     };

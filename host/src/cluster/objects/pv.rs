@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{
     ISCSIPersistentVolumeSource, ObjectReference, PersistentVolume, PersistentVolumeSpec,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::holder::{Holder, PvVersion};
 use wharfinger_storage::model::mark;
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::request::{ClaimRef, Policy};
@@ -11,6 +14,7 @@ use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::source::{FsType, Iscsi, Source};
 
 use super::csi::CsiPv;
+use super::leads::{Leads, Recorded};
 use super::quantity::storage;
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
@@ -30,8 +34,18 @@ pub struct PvRecord {
     /// Set if only this node reaches the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The mark's, along with `node`. Nodes that were cloned from one image have stores with the same id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created: Option<String>,
     pub place: Place,
     pub source: Source,
+}
+
+impl From<&PvRecord> for Recorded {
+    fn from(record: &PvRecord) -> Self {
+        let PvRecord { volume, store, node, created, place, .. } = record.clone();
+        Self { volume, store, node, created, place }
+    }
 }
 
 impl PvRecord {
@@ -50,6 +64,7 @@ pub struct Pv {
     pub record: Result<PvRecord>,
     pub source: Option<Source>,
     pub csi: Option<Box<CsiPv>>,
+    pub leads: Arc<Leads>,
     pub capacity: String,
     pub policy: Policy,
     pub phase: String,
@@ -78,6 +93,7 @@ impl From<PersistentVolume> for Pv {
         };
         let (csi, maker) = (CsiPv::of(&spec, &annotations).map(Box::new), annotations.remove(PROVISIONED_BY));
         Self {
+            leads: Leads::of(&name, &spec, record.as_ref().ok().map(Recorded::from)).into(),
             record: record.and_then(check),
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
@@ -112,7 +128,8 @@ impl Pv {
     /// Whether this PV is an order to destroy its storage. One that is on its way out without our
     /// finalizer is not: either that has been done, or someone took the finalizer off to prevent it.
     pub fn orders_deletion(&self) -> bool {
-        let is_due = self.phase == "Released" && self.policy == Policy::Delete && !self.is_static;
+        let is_due =
+            self.phase == "Released" && self.policy == Policy::Delete && (!self.is_static || self.has_finalizer);
         is_due && (self.has_finalizer || !self.is_terminating)
     }
 
@@ -122,9 +139,21 @@ impl Pv {
         recorded.or_else(|| self.csi.as_ref()?.node.as_ref())
     }
 
-    /// `namespace/name`
-    pub fn bound_claim(&self) -> Option<String> {
-        self.claim.as_ref().filter(|_| self.phase == "Bound").map(ClaimRef::full_name)
+    pub fn is_bound(&self) -> bool {
+        self.phase == "Bound"
+    }
+
+    /// Its version, if it is under Retain, and its claim is gone or has been taken off it.
+    pub fn retained_at(&self) -> Option<PvVersion> {
+        let is_retained = self.policy == Policy::Retain && (self.phase == "Released" || self.claim.is_none());
+        is_retained.then(|| PvVersion { uid: self.uid.clone(), resource_version: self.version.clone() })
+    }
+
+    /// What its mark should say, if it is Bound, or Released under Retain.
+    pub fn holder(&self) -> Option<Holder> {
+        let retained_at = self.retained_at();
+        let claim = self.claim.clone().filter(|_| retained_at.is_some() || self.is_bound())?;
+        Some(Holder { claim, retained_at })
     }
 
     pub fn lies_in(&self, stores: &[String]) -> bool {

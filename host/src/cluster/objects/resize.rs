@@ -12,7 +12,8 @@ use super::quantity::storage;
 const RESIZING: &str = "Resizing";
 const ERROR: &str = "ControllerResizeError";
 const FILESYSTEM_PENDING: &str = "FileSystemResizePending";
-const CONDITIONS: [&str; 4] = [RESIZING, ERROR, FILESYSTEM_PENDING, "NodeResizeError"];
+const NODE_ERROR: &str = "NodeResizeError";
+const CONDITIONS: [&str; 4] = [RESIZING, ERROR, FILESYSTEM_PENDING, NODE_ERROR];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resize {
@@ -56,10 +57,30 @@ impl Resize {
         if error.kind.is_final() { self.with(ERROR, Some(clip(&error.message, 1024))) } else { self }
     }
 
-    pub fn left_to_node(self, is_for_kubelet: bool) -> Self {
+    /// What kubelet has said of an earlier try stays.
+    pub fn left_to_node(mut self, is_for_kubelet: bool) -> Self {
         let actor = if is_for_kubelet { "kubelet" } else { "a host with growAttached" };
         let message = format!("Waiting for {actor}, on a node where a pod uses the volume.");
-        Self { stage: Some("NodeResizePending".into()), ..self.cleared() }.with(FILESYSTEM_PENDING, Some(message))
+        self.conditions.retain(|condition| ![RESIZING, ERROR].contains(&condition.type_.as_str()));
+        Self { stage: Some("NodeResizePending".into()), ..self }.with(FILESYSTEM_PENDING, Some(message))
+    }
+
+    /// Whether kubelet has given up, and will try again only once the controller has checked its own part.
+    pub fn is_handed_back(&self) -> bool {
+        match self.stage.as_deref() {
+            Some("NodeResizeInfeasible") => true,
+            // That check failed.
+            Some("ControllerResizeInfeasible") => self.has(FILESYSTEM_PENDING),
+            _ => false,
+        }
+    }
+
+    pub fn allocated(&self) -> Option<&String> {
+        self.allocated.as_ref()
+    }
+
+    pub fn with_allocated(self, size: &str) -> Self {
+        Self { allocated: Some(size.into()), ..self }
     }
 
     pub fn waits_for_node(&self) -> bool {

@@ -18,11 +18,9 @@ impl Task<'_> {
         let mut request = admission::admit(&assignment.claim, &assignment.class, self.backend)?;
         request.origin = assignment.source.as_ref().map(|source| source.origin());
         // A driver would hand over, by its name, a volume that another host has made and whose PV is gone.
-        let is_new_to_all = self
-            .status
-            .csi_state
-            .as_ref()
-            .is_none_or(|csi_state| csi_state.journal.was_ours_at(assignment.claim.created));
+        let arrival = self.context.cache.arrival(&assignment.claim);
+        let is_new_to_all = (self.status.csi_state.as_ref())
+            .is_none_or(|csi_state| arrival.is_some_and(|time| csi_state.journal.was_ours_at(time)));
         if self.locked.mark().is_none() && is_new_to_all && self.context.cache.is_fresh(&assignment.claim) {
             return Ok(Some((assignment, request)));
         }

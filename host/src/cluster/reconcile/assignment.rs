@@ -1,5 +1,6 @@
 //! Whether a waiting claim is this host's to serve.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use wharfinger_storage::Cloning;
@@ -7,16 +8,15 @@ use wharfinger_storage::model::class_match;
 use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
-use wharfinger_storage::model::parameters::NODES;
+use wharfinger_storage::model::parameters::{NODES, PREFIX};
 use wharfinger_storage::model::request::Parameters;
 
 use crate::cluster::backend_state::{BackendState, BackendStatus};
-use crate::cluster::cache::Reservation;
 use crate::cluster::context::Context;
-use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, claim_digest, volume_name};
+use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, Pv, volume_name};
 use crate::cluster::origins::Source;
 use crate::cluster::placement::{Case, Chooser, Verdict};
-use crate::cluster::{origins, placement};
+use crate::cluster::{old_data, origins, placement};
 
 /// The claim and the class are in our own words, whatever aliases they use.
 pub struct Assignment {
@@ -34,67 +34,61 @@ pub async fn take(
     claim: &Arc<Claim>,
     has_begun: bool,
 ) -> Result<Option<Assignment>> {
+    context.check_caught_up(status)?;
+    if has_begun {
+        // As a refusal, this would start an undo.
+        context.check_node(status)?;
+    }
     let config = &status.backend.config;
-    let (mut claim, mut class) = (claim.clone(), class_named(context, &claim.spec.class).await?);
+    let choice = Choice::new(context, state, status, claim, has_begun);
+    let Some(mut class) = choice.class_named(&claim.spec.class).await? else { return Ok(None) };
     if class.provisioner != config.provisioner || (class.waits_for_consumer && claim.spec.selected_node.is_none()) {
         return Ok(None);
     }
     match config.taker(&class.parameters) {
         Ok(name) if name == config.name && !is_for_a_peer(context, &class, Some(&config.class_match.when)) => {}
-        Err(problem) if !is_for_a_peer(context, &class, None) => return Err(Kind::Invalid.error(problem)),
+        Err(problem) if choice.minds && !is_for_a_peer(context, &class, None) => {
+            return Err(Kind::Invalid.error(problem));
+        }
         _ => return Ok(None),
     }
+    if let Err(refusal) = claim.check(&config.class_match) {
+        return if choice.minds { Err(refusal) } else { Ok(None) };
+    }
+    let mut claim = claim.clone();
     if !config.class_match.aliases.is_empty() {
         claim = Arc::unwrap_or_clone(claim).without_aliases(&config.class_match).into();
         class = Arc::unwrap_or_clone(class).without_aliases(&config.class_match).into();
     }
+    let Some(outcome) = choice.make(&claim, &class).await.transpose() else { return Ok(None) };
+    // Old data comes before any other trouble.
     if !claim.spec.is_fresh && !claim.spec.awaits_import {
-        check_no_old_data(context, &claim)?;
+        old_data::check_none_for(context, &claim)?;
     }
-    let source = match &claim.spec.data_source {
-        Some(DataSource::Copy(OriginKind::Claim, name)) if status.backend.features().cloning != Cloning::ByDriver => {
-            Some(Box::new(Source::find(&context.kube, config, &claim.id.namespace, name).await?))
-        }
-        _ => None,
-    };
-    let mut assignment = Assignment { claim, class, chooser: Chooser::Fixed, source };
-    let Some(chooser) = choose(context, state, status, &assignment, has_begun).await? else { return Ok(None) };
-    assignment.chooser = chooser;
-    Ok(Some(assignment))
+    match outcome? {
+        Outcome::Here(chooser, source) => Ok(Some(Assignment { claim, class, chooser, source })),
+        Outcome::BackToScheduler(reason) => context.kube.reschedule(&claim).await.and(Err(Kind::Invalid.error(reason))),
+    }
 }
 
-/// An empty volume would look to the claim's pods as if their data were lost, and they would write on.
-fn check_no_old_data(context: &Context, claim: &Claim) -> Result<()> {
-    const OR_FRESH: &str = "For an empty volume, annotate the claim with wharfinger.dev/fresh=true";
-    match context.cache.reservation(&claim.id.full_name()) {
-        Some(Reservation::Open(pv)) => {
-            return Err(Kind::Invalid.error(format!(
-                "PV {pv} is reserved for this claim: if they do not bind, ask for its class and modes, and for no more \
-                 than its size. {OR_FRESH}"
-            )));
+/// Whether [`take`] might find an abridged claim to be this host's, to serve or to look after, if it were read whole.
+/// The host must have begun nothing for it.
+pub fn may_concern(context: &Context, state: &BackendState, status: &BackendStatus, claim: &Claim) -> bool {
+    let choice = Choice::new(context, state, status, claim, false);
+    if choice.minds {
+        return true;
+    }
+    let Some(class) = context.cache.classes.get(&claim.spec.class) else { return false };
+    if let Some(DataSource::Copy(OriginKind::Claim, name)) = &claim.spec.data_source {
+        if status.backend.features().cloning == Cloning::ByDriver {
+            return status.csi_state.is_none() || context.cache.bound_claims.includes(&claim.id.namespace, name);
         }
-        Some(Reservation::JustEnded) => return Err(Kind::Pending.error("the claim is being bound")),
-        None => {}
+        let Some(source) = choice.cached_source(claim, name) else { return false };
+        if let Some(node) = source.node() {
+            return *node == context.node_name;
+        }
     }
-    let (digest, provisioner, mut keepers) = (claim_digest(claim.id.full_name()), &claim.spec.provisioner, Vec::new());
-    let me = &context.node_name;
-    for (name, state) in &context.backends_of(provisioner) {
-        let status = state.status().ok_or_else(|| Kind::Pending.error("a backend's marks have not been read yet"))?;
-        keepers.extend(status.awaited.includes(&digest).then(|| (me.clone(), Advert::lease_of(me, name))));
-    }
-    // Under cluster scope every host has the same store, so a silent one knows nothing more.
-    for peer in context.cache.peers.all() {
-        let counts =
-            |host: &&Advert| host.provisioner == *provisioner && (host.leadership.is_none() || peer.alive().is_some());
-        let keeper = peer.keeper.as_ref().filter(|host| counts(host) && host.awaited.includes(&digest));
-        keepers.extend(keeper.map(|host| (host.node.clone(), peer.lease.clone())));
-    }
-    keepers.into_iter().min().map_or(Ok(()), |(node, lease)| {
-        Err(Kind::Invalid.error(format!(
-            "node {node} has data that another cluster kept for a claim of this name: run `wharfinger recover` there, or \
-             if its host is gone for good, delete Lease {lease}. {OR_FRESH}"
-        )))
-    })
+    choice.may_place_here(&claim.spec, &Arc::unwrap_or_clone(class).without_aliases(&status.backend.config.class_match))
 }
 
 /// Hosts with different configs may share a provisioner.
@@ -108,74 +102,171 @@ fn is_for_a_peer(context: &Context, class: &Class, own: Option<&Parameters>) -> 
     context.cache.peers.find(|peer| peer.alive().is_some_and(asks_more)).is_some()
 }
 
-/// What gives the claim to this host, if anything does.
-async fn choose(
-    context: &Context,
-    state: &BackendState,
-    status: &BackendStatus,
-    assignment: &Assignment,
-    has_begun: bool,
-) -> Result<Option<Chooser>> {
-    let (Assignment { claim, class, .. }, config) = (assignment, &status.backend.config);
-    let (mut spec, defaults) = (&claim.spec, config.defaults());
-    let from_class = class.parameters.get(NODES).filter(|_| !status.backend.features().is_forwarded());
-    let nodes = from_class.or(defaults.get(NODES)).map(String::as_str);
-    if status.backend.scope() == Scope::Cluster {
-        if nodes.is_some() || spec.node.is_some() {
-            return Err(Kind::Invalid.error(
-                "this backend's volumes lie on no node: remove the class's `nodes` and the claim's wharfinger.dev/node",
-            ));
-        }
-        return Ok(Some(Chooser::Fixed));
-    }
-    // Only the source's node can copy it.
-    if let (Some(DataSource::Copy(OriginKind::Claim, name)), Some(csi_state)) = (&spec.data_source, &status.csi_state)
-        && let (_, source) = origins::bound_claim(&context.kube, &claim.id.namespace, name).await?
-        && let Ok(is_here) = csi_state.is_here(&source, &context.node())
-    {
-        return Ok(is_here.then_some(Chooser::Fixed));
-    }
-    let pinned;
-    if let Some(node) = assignment.source.as_ref().and_then(|source| source.pv.node()) {
-        if spec.node.as_ref().is_some_and(|asked| asked != node) {
-            return Err(
-                Kind::Invalid.error(format!("a clone is made on its source's node: ask for {node}, or for none"))
-            );
-        }
-        pinned = ClaimSpec { node: Some(node.clone()), ..spec.clone() };
-        spec = &pinned;
-    }
-
-    let (me, peers, name) = (context.node_name.as_str(), context.cache.peers.all(), config.key());
-    let is_rival = |host: &&Advert| {
-        host.node != me
-            && host.leadership.is_none()
-            && class_match::backend_key(&host.provisioner, &host.class_match.when) == name
-    };
-    let others = peers.iter().filter_map(|peer| peer.alive()).filter(is_rival);
-    let hosts: Vec<Advert> = others.cloned().chain([context.advert(state, status)]).collect();
-    let (volume, kind) = (volume_name(&claim.id.uid), placement::kind_of(spec, &class.parameters));
-    let case = Case { id: &volume, spec, kind: &kind, nodes, is_local: !config.grants.serves_over_network() };
-    let could_be_here = || matches!(placement::place(&case, &hosts[hosts.len() - 1..]), Verdict::Host(..));
-    match placement::place(&case, &hosts) {
-        Verdict::Host(node, chooser) if node == me => Ok(Some(chooser)),
-        // What has been begun here is finished here, even if the advert does not say so yet.
-        Verdict::Host(_, Chooser::Room) if has_begun && could_be_here() => Ok(Some(Chooser::Room)),
-        Verdict::Nobody(reason, is_for_scheduler) if placement::speaker(case.id, &hosts) == Some(me) => {
-            if is_for_scheduler {
-                context.kube.reschedule(claim).await?;
-            }
-            Err(Kind::Invalid.error(reason))
-        }
-        Verdict::Host(..) | Verdict::Nobody(..) => Ok(None),
-    }
+enum Outcome {
+    Here(Chooser, Option<Box<Source>>),
+    BackToScheduler(String),
 }
 
-async fn class_named(context: &Context, name: &str) -> Result<Arc<Class>> {
-    if let Some(class) = context.cache.classes.get(name) {
-        return Ok(class);
+/// The choice of a host for one claim.
+struct Choice<'a> {
+    context: &'a Context,
+    status: &'a BackendStatus,
+    volume: String,
+    /// Those that serve the backend. This host is the last.
+    hosts: Vec<Advert>,
+    has_begun: bool,
+    /// Whether this host looks after the claim while none can take it. The others ask the API server nothing
+    /// about it, and warn of nothing: their watches tell them when that changes.
+    minds: bool,
+}
+
+impl<'a> Choice<'a> {
+    fn new(
+        context: &'a Context,
+        state: &BackendState,
+        status: &'a BackendStatus,
+        claim: &Claim,
+        has_begun: bool,
+    ) -> Self {
+        let (me, peers, name) = (context.node_name.as_str(), context.cache.peers.all(), status.backend.config.key());
+        let is_rival = |host: &&Advert| {
+            host.node != me
+                && host.leadership.is_none()
+                && class_match::backend_key(&host.provisioner, &host.class_match.when) == name
+        };
+        let (volume, mut own) = (volume_name(&claim.id.uid), context.advert(state, status));
+        // The advert tells only of slow volumes, and not of all.
+        own.making.extend(has_begun.then(|| volume.clone()));
+        let hosts: Vec<Advert> =
+            peers.iter().filter_map(|peer| peer.alive()).filter(is_rival).cloned().chain([own]).collect();
+        let minds =
+            has_begun || status.backend.scope() == Scope::Cluster || placement::speaker(&volume, &hosts) == Some(me);
+        Self { context, status, volume, hosts, has_begun, minds }
     }
-    // It may be newer than the cache.
-    let class = context.kube.class(name).await?;
-    class.map(Arc::new).ok_or_else(|| Kind::Invalid.error(format!("StorageClass {name:?} does not exist: create it")))
+
+    async fn class_named(&self, name: &str) -> Result<Option<Arc<Class>>> {
+        let cached = self.context.cache.classes.get(name);
+        if cached.is_some() || !self.minds {
+            return Ok(cached);
+        }
+        // It may be newer than the cache.
+        let missing = || Kind::Invalid.error(format!("StorageClass {name:?} does not exist: create it"));
+        Ok(Some(self.context.kube.class(name).await?.ok_or_else(missing)?.into()))
+    }
+
+    /// `None` if the claim is another host's, to serve or to look after.
+    async fn make(&self, claim: &Claim, class: &Class) -> Result<Option<Outcome>> {
+        match &claim.spec.data_source {
+            Some(DataSource::Copy(OriginKind::Claim, name))
+                if self.status.backend.features().cloning == Cloning::ByDriver =>
+            {
+                self.place_drivers_clone(claim, class, name).await
+            }
+            Some(DataSource::Copy(OriginKind::Claim, name)) => self.place_clone(claim, class, name).await,
+            _ => self.place(&claim.spec, class),
+        }
+    }
+
+    /// Only the source's node can copy it.
+    async fn place_clone(&self, claim: &Claim, class: &Class, name: &str) -> Result<Option<Outcome>> {
+        let (kube, config) = (&self.context.kube, &self.status.backend.config);
+        let namespace = &claim.id.namespace;
+        let place_beside = |pv: &Pv| match (pv.node(), &claim.spec.node) {
+            (Some(node), Some(asked)) if asked != node => {
+                let problem = format!("a clone is made on its source's node: ask for {node}, or for none");
+                if self.minds { Err(Kind::Invalid.error(problem)) } else { Ok(None) }
+            }
+            (node, asked) => {
+                self.place(&ClaimSpec { node: node.or(asked.as_ref()).cloned(), ..claim.spec.clone() }, class)
+            }
+        };
+        let is_worth_a_read = match self.cached_source(claim, name) {
+            Some(pv) => place_beside(&pv)?.is_some(),
+            None => self.minds,
+        };
+        if !is_worth_a_read {
+            return Ok(None);
+        }
+        let source = Source::find(kube, config, namespace, name).await?;
+        Ok(match place_beside(&source.pv)? {
+            Some(Outcome::Here(chooser, _)) => Some(Outcome::Here(chooser, Some(Box::new(source)))),
+            other @ (Some(Outcome::BackToScheduler(_)) | None) => other,
+        })
+    }
+
+    fn cached_source(&self, clone: &Claim, name: &str) -> Option<Arc<Pv>> {
+        self.context.cache.pvs.find(|pv| {
+            let has_its_claim =
+                pv.claim.as_ref().is_some_and(|own| own.name == name && own.namespace == clone.id.namespace);
+            has_its_claim && pv.phase == "Bound" && origins::is_of(&self.status.backend.config, pv)
+        })
+    }
+
+    /// The source need not be of this provisioner, so the cache may lack its PV.
+    async fn place_drivers_clone(&self, claim: &Claim, class: &Class, name: &str) -> Result<Option<Outcome>> {
+        let (context, namespace) = (self.context, &claim.id.namespace);
+        if let (Scope::Node, Some(csi_state)) = (self.status.backend.scope(), &self.status.csi_state) {
+            if !self.minds && !context.cache.bound_claims.includes(namespace, name) {
+                return Ok(None);
+            }
+            let (_, source) = origins::bound_claim(&context.kube, namespace, name).await?;
+            if let Ok(is_here) = csi_state.is_here(&source, &context.node()) {
+                return Ok(is_here.then_some(Outcome::Here(Chooser::Fixed, None)));
+            }
+        }
+        self.place(&claim.spec, class)
+    }
+
+    fn nodes_of(&self, class: &Class) -> Option<String> {
+        let backend = &self.status.backend;
+        let from_class = class.parameters.get(NODES).filter(|_| !backend.features().is_forwarded());
+        from_class.or(backend.config.defaults().get(NODES)).cloned()
+    }
+
+    fn case<'c>(&'c self, spec: &'c ClaimSpec, kind: &'c str, nodes: Option<&'c str>) -> Case<'c> {
+        let is_local = !self.status.backend.config.grants.serves_over_network();
+        Case { id: &self.volume, spec, kind, nodes, is_local }
+    }
+
+    /// An abridged claim may be of any kind, and may ask for a node under an alias.
+    fn may_place_here(&self, spec: &ClaimSpec, class: &Class) -> bool {
+        let mut targets = self.status.backend.config.class_match.aliases.values();
+        if targets.any(|target| target.strip_prefix(PREFIX).is_some_and(|ours| ours.split('=').next() == Some("node")))
+        {
+            return true;
+        }
+        let refused = self.hosts.iter().flat_map(|host| host.refusals.keys()).map(String::as_str);
+        let (kinds, nodes) = (refused.chain(["any other"]).collect::<BTreeSet<_>>(), self.nodes_of(class));
+        kinds.into_iter().any(|kind| {
+            let verdict = placement::place(&self.case(spec, kind, nodes.as_deref()), &self.hosts);
+            matches!(verdict, Verdict::Host(node, _) if node == self.context.node_name)
+        })
+    }
+
+    fn place(&self, spec: &ClaimSpec, class: &Class) -> Result<Option<Outcome>> {
+        let (backend, me) = (&self.status.backend, self.context.node_name.as_str());
+        let nodes = self.nodes_of(class);
+        if backend.scope() == Scope::Cluster {
+            if nodes.is_some() || spec.node.is_some() {
+                return Err(Kind::Invalid.error(
+                    "this backend's volumes lie on no node: remove the class's `nodes` and the claim's wharfinger.dev/node",
+                ));
+            }
+            return Ok(Some(Outcome::Here(Chooser::Fixed, None)));
+        }
+        let kind = placement::kind_of(spec, &class.parameters);
+        let case = self.case(spec, &kind, nodes.as_deref());
+        // What has been begun here is finished here, even if another host has begun too.
+        if self.has_begun
+            && let Verdict::Host(_, chooser) = placement::place(&case, &self.hosts[self.hosts.len() - 1..])
+        {
+            return Ok(Some(Outcome::Here(chooser, None)));
+        }
+        match placement::place(&case, &self.hosts) {
+            Verdict::Host(node, chooser) => Ok((node == me).then_some(Outcome::Here(chooser, None))),
+            Verdict::Nobody(..) if placement::speaker(case.id, &self.hosts) != Some(me) => Ok(None),
+            Verdict::Nobody(reason, true) => Ok(Some(Outcome::BackToScheduler(reason))),
+            Verdict::Nobody(reason, false) => Err(Kind::Invalid.error(reason)),
+        }
+    }
 }

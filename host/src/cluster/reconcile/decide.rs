@@ -1,10 +1,11 @@
 //! What to do about a claim, a PV and a mark. Nothing here reads or changes anything.
 
 use wharfinger_storage::model::error::{Error, Kind, Result};
-use wharfinger_storage::model::mark::{Mark, MarkSummary, State};
+use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::size;
 use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::summary::MarkSummary;
 
 use super::subject::Subject;
 use crate::cluster::objects::{Claim, Pv};
@@ -62,7 +63,12 @@ pub fn must_read_mark(subject: &Subject, is_assigned: bool, known: Option<Condit
 }
 
 fn agrees_with(pv: &Pv, summary: MarkSummary) -> bool {
-    !is_outgrown(pv, summary.bytes) && pv.bound_claim().is_none_or(|claim| summary.has_claim(&claim))
+    let has_holder = match (pv.holder(), pv.retained_at()) {
+        (Some(holder), version) => summary.has_claim(&holder.claim) && summary.has_retained_at(version.as_ref()),
+        (None, Some(version)) => summary.has_retained_at(Some(&version)),
+        (None, None) => true,
+    };
+    has_holder && !is_outgrown(pv, summary.bytes)
 }
 
 pub fn is_at_rest(pv: &Pv) -> bool {

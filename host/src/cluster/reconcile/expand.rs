@@ -9,7 +9,7 @@ use super::task::Task;
 use crate::capabilities::SizeRange;
 use crate::cluster::admission;
 use crate::cluster::objects::resize::Resize;
-use crate::cluster::objects::{Claim, Pv};
+use crate::cluster::objects::{Claim, ClaimSpec, Pv};
 use crate::runtime::Outcome;
 
 impl Task<'_> {
@@ -20,10 +20,14 @@ impl Task<'_> {
         };
         let wanted = &before.spec.size;
         let has = self.mark()?.offer.map_or(0, |offer| offer.bytes);
-        if before.resize.as_ref().is_some_and(Resize::waits_for_node)
-            && size::parse(wanted).is_ok_and(|bytes| bytes <= has)
-        {
-            return Ok(());
+        let resize = before.resize.clone().unwrap_or_default();
+        if size::parse(wanted).is_ok_and(|bytes| bytes <= has) {
+            if resize.is_handed_back() && pv.csi.is_some() {
+                return self.check_again(pv, &before, &resize).await;
+            }
+            if resize.waits_for_node() {
+                return Ok(());
+            }
         }
         self.status.check_able()?;
         let claim = self.write_status(&before, |resize| resize.started(wanted)).await?;
@@ -34,9 +38,27 @@ impl Task<'_> {
             Ok((bytes, limit)) => self.grow(pv, bytes.max(has), limit).await,
             Err(error) => Err(error),
         };
+        self.conclude(pv, &claim, wanted, grown).await
+    }
+
+    /// Repeats the controller's part at the size that it has reached, as external-resizer does. A driver that grows on
+    /// the node alone has reached none, so there the claim may ask for less.
+    async fn check_again(&mut self, pv: &Pv, claim: &Claim, resize: &Resize) -> Result<()> {
+        self.status.check_able()?;
+        let grows_on_node = self.store.handle.driver(&self.store.ids).await?.grows_on_node;
+        let wanted = resize.allocated().filter(|_| !grows_on_node).unwrap_or(&claim.spec.size);
+        let claim = self.write_status(claim, |resize| resize.with_allocated(wanted)).await?;
+        let grown = match admission::size_range(&ClaimSpec { size: wanted.clone(), ..claim.spec.clone() }) {
+            Ok((bytes, limit)) => self.grow(pv, bytes, limit).await,
+            Err(error) => Err(error),
+        };
+        self.conclude(pv, &claim, wanted, grown).await
+    }
+
+    async fn conclude(&mut self, pv: &Pv, claim: &Claim, wanted: &str, grown: Result<Outcome>) -> Result<()> {
         match grown {
             Ok(outcome) if outcome.needs_node_step => {
-                self.write_status(&claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
+                self.write_status(claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
                 self.tell(
                     &claim.id,
                     "FileSystemResizeRequired",
@@ -47,12 +69,12 @@ impl Task<'_> {
             }
             Ok(outcome) => {
                 let capacity = size::format(outcome.bytes);
-                self.write_status(&claim, |resize| resize.finished(capacity.clone())).await?;
+                self.write_status(claim, |resize| resize.finished(capacity.clone())).await?;
                 info!(capacity, "resized");
                 self.tell(&claim.id, "VolumeResizeSuccessful", &format!("Resized the volume to {capacity}")).await;
                 Ok(())
             }
-            Err(error) => self.write_status(&claim, |resize| resize.failed(&error)).await.and(Err(error)),
+            Err(error) => self.write_status(claim, |resize| resize.failed(&error)).await.and(Err(error)),
         }
     }
 

@@ -3,6 +3,7 @@
 mod admit;
 mod assignment;
 mod decide;
+mod destroy;
 mod expand;
 mod finalizer;
 mod forwarded;
@@ -17,6 +18,7 @@ use std::time::Instant;
 
 use tracing::{debug, warn};
 use wharfinger_storage::model::error::{Error, Kind};
+use wharfinger_storage::model::request::ClaimRef;
 
 pub use self::decide::Next;
 use self::subject::{Subject, UNHEALTHY};
@@ -24,15 +26,73 @@ use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 use crate::cluster::objects::Leadership;
+use crate::cluster::slots::{Lane, Work};
 use crate::cluster::volume_index::Condition;
 use crate::metrics;
+
+/// Where a volume waits for its next look. `put_off` is the long job for which its last look found no room.
+pub fn lane(
+    context: &Context,
+    state: &BackendState,
+    status: &BackendStatus,
+    volume: &str,
+    put_off: Option<Work>,
+) -> Lane {
+    let for_claim = |claim: &ClaimRef, work| Lane { namespace: claim.namespace.clone(), work };
+    let for_nobody = |work| Lane { namespace: String::new(), work };
+    match Subject::of(context, &status.backend.config, volume) {
+        Subject::Pv(pv, _) if pv.orders_deletion() => {
+            pv.claim.as_ref().map_or(for_nobody(Work::Delete), |claim| for_claim(claim, Work::Delete))
+        }
+        Subject::Waiting(claim) => for_claim(&claim.id, put_off.unwrap_or(Work::Quick)),
+        Subject::Pv(_, Some(claim)) => for_claim(&claim.id, put_off.unwrap_or(Work::Grow)),
+        // A mark or an intent with no claim and no PV may have to be undone.
+        Subject::Nothing if is_unsettled(state, status, volume) => for_nobody(Work::Delete),
+        Subject::Pv(_, None) | Subject::Nothing => for_nobody(put_off.unwrap_or(Work::Quick)),
+    }
+}
+
+fn is_unsettled(state: &BackendState, status: &BackendStatus, volume: &str) -> bool {
+    state.index.get(volume) == Some(Condition::Unsettled) || forwarded::begun(status, volume).is_some()
+}
 
 pub async fn attempt(context: &Context, state: &BackendState, volume: &str, failures: u32) -> Next {
     let Some(status) = state.status().filter(|status| status.leadership != Leadership::Following) else {
         return Next::Rest;
     };
+    // The status has the cluster's id, which may be another by now.
+    if !context.is_current(&status) {
+        debug!("catching up");
+        return Next::Soon;
+    }
     let config = &status.backend.config;
     let subject = Subject::of(context, config, volume);
+    // Else every host would read it, at each try.
+    if let Subject::Waiting(claim) = &subject
+        && claim.is_abridged
+        && state.index.get(volume).is_none()
+        && forwarded::begun(&status, volume).is_none()
+    {
+        if let Err(error) = context.check_caught_up(&status) {
+            debug!("{error}");
+            return Next::Soon;
+        }
+        if !assignment::may_concern(context, state, &status, claim) {
+            return Next::Rest;
+        }
+    }
+    let subject = match subject {
+        Subject::Waiting(claim) if claim.is_abridged => match context.kube.claim(&claim.id).await {
+            Ok(Some(claim)) if claim.is_waiting() => Subject::Waiting(claim.into()),
+            // The watch is about to say so.
+            Ok(_) => return Next::Rest,
+            Err(error) => {
+                warn!("{error}");
+                return Next::BackOff;
+            }
+        },
+        subject => subject,
+    };
     let started = Instant::now();
     let result = match &config.grants.csi {
         Some(grant) => forwarded::look(context, state, &status, grant, volume, &subject).await,

@@ -1,6 +1,6 @@
 //! Work on a volume whose lock is held: what marked and forwarded volumes have in common.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tracing::info;
 use wharfinger_storage::LockedVolume;
@@ -40,11 +40,16 @@ impl<'a> Task<'a> {
         name: &'a str,
     ) -> Result<Self> {
         let started = Instant::now();
-        let locked = store.handle.lock_volume(status.access(store), name).await?;
+        let mut locked = store.handle.lock_volume(status.access(store), name).await?;
+        let gate = status.slots.gate(name);
+        locked.touch(|volume| {
+            volume.gate_long_jobs(gate);
+            Ok(())
+        })?;
         Ok(Self { context, state, status, backend: &status.backend, store, name, locked, started })
     }
 
-    fn steps(&self) -> Result<Steps<'a>> {
+    pub fn steps(&self) -> Result<Steps<'a>> {
         self.status.check_able()?;
         Ok(Steps { backend: self.backend, node_info: self.context.node_info() })
     }
@@ -55,15 +60,6 @@ impl<'a> Task<'a> {
 
     pub async fn grow_storage(&mut self, size: SizeRange) -> Result<Outcome> {
         self.steps()?.grow(&mut self.locked, size).await
-    }
-
-    pub async fn destroy_storage(&mut self) -> Result<()> {
-        let (kube, fence) = (&self.context.kube, &self.status.fence);
-        let delete_secret = |secret| async move {
-            fence.check()?;
-            kube.delete_chap(&secret).await
-        };
-        self.steps()?.destroy(&mut self.locked, Duration::from_hours(1), delete_secret).await
     }
 
     pub async fn advance(&mut self, state: State) -> Result<()> {
@@ -81,36 +77,6 @@ impl<'a> Task<'a> {
         info!(claim = %format_args!("{}/{}", claim.namespace, claim.name), "provisioned");
         let message = format!("Successfully provisioned volume {}", self.name);
         self.context.events.defer(self.note(claim, "ProvisioningSucceeded", &message));
-    }
-
-    pub fn check_ours(&self, mark: &Mark) -> Result<()> {
-        let config = &self.backend.config;
-        let mismatch = |what: &str, found: &str, ours: &str| {
-            Err(Kind::Invalid.error(format!(
-                "the storage is left alone, because its mark names {what} {found}, and this is {ours}: serve it with \
-                 the config that made it"
-            )))
-        };
-        if mark.volume != self.name {
-            return mismatch("volume", &mark.volume, self.name);
-        }
-        if !self.store.ids.contains(&mark.store) {
-            return mismatch("store", &mark.store, "another");
-        }
-        if mark.cluster != self.store.cluster {
-            return Err(Kind::Invalid.error(format!(
-                "the storage is left alone, because its mark names cluster {}: if this cluster takes that one's \
-                 place, run `wharfinger recover` on its node",
-                mark.cluster
-            )));
-        }
-        if mark.provisioner != config.provisioner {
-            return mismatch("provisioner", &mark.provisioner, &config.provisioner);
-        }
-        if !config.owns(mark) {
-            return mismatch("backend", &mark.backend, &config.name);
-        }
-        Ok(())
     }
 
     pub fn count_success(&self, operation: &str) {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::warn;
-use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::error::Kind;
 
 use crate::cluster::backend_state::BackendState;
 use crate::cluster::context::Context;
-use crate::cluster::objects::{Claim, DataSource};
+use crate::cluster::objects::Claim;
 use crate::cluster::origins::is_of;
 
 /// Frees each of a backend's claims once none waits to be a copy of it. Under `csi` the CSI tasks do that.
@@ -29,10 +28,7 @@ pub async fn release_for_ever(context: Arc<Context>, state: Arc<BackendState>) {
         };
         let mut has_failed = false;
         for claim in cache.claims.all().iter().filter(|claim| claim.is_protected && is_ours(claim)) {
-            let source = Some(DataSource::Copy(OriginKind::Claim, claim.id.name.clone()));
-            let waits = |other: &Claim| {
-                other.is_waiting() && other.id.namespace == claim.id.namespace && other.spec.data_source == source
-            };
+            let waits = |other: &Claim| other.is_waiting() && other.is_clone_of(&claim.id);
             if cache.claims.find(waits).is_none()
                 && let Err(error) = kube.protect_claim(claim, false).await
                 && ![Kind::Busy, Kind::Missing].contains(&error.kind)

@@ -3,14 +3,12 @@
 //! No clock is compared with another host's. A Lease has expired once this host has seen it stand
 //! still for `DURATION`, and its holder stops acting well before that.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use k8s_openapi::api::coordination::v1::{Lease as Object, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::Timestamp;
+use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
@@ -18,7 +16,8 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 
 use crate::cluster::api::{ask, find};
-use crate::cluster::objects::{Leadership, lease_name};
+use crate::cluster::context::Context;
+use crate::cluster::objects::{Leadership, Lease as Object, LeaseSpec, lease_name};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// From the start of the last write that succeeded.
@@ -36,24 +35,26 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn campaign(client: Client, node: &str, provisioner: &str, tasks: &TaskTracker) -> Self {
+    pub fn campaign(context: &Arc<Context>, provisioner: &str, tasks: &TaskTracker) -> Self {
         let candidate = Candidate {
-            api: Api::default_namespaced(client),
+            context: context.clone(),
+            api: Api::default_namespaced(context.kube.client.clone()),
             // Named for the provisioner, since hosts may call the same backend by different names.
             name: lease_name(provisioner),
-            identity: format!("{node}_{}", uuid::Uuid::new_v4()),
+            identity: format!("{}_{}", context.node_name, uuid::Uuid::new_v4()),
             fence: Fence::shut(),
             seen: None,
             next_write: Instant::now(),
         };
         let (leadership, is_able) = (watch::Sender::new(Leadership::Following), watch::Sender::new(false));
         let lease = Self { fence: candidate.fence.clone(), leadership: leadership.subscribe(), is_able };
-        tasks.spawn(candidate.run(leadership, lease.is_able.subscribe()));
+        tasks.spawn(context.vitals.guard("leader election", candidate.run(leadership, lease.is_able.subscribe())));
         lease
     }
 }
 
 struct Candidate {
+    context: Arc<Context>,
     api: Api<Object>,
     name: String,
     identity: String,
@@ -67,7 +68,7 @@ impl Candidate {
     async fn run(mut self, leadership: watch::Sender<Leadership>, mut is_able: watch::Receiver<bool>) {
         let mut changes = watcher::watch_object(self.api.clone(), &self.name).default_backoff().boxed();
         loop {
-            let wants_it = *is_able.borrow_and_update();
+            let wants_it = *is_able.borrow_and_update() && self.context.check_hearing().is_ok();
             self.act(wants_it).await;
             let now = match (self.fence.is_open(), self.is_vacant()) {
                 (true, _) => Leadership::Leading,
@@ -123,18 +124,18 @@ impl Candidate {
     /// Takes, renews or frees the Lease, provided that it still is as last seen.
     async fn write(&self, hold: bool) -> Result<Object> {
         let mut lease = self.seen.as_ref().map(|(lease, _)| lease.clone()).unwrap_or_default();
-        let now = Some(MicroTime(Timestamp::now()));
-        let mut spec = lease.spec.take().unwrap_or_default();
+        let now = Object::now();
+        let mut spec = std::mem::take(&mut lease.spec);
         if !self.is_ours() {
             spec.acquire_time = now.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        lease.spec = Some(LeaseSpec {
+        lease.spec = LeaseSpec {
             holder_identity: hold.then(|| self.identity.clone()),
             lease_duration_seconds: DURATION.as_secs().try_into().ok(),
             renew_time: now,
             ..spec
-        });
+        };
         match lease.metadata.name.replace(self.name.clone()) {
             Some(_) => ask("write the Lease", self.api.replace(&self.name, &Default::default(), &lease)).await,
             None => ask("create the Lease", self.api.create(&Default::default(), &lease)).await,
@@ -159,7 +160,7 @@ impl Candidate {
     }
 
     fn holder(&self) -> Option<&str> {
-        self.seen.as_ref()?.0.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+        self.seen.as_ref()?.0.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
     }
 
     fn is_ours(&self) -> bool {

@@ -10,26 +10,26 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{Instrument, debug, info, warn};
+use wharfinger_storage::Chaps;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
-use wharfinger_storage::model::mark::{Mark, State};
-use wharfinger_storage::{Access, Chaps, Reading};
 
 use self::advertising::advertise;
 use self::csi_tasks::CsiTasks;
 use self::lease::Lease;
-use crate::backend::{Backend, conformance};
+use crate::backend::Backend;
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::csi::CsiState;
 use crate::cluster::objects::{Advert, Awaited, Leadership, volume_name};
+use crate::cluster::old_data;
 use crate::cluster::queue::{Key, Urgency};
+use crate::cluster::slots::Slots;
 use crate::cluster::verified_store::{StoreVerifier, VerifiedStore};
 use crate::cluster::workers::Workers;
 use crate::metrics;
@@ -40,43 +40,59 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(20);
 /// After this, each volume gets a worker of its own, so that one that hangs holds up no other.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(30);
 
+const PROBE_AFTER: Duration = Duration::from_secs(5);
+
+/// For this long, a host whose reads fail while it catches up is only behind. Then it says that it cannot serve.
+const API_PATIENCE: Duration = Duration::from_secs(10);
+const API_RETRY_AFTER: Duration = Duration::from_secs(1);
+
 pub async fn supervise(workers: Arc<Workers>, leases: TaskTracker, state: Arc<BackendState>) {
     let context = workers.context.clone();
     let end = CancellationToken::new();
-    leases.spawn(advertise(context.clone(), state.clone(), end.clone()).in_current_span());
+    let advertiser = advertise(context.clone(), state.clone(), end.clone());
+    leases.spawn(context.vitals.guard("advertiser", advertiser).in_current_span());
     let _end_when_dropped = end.drop_guard();
-    let _clone_sources = AbortOnDropHandle::new(tokio::spawn(
-        clone_sources::release_for_ever(context.clone(), state.clone()).in_current_span(),
-    ));
+    let releaser = context
+        .vitals
+        .guard("releaser of clone sources", clone_sources::release_for_ever(context.clone(), state.clone()));
+    let _releaser = AbortOnDropHandle::new(tokio::spawn(releaser.in_current_span()));
     let mut backends = state.backend.subscribe();
     let mut supervisor = Supervisor {
-        context,
+        context: context.clone(),
         workers,
         leases,
-        state,
+        state: state.clone(),
         lease: None,
         csi_tasks: None,
         verifier: StoreVerifier::default(),
+        api_fails_since: None,
     };
     loop {
         let backend = backends.borrow_and_update().clone();
+        let round = context.cache.round();
         tokio::select! {
-            () = supervisor.keep(backend) => {}
+            () = supervisor.keep(backend, round) => {}
             _ = backends.changed() => {}
+            () = context.cache.round_ends(round) => {
+                supervisor.verifier.forget_cluster();
+                supervisor.api_fails_since = None;
+            }
+            () = store_hangs(&state) => {}
         }
     }
 }
 
-async fn awaited_in(store: &VerifiedStore, backend: &Backend) -> Result<Awaited> {
-    let access = Access { ids: store.ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
-    let known = [store.cluster.clone(), conformance::CLUSTER.into()];
-    let marks = store
-        .handle
-        .marks(access, Reading::AfterHealthCheck, move |mark| {
-            mark.state == State::Published && !known.contains(&mark.cluster)
-        })
-        .await?;
-    Ok(Awaited::new(marks.iter().map(Mark::last_claim)))
+/// Returns when a store that passes for sound stops answering. The next resync may be far off, or stuck in that store.
+async fn store_hangs(state: &BackendState) {
+    loop {
+        sleep(PROBE_AFTER).await;
+        let store = state.status().and_then(|status| status.store.clone().ok());
+        if let Some(store) = store
+            && store.handle.check_answers().await.is_err()
+        {
+            return;
+        }
+    }
 }
 
 /// What outlives a reload of the backend.
@@ -88,19 +104,23 @@ struct Supervisor {
     lease: Option<Lease>,
     csi_tasks: Option<CsiTasks>,
     verifier: StoreVerifier,
+    api_fails_since: Option<Instant>,
 }
 
 impl Supervisor {
-    async fn keep(&mut self, backend: Arc<Backend>) {
-        let Context { kube, node_name, .. } = &*self.context;
+    async fn keep(&mut self, backend: Arc<Backend>, round: u64) {
         let (provisioner, settings) = (&backend.config.provisioner, &backend.settings);
-        let campaign = || Lease::campaign(kube.client.clone(), node_name, &backend.config.key(), &self.leases);
+        let campaign = || Lease::campaign(&self.context, &backend.config.key(), &self.leases);
         self.lease = (backend.scope() == Scope::Cluster).then(|| self.lease.take().unwrap_or_else(campaign));
         metrics::introduce(&backend.config);
         let (mut failures, mut resync_at) = (0u32, Instant::now());
         loop {
             self.context.cache.synced().await;
-            let status = Arc::new(self.find_status(&backend).await);
+            let status = Arc::new(self.find_status(&backend, round).await);
+            if self.stays_behind(&status) {
+                sleep(API_RETRY_AFTER).await;
+                continue;
+            }
             let is_changed = self.set_status(&status);
             let mut is_healthy = status.store.is_ok() && status.health.is_ok();
             if is_changed || resync_at <= Instant::now() {
@@ -129,7 +149,21 @@ impl Supervisor {
         }
     }
 
-    async fn find_status(&mut self, backend: &Arc<Backend>) -> BackendStatus {
+    /// Whether to drop a status that only the API server has spoilt. No work is done by that of an earlier round.
+    fn stays_behind(&mut self, found: &BackendStatus) -> bool {
+        let Some(error) = found.api_failure() else {
+            self.api_fails_since = None;
+            return false;
+        };
+        let is_recent = self.api_fails_since.get_or_insert_with(Instant::now).elapsed() < API_PATIENCE;
+        let stays = is_recent && self.state.status().is_none_or(|old| old.round != found.round);
+        if stays {
+            warn!("cannot catch up yet, and will try again: {error}");
+        }
+        stays
+    }
+
+    async fn find_status(&mut self, backend: &Arc<Backend>, round: u64) -> BackendStatus {
         let (mut store, health, room, pools) = match backend.store() {
             Ok(handle) => {
                 let found = handle.health(&backend.config).await;
@@ -150,9 +184,11 @@ impl Supervisor {
         let is_as_before =
             |old: Arc<BackendStatus>| old.store == store && old.health.is_ok() && Arc::ptr_eq(&old.backend, backend);
         if let Ok(found) = &store
-            && (!awaited.is_empty() || !self.state.status().is_some_and(is_as_before))
+            && (!awaited.is_empty()
+                || !self.state.status().is_some_and(is_as_before)
+                || old_data::is_survey_due(&self.context, &self.state))
         {
-            match awaited_in(found, backend).await {
+            match old_data::survey(&self.context, &self.state, found, backend, health.is_ok()).await {
                 Ok(found) if health.is_ok() => awaited = found,
                 // A volume group may be missing.
                 Ok(found) => awaited = awaited.and(found),
@@ -177,12 +213,13 @@ impl Supervisor {
             store,
             health,
             awaited,
+            round,
             room,
             pools,
             csi_state,
             leadership,
             fence: self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone()),
-            slots: same_slots.map_or_else(|| Arc::new(Semaphore::new(concurrency)), |old| old.slots.clone()),
+            slots: same_slots.map_or_else(|| Arc::new(Slots::new(concurrency)), |old| old.slots.clone()),
         }
     }
 
@@ -201,7 +238,8 @@ impl Supervisor {
         let csi_state = self.csi_tasks.insert(csi_tasks).csi_state.clone();
         let fence = self.lease.as_ref().map_or_else(Fence::always_open, |lease| lease.fence.clone());
         if csi_state.journal.take_over(backend.config.limits.timeout, &fence).await? {
-            csi_state.guard.recheck().await;
+            csi_state.retained.distrust();
+            csi_state.guard.recheck();
         }
         Ok(csi_state)
     }
@@ -219,10 +257,13 @@ impl Supervisor {
                 Err(error) => warn!("the backend cannot serve: {error}"),
             }
         }
+        if let Err(error) = self.context.check_node(status) {
+            warn!("{error}");
+        }
         let same = old.filter(|old| {
             Arc::ptr_eq(&old.backend, &status.backend)
                 && (&old.store, &old.health, old.leadership) == (&status.store, &status.health, status.leadership)
-                && old.awaited == status.awaited
+                && (&old.awaited, old.round) == (&status.awaited, status.round)
         });
         let has_more_room = same.as_ref().is_none_or(|old| status.room > old.room);
         self.state.index.forgive(if has_more_room { Duration::ZERO } else { REFUSAL_LIFE });
@@ -245,9 +286,10 @@ impl Supervisor {
             Some(_) => self.context.kube.chaps(&self.context.node_name).await?,
             None => Chaps::new(),
         };
-        let swept = store.handle.sweep(status.access(store), store.cluster.clone(), chaps).await?;
+        let node = self.context.node_name.clone();
+        let swept = store.handle.sweep(status.access(store), store.cluster.clone(), node, chaps).await?;
         self.state.index.absorb(&swept);
-        for mark in swept.iter().filter(|mark| mark.is_for_a_host() && mark.state != State::Published) {
+        for mark in swept.iter().filter(|mark| mark.is_for_a_host() && !mark.is_sound) {
             self.workers.enqueue(Key::new(&config.key(), &mark.volume), Urgency::InTurn);
         }
         self.state.last_sweep.send_replace(swept);

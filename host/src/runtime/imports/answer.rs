@@ -3,10 +3,13 @@
 use wasmtime::component::Resource;
 use wharfinger_storage::fault;
 use wharfinger_storage::model::error::Error;
+use wharfinger_storage::model::text::clip;
 
 use crate::capabilities::Call;
 use crate::runtime::audit::HostCall::{self, Changes, Reads};
 use crate::runtime::guest::Guest;
+
+pub(super) const MAX_ERROR_BYTES: usize = 1024;
 
 /// A trap outside, and an error that the plugin can handle inside.
 pub(super) type Answer<T> = wasmtime::Result<Result<T, Resource<Error>>>;
@@ -24,6 +27,8 @@ impl Guest {
             Changes(name) => fault::around(&call.mark()?.volume.clone(), name, || capability(call)),
             Reads(_) => capability(call),
         };
+        // It may quote the plugin, which may hold many of them.
+        let result = result.map_err(|error| Error { message: clip(&error.message, MAX_ERROR_BYTES), ..error });
         let failure = result.as_ref().map_or_else(|error| Some(error.clone()), failure);
         self.call.iter().for_each(|call| self.audit.record(call, name, failure.as_ref()));
         Ok(match result {

@@ -28,6 +28,7 @@ impl Guest {
     ) -> Answer<Resource<Reply>> {
         let reply =
             self.audited(name, capability, |reply| (reply.code != 0).then(|| Kind::Failed.error(&reply.message)))?;
+        self.count_copy(reply.as_ref().ok().and_then(|reply| reply.source.as_ref()))?;
         self.hand_over(reply)
     }
 }
@@ -98,6 +99,7 @@ impl wit::csi::HostReply for Guest {
 
     fn source(&mut self, this: Resource<Reply>) -> Result<Option<Resource<Source>>> {
         let source = self.table.get(&this)?.source.clone();
+        self.count_copy(source.as_ref())?;
         Ok(source.map(|source| self.table.push(source)).transpose()?)
     }
 

@@ -10,7 +10,7 @@ use crate::runtime::guest::Guest;
 
 impl types::HostParameter for Guest {
     fn new(&mut self, name: String, help: String) -> Result<Resource<Parameter>> {
-        let parameter = Parameter { name: self.keep(name)?, help: self.keep(help)?, ..Default::default() };
+        let parameter = Parameter { name: self.keep(name)?, help: self.keep(clip(&help, 1024))?, ..Default::default() };
         Ok(self.table.push(parameter)?)
     }
 
@@ -34,7 +34,7 @@ type This = Resource<Description>;
 
 impl Guest {
     fn add_grant(&mut self, this: &This, name: String, example: String, required: bool) -> Result<()> {
-        let grant = GrantUse { name: self.keep(name)?, example: self.keep(example)?, required };
+        let grant = GrantUse { name: self.keep(clip(&name, 64))?, example: self.keep(clip(&example, 512))?, required };
         self.table.get_mut(this)?.grants.push(grant);
         Ok(())
     }

@@ -8,7 +8,7 @@ use wharfinger_storage::model::mark::Mark;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::text::clip;
 
-use super::answer::Answer;
+use super::answer::{Answer, MAX_ERROR_BYTES};
 use super::bindings::wit::types::{AccessMode, ErrorKind, VolumeMode};
 use super::bindings::wit::{self, types};
 use crate::runtime::audit::HostCall::Changes;
@@ -86,7 +86,7 @@ impl types::HostVolume for Guest {
 
 impl types::HostError for Guest {
     fn new(&mut self, kind: ErrorKind, message: String) -> Result<Resource<Error>> {
-        Ok(self.table.push(Kind::from(kind).error(clip(&message, 1024)))?)
+        Ok(self.table.push(Kind::from(kind).error(clip(&message, MAX_ERROR_BYTES)))?)
     }
 
     fn kind(&mut self, error: Resource<Error>) -> Result<ErrorKind> {

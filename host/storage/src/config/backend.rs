@@ -1,6 +1,7 @@
 //! One entry of `backends`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::Field;
@@ -18,12 +19,12 @@ pub struct BackendConfig {
     pub name: String,
     pub line: usize,
     pub plugin_file: String,
-    folders: Vec<PathBuf>,
+    folders: Arc<[PathBuf]>,
     pub sha256: Option<String>,
     pub provisioner: String,
     pub class_match: ClassMatch,
     /// The name and the `when` of every backend with this provisioner, this one too.
-    pub(super) siblings: Vec<(String, Parameters)>,
+    pub(super) siblings: Arc<Vec<(String, Parameters)>>,
     pub scope: Option<Scope>,
     pub nodes: Option<Vec<String>>,
     pub keep_data: bool,
@@ -72,7 +73,7 @@ impl Limits {
 }
 
 impl BackendConfig {
-    pub(super) fn read(name: &str, field: &Field, plugins: &[PathBuf]) -> Result<Self, Problem> {
+    pub(super) fn read(name: &str, field: &Field, plugins: &Arc<[PathBuf]>) -> Result<Self, Problem> {
         // With `.wharfinger.dev`, 48 characters fill the 63 that a CSI driver's name may have.
         if !is_dns_name(name) || name.len() > 48 {
             return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
@@ -101,14 +102,14 @@ impl BackendConfig {
             name: name.into(),
             line: field.line(),
             plugin_file: file.unwrap_or_else(|| format!("{name}.wasm")),
-            folders: plugins.into(),
+            folders: plugins.clone(),
             sha256: section.optional("sha256", read_digest)?,
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
             class_match: ClassMatch {
                 when: section.optional("when", read_when)?.unwrap_or_default(),
                 aliases: section.optional("aliases", read_aliases)?.unwrap_or_default(),
             },
-            siblings: Vec::new(),
+            siblings: Arc::default(),
             scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
             nodes: section.optional("nodes", |nodes| nodes.list(is_dns_name, "a node name"))?,
             keep_data: section.optional("keepData", Field::flag)?.unwrap_or(false),
@@ -145,7 +146,7 @@ impl BackendConfig {
 
     /// The backend of this provisioner that takes a class.
     pub fn taker(&self, class: &Parameters) -> Result<&str, String> {
-        let found = class_match::pick(&self.siblings, |(_, when)| when, class);
+        let found = class_match::pick(self.siblings.iter(), |(_, when)| when, class);
         found
             .map(|(name, _)| name.as_str())
             .ok_or_else(|| class_match::explain(self.siblings.iter().map(|(_, when)| when)))

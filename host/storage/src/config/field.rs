@@ -1,18 +1,22 @@
 //! Reads typed values from the YAML tree. Every error names its line and key.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use super::patterns::Patterns;
 use super::problem::Problem;
 use super::yaml::{Node, Value};
 use crate::model::size;
-use crate::model::text::{choose, comma_list, unknown};
+use crate::model::text::{choose, clip, comma_list, unknown};
 
 pub struct Field<'a> {
     /// The keys from the top down, joined by dots.
     key: String,
     node: &'a Node,
+    /// Of the whole file.
+    patterns: &'a RefCell<Patterns>,
 }
 
 /// A map whose keys have been checked.
@@ -22,8 +26,17 @@ pub struct Section<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn top(node: &'a Node) -> Self {
-        Self { key: String::new(), node }
+    pub fn top(node: &'a Node, patterns: &'a RefCell<Patterns>) -> Self {
+        Self { key: String::new(), node, patterns }
+    }
+
+    fn item(&self, node: &'a Node) -> Self {
+        Self { key: self.key.clone(), node, patterns: self.patterns }
+    }
+
+    fn entry(&self, name: &str, node: &'a Node) -> Self {
+        let key = if self.key.is_empty() { name.into() } else { format!("{}.{name}", self.key) };
+        Self { key: clip(&key, 200), node, patterns: self.patterns }
     }
 
     pub fn line(&self) -> usize {
@@ -36,10 +49,9 @@ impl<'a> Field<'a> {
 
     /// The entries of a map with any keys. A key with nothing after it is an empty map.
     pub fn entries(&self) -> Result<Vec<(&'a str, Field<'a>)>, Problem> {
-        let child = |name: &str| if self.key.is_empty() { name.into() } else { format!("{}.{name}", self.key) };
         match &*self.node.value {
             Value::Null => Ok(Vec::new()),
-            Value::Map(map) => Ok(map.iter().map(|(name, node)| (&**name, Field { key: child(name), node })).collect()),
+            Value::Map(map) => Ok(map.iter().map(|(name, node)| (&**name, self.entry(name, node))).collect()),
             Value::Scalar(_) | Value::List(_) => Err(self.problem("expected a map of `key: value` lines")),
         }
     }
@@ -67,7 +79,7 @@ impl<'a> Field<'a> {
         let Value::List(items) = &*self.node.value else {
             return Err(self.problem("expected a list with one item for each argument, since there is no shell"));
         };
-        let word = |node| match (Field { key: self.key.clone(), node }) {
+        let word = |node| match self.item(node) {
             field if field.is_map() => Err(field.problem("put an argument that starts with `{` in quotes")),
             field => field.text().map(String::from),
         };
@@ -88,7 +100,7 @@ impl<'a> Field<'a> {
     pub fn list(&self, is_valid: impl Fn(&str) -> bool, expected: &str) -> Result<Vec<String>, Problem> {
         let items: Vec<&str> = match &*self.node.value {
             Value::List(items) => {
-                let fields = items.iter().map(|node| Field { key: self.key.clone(), node });
+                let fields = items.iter().map(|node| self.item(node));
                 fields.map(|field| field.text().map(str::trim)).collect::<Result<_, _>>()?
             }
             Value::Null | Value::Scalar(_) | Value::Map(_) => comma_list(self.text()?).collect(),
@@ -98,6 +110,15 @@ impl<'a> Field<'a> {
             None if items.is_empty() => Err(self.problem("the list is empty: add an item, or remove the key")),
             None => Ok(items.into_iter().map(String::from).collect()),
         }
+    }
+
+    /// A regular expression that passes `check`. That is costly, so it is done once for each, and only for so many.
+    pub fn pattern(&self, check: impl FnOnce(&str) -> Result<(), String>) -> Result<String, Problem> {
+        let text = self.text()?;
+        if self.patterns.borrow_mut().add(text).map_err(|problem| self.problem(problem))? {
+            check(text).map_err(|problem| self.problem(problem))?;
+        }
+        Ok(text.into())
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Problem> {

@@ -3,29 +3,38 @@
 mod backend;
 mod field;
 pub mod grants;
+mod patterns;
 mod problem;
+mod runtime;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::backend::{BackendConfig, Limits};
 use self::field::Field;
 pub use self::problem::Problem;
+pub use self::runtime::RuntimeConfig;
 use crate::model::class_match::is_ambiguous;
 
 pub const MAX_BYTES: u64 = 256 << 10;
 /// Where a host that has entered its node finds the files of its container.
 pub const OWN_ROOT: &str = "/proc/self/root";
 const MAX_BACKENDS: usize = 64;
+const MAX_PLUGIN_FOLDERS: usize = 64;
+const MAX_PATH_BYTES: usize = 4096;
 /// Comes with text that is copied from a web page.
 const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    pub plugins: Vec<PathBuf>,
+    pub plugins: Arc<[PathBuf]>,
+    pub runtime: RuntimeConfig,
     pub grow_attached: bool,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
@@ -49,10 +58,12 @@ impl Config {
     /// A relative `plugins` is taken from the folder of `file`.
     pub fn parse(bytes: &[u8], file: &Path) -> Result<Self, Problem> {
         let document = yaml::parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))?;
-        let top = Field::top(&document);
-        let section = top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached"])?;
+        let patterns = RefCell::default();
+        let top = Field::top(&document, &patterns);
+        let section =
+            top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached", "runtime"])?;
 
-        let plugins = section.optional("plugins", |folders| folders.list(|text| !text.is_empty(), "a folder"))?;
+        let plugins = section.optional("plugins", read_folders)?;
         let locate = |folder: PathBuf| {
             let folder = match folder.strip_prefix("/") {
                 Ok(below) if file.starts_with(OWN_ROOT) => Path::new(OWN_ROOT).join(below),
@@ -61,7 +72,7 @@ impl Config {
             std::path::absolute(&folder).unwrap_or(folder)
         };
         let plugins = plugins.map_or_else(default_folders, |folders| folders.into_iter().map(PathBuf::from).collect());
-        let plugins: Vec<PathBuf> = plugins.into_iter().map(locate).collect();
+        let plugins: Arc<[PathBuf]> = plugins.into_iter().map(locate).collect();
 
         let entries = section.require("backends", "{}")?;
         let mut backends = Vec::new();
@@ -73,11 +84,9 @@ impl Config {
             check_against_others(&backend, &backends, &plugins).map_err(|message| backend.problem(message))?;
             backends.push(backend);
         }
-        let all = backends.clone();
-        for backend in &mut backends {
-            let siblings = all.iter().filter(|other| other.provisioner == backend.provisioner);
-            backend.siblings = siblings.map(|other| (other.name.clone(), other.class_match.when.clone())).collect();
-        }
+        introduce_siblings(&mut backends);
+        let mut runtime = RuntimeConfig::read(section.get("runtime"), &backends)?;
+        runtime.cache = runtime.cache.map(locate);
 
         let is_id = |id: &str| {
             (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -88,7 +97,27 @@ impl Config {
             backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
         };
         let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
-        Ok(Self { plugins, grow_attached, settings, backends })
+        Ok(Self { plugins, runtime, grow_attached, settings, backends })
+    }
+}
+
+fn read_folders(field: &Field) -> Result<Vec<String>, Problem> {
+    let folders = field.list(|text| (1..=MAX_PATH_BYTES).contains(&text.len()), "a folder")?;
+    if folders.len() > MAX_PLUGIN_FOLDERS {
+        return Err(field.problem(format!("has more than {MAX_PLUGIN_FOLDERS} folders")));
+    }
+    Ok(folders)
+}
+
+/// The backends of one provisioner share one list.
+fn introduce_siblings(backends: &mut [BackendConfig]) {
+    let mut families: HashMap<String, Arc<Vec<_>>> = HashMap::new();
+    for backend in &*backends {
+        let family = families.entry(backend.provisioner.clone()).or_default();
+        Arc::make_mut(family).push((backend.name.clone(), backend.class_match.when.clone()));
+    }
+    for backend in backends {
+        backend.siblings = families[&backend.provisioner].clone();
     }
 }
 

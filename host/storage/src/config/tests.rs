@@ -34,8 +34,8 @@ fn a_clean_config_is_read_with_its_defaults() {
     assert_eq!(nas.provisioner, "nas.wharfinger.dev");
     assert_eq!(nas.defaults()["mode"], "0770");
     assert_eq!(nas.limits, Limits { timeout: Duration::from_secs(5), memory: 32 << 20, ..Default::default() });
-    assert_eq!(parse("plugins: p\nbackends:").unwrap().plugins, [Path::new("/etc/p")]);
-    assert_eq!(parse("plugins: [p, /q]\nbackends:").unwrap().plugins, ["/etc/p", "/q"].map(Path::new));
+    assert_eq!(*parse("plugins: p\nbackends:").unwrap().plugins, [Path::new("/etc/p")]);
+    assert_eq!(*parse("plugins: [p, /q]\nbackends:").unwrap().plugins, ["/etc/p", "/q"].map(Path::new));
 }
 
 #[test]
@@ -131,6 +131,114 @@ fn yaml_bombs_are_refused() {
     let merges = "{ <<: *a }, ".repeat(1000);
     assert!(parse(format!("x-a: &a {{ {keys} }}\nx-b: [{merges}]\nbackends:")).unwrap_err().contains("merges more"));
     assert!(parse("[".repeat(100_000)).is_err());
+}
+
+/// 64 backends, which all have the keys of `entry`.
+fn many_backends(entry: &str) -> String {
+    let others: String = (1..64).map(|n| format!("  b{n}: *b\n")).collect();
+    format!("backends:\n  b0: &b {{ {entry} }}\n{others}")
+}
+
+fn commands_with(run: &str) -> String {
+    format!(
+        "grants: {{ commands: {{ directory: '/p/{{volume}}', store: [id],
+            probe: {{ argv: [stat, '{{path}}'], absent: none }}, run: {{ {run} }} }} }}"
+    )
+}
+
+#[test]
+fn a_small_config_that_would_grow_large_is_refused() {
+    let anchor = |value: &str| format!("x-a: &a {value}\n");
+    let aliases = |count: usize| vec!["*a"; count].join(",");
+    let argv = format!("look: {{ effect: read, argv: [ls, {}] }}", aliases(30));
+    let pattern = |name: usize, pattern: &str| {
+        format!("t{name}: {{ effect: read, argv: [ls, '{{v}}'], values: {{ v: {{ pattern: '{pattern}' }} }} }}, ")
+    };
+    let patterns: String = (0..200).map(|n| pattern(n, &format!("a{n}"))).collect();
+    let one_backend = |entry: &str| format!("backends: {{ b: {{ {entry} }} }}");
+    let cases = [
+        (
+            format!("{}plugins: [{}]\n{}", anchor(&"p".repeat(4000)), aliases(4000), many_backends("")),
+            "w.yaml:2: with its aliases written out, the config is larger than 4Mi",
+        ),
+        (
+            anchor(&"n".repeat(200)) + &many_backends(&format!("nodes: [{}]", aliases(400))),
+            "w.yaml:3: with its aliases",
+        ),
+        (many_backends(&format!("nodes: '{}'", "n,".repeat(4000))), "with its aliases"),
+        (anchor(&"w".repeat(4000)) + &many_backends(&commands_with(&argv)), "with its aliases"),
+        (format!("plugins: [{}]\n{}", "p,".repeat(4000), many_backends("")), "more than 64 folders"),
+        (format!("plugins: {}\n{}", "p".repeat(100_000), many_backends("")), "w.yaml:1: plugins: "),
+        (anchor(&"k".repeat(4000)) + &format!("x-b: [{}]\nbackends:", "{ *a : 1 },".repeat(100)), "key is longer"),
+        (one_backend(&commands_with(&patterns)), "more than 128 different patterns"),
+        (one_backend(&commands_with(&pattern(0, &"a".repeat(2000)))), "pattern: is longer than 1024 bytes"),
+    ];
+    let outcomes = cases.map(|(text, words)| (parse(text).err().unwrap_or_default(), words));
+    let wrong: Vec<_> = outcomes.iter().filter(|(error, words)| !error.contains(words)).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn patterns_that_are_slow_to_compile_are_refused_and_plausible_ones_are_not() {
+    let with = |count: usize, pattern: &str| {
+        let template = |n| {
+            format!("t{n}: {{ effect: read, argv: [ls, '{{v}}'], values: {{ v: {{ pattern: '{pattern}{n}' }} }} }}, ")
+        };
+        let templates: String = (0..count).map(template).collect();
+        parse(format!("backends: {{ b: {{ {} }} }}", commands_with(&templates))).map(drop)
+    };
+    let slow = [r"\p{Any}", r"\P{Any}", r"[a\S]", r"[\x00-\x{10FFFF}]", "[a[^b]]", "[a[:^digit:]]"];
+    for class in slow {
+        let refusal = with(1, &format!("(?i:{})", class.repeat(50))).unwrap_err();
+        assert!(refusal.contains("too slow to compile"), "{refusal}");
+    }
+    assert!(with(100, &format!("(?i)[{}]", r"\p{Han}".repeat(10))).unwrap_err().contains("too slow to compile"));
+    assert!(with(100, &format!("[{}]", r"\d".repeat(50))).unwrap_err().contains("too slow to compile"));
+
+    assert_eq!(with(120, r"(?i)[a-z][\w.-]*(,\d+[kmgt]?|[^/]\S)?"), Ok(()));
+    assert_eq!(with(20, r"(?i)\p{L}[\p{L}\p{N}а-я]*"), Ok(()));
+}
+
+#[test]
+fn no_grant_may_overlap_the_cache() {
+    let with = |cache: &str, grants: &str| {
+        parse(format!("runtime: {{ cache: {cache} }}\nbackends: {{ b: {{ {grants} }} }}")).map(|config| config.runtime)
+    };
+    let cases = [
+        ("/srv/cache", "grants: { dirs: { root: /srv } }"),
+        ("/srv", "grants: { dirs: { root: /srv/root } }"),
+        ("/p/cache", &commands_with("")),
+        ("/var/lib/wharfinger/state", &commands_with("")),
+        ("/var/lib/wharfinger/mounts/c", "grants: { lvm: { volumeGroups: vg }, filesystem: {} }"),
+        ("/mnt/cache", "grants: { dirs: { root: /srv }, publish: { hostPath: { path: '/mnt/{path}' } } }"),
+    ];
+    for (cache, grants) in cases {
+        assert!(with(cache, grants).unwrap_err().contains("overlaps the cache"), "{grants}");
+        assert_eq!(with("/srv-cache", grants).unwrap().cache, Some("/srv-cache".into()));
+    }
+    let all_granted = parse(
+        "plugins: /p\nbackends: { b: { grants: { dirs: { root: /srv }, publish: { hostPath: { path: '/{path}' } } } } }",
+    );
+    assert_eq!(all_granted.unwrap().runtime.cache, None, "a config that names no cache stays valid");
+}
+
+#[test]
+fn the_memory_of_all_plugins_holds_the_largest_call() {
+    let memory = |runtime: &str, limit: &str| {
+        let text = format!("runtime: {{ {runtime} }}\nbackends: {{ b: {{ limits: {{ memory: {limit} }} }} }}");
+        parse(text).map(|config| config.runtime.memory)
+    };
+    assert_eq!(memory("", "64Mi"), Ok(384 << 20));
+    assert_eq!(memory("", "1Gi"), Ok(2 << 30));
+    assert!(memory("memory: 1Gi", "1Gi").unwrap_err().contains("raise it to 2Gi"));
+}
+
+#[test]
+fn all_backends_may_share_a_large_grant() {
+    let template =
+        "{ effect: read, argv: [zfs, list, -H, -o, '{v}', 'tank/{volume}'], values: { v: { pattern: '[a-z]+' } } }";
+    let run: String = (0..40).map(|n| format!("template{n}: {template}, ")).collect();
+    assert_eq!(parse(many_backends(&commands_with(&run))).unwrap().backends.len(), 64);
 }
 
 #[test]

@@ -6,10 +6,16 @@ use std::rc::Rc;
 use granit_parser::{Event, Parser, ScalarStyle};
 
 use super::problem::Problem;
+use crate::model::size;
 
 const MAX_DEPTH: usize = 32;
 /// Bounds the copying that merge keys can ask for.
 const MAX_MERGED_KEYS: usize = 100_000;
+const MAX_KEY_BYTES: usize = 1024;
+/// Bounds the copying that is done when the tree is read into types.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
+/// What a value costs besides its text.
+const VALUE_BYTES: usize = 32;
 
 #[derive(Debug)]
 pub enum Value {
@@ -19,13 +25,15 @@ pub enum Value {
     Map(Vec<(String, Node)>),
 }
 
-/// An alias shares its anchor's value, so aliases cannot blow up in memory.
+/// An alias shares its anchor's value.
 #[derive(Clone, Debug)]
 pub struct Node {
     /// For the value of a map entry, the line of its key.
     pub line: usize,
     pub value: Rc<Value>,
     depth: usize,
+    /// With every alias written out.
+    bytes: usize,
 }
 
 impl Node {
@@ -35,9 +43,19 @@ impl Node {
             Value::Map(entries) => entries.iter().map(|(_, item)| item.depth).max(),
             Value::Null | Value::Scalar(_) => None,
         };
+        let bytes = match &value {
+            Value::Null => 0,
+            // It may be read as a list with commas.
+            Value::Scalar(text) => text.len() + text.matches(',').count() * VALUE_BYTES,
+            Value::List(items) => items.iter().map(|item| item.bytes).fold(0, usize::saturating_add),
+            Value::Map(entries) => {
+                entries.iter().map(|(key, item)| item.bytes.saturating_add(key.len())).fold(0, usize::saturating_add)
+            }
+        };
+        let bytes = bytes.saturating_add(VALUE_BYTES);
         match below.map_or(0, |depth| depth + 1) {
             depth if depth > MAX_DEPTH => Err(Problem::at_line(line, format!("nested more than {MAX_DEPTH} deep"))),
-            depth => Ok(Self { line, value: Rc::new(value), depth }),
+            depth => Ok(Self { line, value: Rc::new(value), depth, bytes }),
         }
     }
 }
@@ -55,6 +73,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     let mut anchors: HashMap<usize, Node> = HashMap::new();
     let mut document = None;
     let mut merged_keys = 0;
+    let mut too_large_at = None;
     for event in Parser::new_from_str(text) {
         let (event, span) =
             event.map_err(|error| Problem::at_line(error.marker().line(), format!("not YAML: {}", error.info())))?;
@@ -81,6 +100,9 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             },
             _ => continue,
         };
+        if node.bytes > MAX_EXPANDED_BYTES {
+            too_large_at.get_or_insert(node.line);
+        }
         anchors.insert(anchor, node.clone());
         match open.last_mut() {
             Some(parent) => parent.children.push(node),
@@ -88,6 +110,11 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             None if document.is_none() => document = Some(node),
             None => return Err(Problem::at_line(node.line, "a second document starts here: keep only one")),
         }
+    }
+    if let Some(line) = too_large_at {
+        let most = size::format(MAX_EXPANDED_BYTES as u64);
+        let problem = format!("with its aliases written out, the config is larger than {most}: use fewer of them");
+        return Err(Problem::at_line(line, problem));
     }
     document.ok_or_else(|| Problem::at_line(1, "the file is empty: it needs at least `backends`"))
 }
@@ -99,6 +126,9 @@ fn pair_up(children: Vec<Node>, merged_keys: &mut usize) -> Result<Value, Proble
     let mut merges = Vec::new();
     for [key, value] in children.as_chunks().0 {
         let Value::Scalar(name) = &*key.value else { return Err(Problem::at_line(key.line, "a key must be a name")) };
+        if name.len() > MAX_KEY_BYTES {
+            return Err(Problem::at_line(key.line, format!("a key is longer than {MAX_KEY_BYTES} bytes: shorten it")));
+        }
         if name == "<<" {
             match &*value.value {
                 Value::List(maps) => merges.extend(maps),

@@ -10,6 +10,7 @@ use crate::model::chap::Chap;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::Mark;
 use crate::model::node::NodeInfo;
+use crate::model::request::VolumeMode;
 use crate::model::source::Source;
 use crate::mounted;
 use crate::parts::Disk;
@@ -40,6 +41,21 @@ pub fn pv_source(source: &Source) -> Option<PvSource> {
             remote(kind, fields.clone())
         }
         Source::Csi(_) => None,
+    }
+}
+
+/// Passes if a pod would get what the claim asks for. Kubernetes binds the two without looking.
+pub fn check_mode(source: &Source, mode: VolumeMode) -> Result<()> {
+    let served = match source {
+        Source::Local { .. } | Source::Nfs { .. } | Source::Published(_) => VolumeMode::Filesystem,
+        Source::Iscsi(source) if source.fs_type.is_none() => VolumeMode::Block,
+        // A formatted device serves as either, and a driver has been told the claim's mode.
+        Source::Iscsi(_) | Source::Csi(_) => mode,
+    };
+    match served {
+        _ if served == mode => Ok(()),
+        VolumeMode::Filesystem => Err(Error::misuse("serve a directory to a Block claim")),
+        VolumeMode::Block => Err(Error::misuse("serve a device with no filesystem to a claim that needs one")),
     }
 }
 
@@ -131,4 +147,28 @@ pub(crate) fn needs_root_user(grants: &Grants) -> bool {
 
 pub(crate) fn findings(grants: &Grants) -> Vec<Finding> {
     nfs::findings(grants).into_iter().chain(iscsi::findings(grants)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::source::{FsType, Iscsi};
+
+    #[test]
+    fn a_source_must_be_of_the_claims_mode() {
+        let portal = "192.0.2.1:3260".parse().unwrap();
+        let device =
+            |fs_type| Source::Iscsi(Iscsi { portal, iqn: "iqn".into(), fs_type, read_only: false, secret: None });
+        let cases = [
+            (Source::Local { path: "/a".into() }, [true, false]),
+            (Source::Nfs { server: "nas".into(), path: "/a".into() }, [true, false]),
+            (Source::Published(json!({ "hostPath": { "path": "/a" } })), [true, false]),
+            (device(None), [false, true]),
+            (device(Some(FsType::Xfs)), [true, true]),
+        ];
+        for (source, expected) in cases {
+            let fits = [VolumeMode::Filesystem, VolumeMode::Block].map(|mode| check_mode(&source, mode).is_ok());
+            assert_eq!(fits, expected, "{source:?}");
+        }
+    }
 }

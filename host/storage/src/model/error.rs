@@ -60,6 +60,10 @@ pub enum Cause {
     NoExtents,
     /// A plugin was stopped at its limit of host calls.
     TooManyHostCalls,
+    /// A plugin was stopped because other calls hold the memory that it asked for.
+    NoMemory,
+    /// A request to the API server failed, which says nothing of the storage.
+    ApiServer,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,7 +1,5 @@
 //! The record kept with each volume's storage: proof that it is ours, and the intent of work under way.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +19,7 @@ pub struct Mark {
     pub volume: String,
     pub cluster: String,
     pub host: String,
-    /// In RFC 3339. It tells an operator which of two volumes is the later.
+    /// In RFC 3339. It tells apart two volumes that were made for one claim.
     pub created: String,
     pub provisioner: String,
     /// Tells apart the backends that share a provisioner's name.
@@ -74,7 +72,7 @@ impl Mark {
             volume: volume.into(),
             cluster: cluster.into(),
             host: host.into(),
-            created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+            created: humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string(),
             provisioner: provisioner.into(),
             backend: backend.into(),
             when: Parameters::new(),
@@ -103,15 +101,6 @@ impl Mark {
         self.place.as_ref()?.path().ok()
     }
 
-    /// `namespace/name` of the claim that had it last.
-    pub fn last_claim(&self) -> String {
-        self.rebound_to.clone().unwrap_or_else(|| self.request.claim.full_name())
-    }
-
-    pub fn rebind(&mut self, claim: String) {
-        self.rebound_to = (claim != self.request.claim.full_name()).then_some(claim);
-    }
-
     /// Whether the storage comes with data, whose filesystem and owners are to stay as they are.
     pub fn brings_data(&self) -> bool {
         self.imported.is_some() || self.request.origin.is_some()
@@ -119,27 +108,6 @@ impl Mark {
 
     pub fn awaits_copy(&self) -> bool {
         self.request.origin.is_some() && !matches!(self.copy, Some(Copying::Done { .. }))
-    }
-}
-
-/// What a host remembers of a mark, to tell without reading it that it still agrees with the PV.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct MarkSummary {
-    pub bytes: u64,
-    claim: u64,
-}
-
-impl MarkSummary {
-    pub fn of(mark: &Mark) -> Self {
-        Self { bytes: mark.offer.as_ref().map_or(0, |offer| offer.bytes), claim: Self::hash(&mark.last_claim()) }
-    }
-
-    pub fn has_claim(self, full_name: &str) -> bool {
-        self.claim == Self::hash(full_name)
-    }
-
-    fn hash(text: &str) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
     }
 }
 

@@ -6,6 +6,7 @@ pub mod csi;
 pub mod description;
 pub mod error;
 pub mod fence;
+pub mod holder;
 pub mod mark;
 pub mod node;
 pub mod parameters;
@@ -15,6 +16,7 @@ pub mod request;
 pub mod secret;
 pub mod size;
 pub mod source;
+pub mod summary;
 pub mod text;
 
 #[cfg(test)]

@@ -8,8 +8,10 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a s
     let known: Vec<&str> = known.into_iter().collect();
     let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) >= 0.75 => format!("unknown {what} {name:?}: did you mean {nearest:?}?"),
-        Some(_) => format!("unknown {what} {name:?}: use one of {}", known.join(", ")),
+        Some(nearest) if likeness(nearest) >= 0.75 => {
+            format!("unknown {what} {name:?}: did you mean {:?}?", clip(nearest, 100))
+        }
+        Some(_) => format!("unknown {what} {name:?}: use one of {}", clip(&known.join(", "), 600)),
         None => format!("unknown {what} {name:?}: none is accepted here"),
     }
 }
@@ -62,6 +64,14 @@ mod tests {
         let known = ["pathPattern", "onDelete", "mode"];
         assert_eq!(unknown("key", "pathpatern", known), r#"unknown key "pathpatern": did you mean "pathPattern"?"#);
         assert_eq!(unknown("key", "zzz", known), r#"unknown key "zzz": use one of pathPattern, onDelete, mode"#);
+    }
+
+    #[test]
+    fn long_names_make_no_long_message() {
+        let long = "a".repeat(10_000);
+        for name in ["z", &long] {
+            assert!(unknown("parameter", name, [&*long]).len() < 1024);
+        }
     }
 
     #[test]

@@ -56,6 +56,12 @@ impl Steps {
         log.fault.is_some_and(|fault| fault.step < log.names.len())
     }
 
+    /// Counts the fault's step from now.
+    pub fn fail_later(&self, fault: Fault) {
+        let mut log = locked(&self.0);
+        log.fault = Some(Fault { step: log.names.len() + fault.step, ..fault });
+    }
+
     pub fn heal(&self) {
         locked(&self.0).fault = None;
     }
@@ -134,7 +140,7 @@ impl Store for FakeStore {
         self.step("list the marks", |all| Ok(all.marks.values().filter(|mark| is_wanted(mark)).cloned().collect()))
     }
 
-    fn sweep(&self, access: &Access, cluster: &str, _: &Chaps) -> Result<Vec<Listed>> {
+    fn sweep(&self, access: &Access, cluster: &str, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
         let list = |mark: Mark| {
             let is_sound = mark.state == State::Published && self.contents().blobs.contains_key(&mark.volume);
             Listed::new(mark, is_sound, None)
@@ -196,6 +202,10 @@ impl Storage for FakeStorage {
 
     fn is_occupied(&self, _: &Place) -> Result<bool> {
         self.store.step("look for the storage", |all| Ok(all.blobs.contains_key(&self.name)))
+    }
+
+    fn holds_files(&self, _: &Mark) -> Result<bool> {
+        self.store.step("look for data", |all| Ok(all.blobs.get(&self.name).is_some_and(|blob| !blob.data.is_empty())))
     }
 
     fn is_given_up(&self, _: &Mark, _: bool) -> Result<bool> {

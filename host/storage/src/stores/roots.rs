@@ -1,13 +1,17 @@
 //! What the stores that keep their marks in a [`Root`] have in common.
 
 use crate::access::Access;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::system::root::Root;
 
 /// Empty for a blank root.
 pub fn ids(path: &str) -> Result<Vec<String>> {
     Ok(Root::open(path)?.into_iter().map(|root| root.id).collect())
+}
+
+pub fn unusable_marks(path: &str) -> Result<Vec<Error>> {
+    Root::open(path)?.map_or(Ok(Vec::new()), |root| root.unusable_marks())
 }
 
 pub fn initialise(path: &str) -> Result<String> {

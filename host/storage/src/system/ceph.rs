@@ -44,6 +44,15 @@ pub fn lift(directory: &Dir) {
     let _ = directory.open(".").map(|file| fsetxattr(&file, MAX_BYTES, b"0", XattrFlags::empty()));
 }
 
+/// `false` if that cannot be told.
+pub fn is_unlimited(directory: &str) -> bool {
+    let mut found = [0; 32];
+    match rustix::fs::lgetxattr(directory, MAX_BYTES, &mut found) {
+        Ok(length) => found[..length] == *b"0",
+        Err(error) => error == rustix::io::Errno::NODATA,
+    }
+}
+
 pub fn used(directory: &str) -> Option<u64> {
     let mut found = [0; 32];
     let length = rustix::fs::lgetxattr(directory, "ceph.dir.rbytes", &mut found).ok()?;

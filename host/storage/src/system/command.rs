@@ -1,15 +1,16 @@
-//! Runs the node's tools, with no shell and a fixed environment. No argument may hold a secret.
+//! Runs the node's tools, with no shell and a fixed environment. No argument of our own may hold a secret.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::lock::Lock;
+use super::tool_slots::ToolSlot;
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::text::clip;
 
@@ -39,14 +40,19 @@ pub fn run(argv: &[&str], lock: Option<&Lock>) -> Result<String> {
     finished.failure.map_or(Ok(finished.stdout), |failure| Err(Kind::Retry.error(failure)))
 }
 
-/// Never kills the tool, since lvm stopped halfway can leave a device suspended.
+/// Waits for a [`ToolSlot`]. Never kills the tool, since lvm stopped halfway can leave a device suspended.
 pub fn attempt(argv: &[&str], lock: Option<&Lock>) -> Result<Finished> {
+    let _slot = ToolSlot::wait_for(argv[0]);
+    tracing::debug!("running {}", argv.join(" "));
     let output = prepare(argv, lock)?.output().during(format_args!("run {}", argv[0]))?;
     Ok(Finished::new(argv, output.status, &output.stdout, &output.stderr))
 }
 
-/// For a tool that we know nothing of. Its output is capped, and at `deadline` its process group is killed.
-pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> Result<Finished> {
+/// For a tool that we know nothing of. Its output is capped, and at `deadline` its process group is killed, which
+/// gives `None`. Its arguments are neither logged nor quoted.
+///
+/// It takes no [`ToolSlot`]: a wait would use up its time, and have it killed halfway.
+pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> Result<Option<Output>> {
     let mut command = prepare(argv, lock)?;
     let mut watch = || {
         let mut child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -57,7 +63,8 @@ pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> R
             let status = child.try_wait()?;
             let is_busy = streams.iter_mut().fold(false, |is_busy, (pipe, kept)| drain(pipe, kept) || is_busy);
             if let Some(status) = status {
-                return io::Result::Ok(Some(Finished::new(argv, status, &streams[0].1, &streams[1].1)));
+                let [(_, stdout), (_, stderr)] = streams;
+                return io::Result::Ok(Some(Output { status, stdout, stderr }));
             }
             if Instant::now() > deadline {
                 kill_process_group(Pid::from_child(&child), Signal::KILL)?;
@@ -66,9 +73,7 @@ pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> R
             std::thread::sleep(Duration::from_millis(if is_busy { 0 } else { 5 }));
         }
     };
-    let late =
-        || Kind::Retry.error(format!("`{}` was killed at its deadline (limits.timeout)", clip(&argv.join(" "), 100)));
-    watch().during(format_args!("run {}", argv[0]))?.ok_or_else(late)
+    watch().during(format_args!("run {}", argv[0]))
 }
 
 /// Reads what a pipe holds now, and returns whether that was anything.
@@ -87,7 +92,6 @@ fn prepare(argv: &[&str], lock: Option<&Lock>) -> Result<Command> {
     let (program, arguments) = argv.split_first().unwrap_or((&"", &[]));
     let file = find(program)
         .ok_or_else(|| Kind::Retry.error(format!("{program} is not installed: run `wharfinger doctor`")))?;
-    tracing::debug!("running {}", argv.join(" "));
     let stdin =
         lock.map(Lock::share).transpose().during("share the volume's lock")?.map_or_else(Stdio::null, Stdio::from);
     let mut command = Command::new(file);
@@ -101,5 +105,39 @@ impl Finished {
         let failure = (!status.success())
             .then(|| format!("`{}` ended with {status}: {}", clip(&argv.join(" "), 100), clip(&stderr, 500)));
         Self { stdout: String::from_utf8_lossy(stdout).into(), stderr, failure, code: status.code() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::threads::{PATIENCE, Threads};
+
+    #[tokio::test]
+    async fn only_so_many_tools_run_at_once_and_those_that_hang_stop_no_other_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!(
+            "cd '{}' && touch $$ && while [ -e $$ ] && [ ! -e end ]; do sleep 0.02; done",
+            folder.path().display()
+        );
+        let started = || std::fs::read_dir(folder.path()).unwrap().count();
+        let run_in = |store: &str, argv: [&str; 3]| {
+            let (threads, argv) = (Threads::new(store), argv.map(String::from));
+            tokio::spawn(async move { threads.run(PATIENCE, move || run(&argv.each_ref().map(|s| &**s), None)).await })
+        };
+        let hung: Vec<_> = (0..12).map(|_| run_in("hung", ["sh", "-c", &script])).collect();
+        while started() < 5 {
+            assert!(!hung.iter().any(|tool| tool.is_finished()));
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        run_in("other", ["sh", "-c", "sleep 0.3"]).await.unwrap().unwrap();
+        run_in("hung", ["echo", "another", "program"]).await.unwrap().unwrap();
+        let at_once = started();
+
+        std::fs::write(folder.path().join("end"), "").unwrap();
+        for tool in hung {
+            tool.await.unwrap().unwrap();
+        }
+        assert_eq!(at_once, 5);
     }
 }

@@ -3,7 +3,6 @@
 //! `cp` goes by path, so a tenant could swap a name for a symlink between its look and its read. Here each entry is
 //! pinned first, and all that is read of it is read through that pin.
 
-use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -15,41 +14,53 @@ use cap_std::fs::Dir;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::tree;
+use super::room::Allowance;
+use super::{files, tree};
 use crate::model::error::{IoResult, Result};
 
 /// Linux's limit for one value, and for a list of names.
 const XATTR_BYTES: usize = 64 << 10;
 
+/// What an inode and its name are taken to need.
+const ENTRY_BYTES: u64 = 4 << 10;
+
 struct Copier<'a> {
-    top: &'a Dir,
-    /// Where each file with several names went first, by device and inode.
-    linked: HashMap<(u64, u64), PathBuf>,
+    /// Has a link to each file whose other names are yet to come. A table in memory would grow with the tree.
+    links: Dir,
+    allowance: Allowance<'a>,
     may_go_on: &'a dyn Fn() -> Result<()>,
     names: Vec<u8>,
     value: Vec<u8>,
 }
 
 /// Makes the empty directory `name`, which no tenant can reach, like `from`. Durable once it returns.
-pub fn tree(from: &Dir, parent: &Dir, name: &str, may_go_on: &dyn Fn() -> Result<()>) -> io::Result<()> {
+/// Meanwhile it has a folder `scratch` beside that.
+pub fn tree(from: &Dir, parent: &Dir, name: &str, scratch: &str, may_go_on: &dyn Fn() -> Result<()>) -> io::Result<()> {
     let top = &parent.open_dir_nofollow(name)?;
     let handle = top.open(".")?;
     // All that is made inside would inherit it.
     let _ = fs::fremovexattr(&handle, "system.posix_acl_default");
-    let mut copier =
-        Copier { top, linked: HashMap::new(), may_go_on, names: vec![0; XATTR_BYTES], value: vec![0; XATTR_BYTES] };
-    copier.entries(from, top, Path::new(""))?;
+    let mut copier = Copier {
+        links: files::ensure_dir(parent, scratch, 0o700)?,
+        allowance: Allowance::new(parent),
+        may_go_on,
+        names: vec![0; XATTR_BYTES],
+        value: vec![0; XATTR_BYTES],
+    };
+    copier.entries(from, top, 0)?;
     let pin = File::from(OwnedFd::from(from.try_clone()?));
     copier.attributes(&pin, &pin.metadata()?, parent, name.as_ref())?;
+    tree::remove(parent, scratch)?;
     Ok(fs::syncfs(handle)?)
 }
 
-/// Whether a copy of so many bytes could be made in a folder. With reflinks it takes next to no room.
-pub fn fits(folder: &str, bytes: u64) -> io::Result<bool> {
-    let has_reflinks = [nix::libc::XFS_SUPER_MAGIC, nix::libc::BTRFS_SUPER_MAGIC].contains(&fs::statfs(folder)?.f_type);
-    let disk = fs::statvfs(folder)?;
-    // A CephFS with no manager cannot tell.
-    Ok(has_reflinks || disk.f_blocks == 0 || bytes <= disk.f_bavail.saturating_mul(disk.f_frsize))
+/// Tries a reflink in the folder `scratch`. The type of a filesystem does not tell: XFS may be made without them.
+pub fn can_share_blocks(parent: &Dir, scratch: &str) -> io::Result<bool> {
+    let folder = files::ensure_dir(parent, scratch, 0o700)?;
+    folder.write("original", [1; ENTRY_BYTES as usize])?;
+    let is_shared = fs::ioctl_ficlone(folder.create("copy")?, folder.open("original")?).is_ok();
+    tree::remove(parent, scratch)?;
+    Ok(is_shared)
 }
 
 /// A path to exactly what a descriptor refers to, even if that is a symlink.
@@ -58,8 +69,8 @@ fn reopened(pin: &impl AsRawFd) -> PathBuf {
 }
 
 impl Copier<'_> {
-    fn entries(&mut self, from: &Dir, to: &Dir, path: &Path) -> io::Result<()> {
-        tree::check_depth(path.components().count())?;
+    fn entries(&mut self, from: &Dir, to: &Dir, depth: usize) -> io::Result<()> {
+        tree::check_depth(depth)?;
         for entry in from.entries()? {
             (self.may_go_on)().map_err(io::Error::other)?;
             let name = entry?.file_name();
@@ -67,24 +78,38 @@ impl Copier<'_> {
             let Some(pin) = fs::openat(from, &name, flags, Mode::empty()).if_found()?.map(File::from) else { continue };
             let found = pin.metadata()?;
             tree::check_not_mounted(from, &name).if_found()?;
-            self.entry(&pin, &found, to, name.as_ref(), &path.join(&name))?;
+            self.allowance.take(ENTRY_BYTES)?;
+            if found.nlink() > 1 && !found.is_dir() {
+                self.linked_entry(&pin, &found, to, name.as_ref())?;
+            } else {
+                self.entry(&pin, &found, to, name.as_ref(), depth)?;
+            }
         }
         Ok(())
     }
 
-    fn entry(&mut self, pin: &File, found: &Metadata, to: &Dir, name: &Path, path: &Path) -> io::Result<()> {
-        if found.nlink() > 1 && !found.is_dir() {
-            if let Some(first) = self.linked.get(&(found.dev(), found.ino())) {
-                return Ok(fs::linkat(self.top, first, to, name, AtFlags::empty())?);
+    fn linked_entry(&mut self, pin: &File, found: &Metadata, to: &Dir, name: &Path) -> io::Result<()> {
+        let key = format!("{:x}-{:x}", found.dev(), found.ino());
+        match self.links.symlink_metadata(&key).if_found()? {
+            // Its last name. One more link might be more than the filesystem allows.
+            Some(copy) if cap_std::fs::MetadataExt::nlink(&copy) >= found.nlink() => self.links.rename(&key, to, name),
+            Some(_) => Ok(fs::linkat(&self.links, &key, to, name, AtFlags::empty())?),
+            None => {
+                self.entry(pin, found, to, name, 0)?;
+                Ok(fs::linkat(to, name, &self.links, &key, AtFlags::empty())?)
             }
-            self.linked.insert((found.dev(), found.ino()), path.into());
         }
+    }
+
+    fn entry(&mut self, pin: &File, found: &Metadata, to: &Dir, name: &Path, depth: usize) -> io::Result<()> {
         match FileType::from_raw_mode(found.mode()) {
             FileType::Directory => {
                 to.create_dir(name)?;
-                self.entries(&Dir::from_std_file(File::open(reopened(pin))?), &to.open_dir_nofollow(name)?, path)?;
+                self.entries(&Dir::from_std_file(File::open(reopened(pin))?), &to.open_dir_nofollow(name)?, depth + 1)?;
             }
-            FileType::RegularFile => contents(&File::open(reopened(pin))?, &to.create(name)?.into_std(), found.len())?,
+            FileType::RegularFile => {
+                self.contents(&File::open(reopened(pin))?, &to.create(name)?.into_std(), found.len())?
+            }
             FileType::Symlink => fs::symlinkat(fs::readlinkat(pin, "", [])?, to, name)?,
             kind @ (FileType::Fifo
             | FileType::Socket
@@ -119,8 +144,9 @@ impl Copier<'_> {
         for key in
             self.names[..length].split(|byte| *byte == 0).filter(|key| !key.is_empty() && !key.starts_with(b"ceph."))
         {
-            let copied = fs::getxattr(from, key, &mut self.value[..])
-                .and_then(|length| fs::lsetxattr(to, key, &self.value[..length], XattrFlags::empty()));
+            let read = fs::getxattr(from, key, &mut self.value[..]);
+            self.allowance.take(read.unwrap_or(0) as u64)?;
+            let copied = read.and_then(|length| fs::lsetxattr(to, key, &self.value[..length], XattrFlags::empty()));
             match copied {
                 // It went meanwhile.
                 Err(Errno::NODATA) => {}
@@ -131,25 +157,27 @@ impl Copier<'_> {
         }
         Ok(())
     }
-}
 
-/// Shares the blocks where the filesystem can. Else it copies all but the holes.
-fn contents(mut from: &File, mut to: &File, length: u64) -> io::Result<()> {
-    if fs::ioctl_ficlone(to, from).is_ok() {
-        return Ok(());
+    /// Shares the blocks where the filesystem can. Else it copies all but the holes.
+    fn contents(&mut self, mut from: &File, mut to: &File, length: u64) -> io::Result<()> {
+        if fs::ioctl_ficlone(to, from).is_ok() {
+            return Ok(());
+        }
+        let mut at = 0;
+        while at < length {
+            let start = match fs::seek(from, SeekFrom::Data(at)) {
+                Err(Errno::NXIO) => break,
+                found => found.unwrap_or(at),
+            };
+            at = fs::seek(from, SeekFrom::Hole(start)).ok().filter(|end| *end > start).unwrap_or(length).min(length);
+            at = at.min(start.saturating_add(Allowance::PIECE));
+            self.allowance.take(at.saturating_sub(start))?;
+            from.seek(io::SeekFrom::Start(start))?;
+            to.seek(io::SeekFrom::Start(start))?;
+            io::copy(&mut from.take(at.saturating_sub(start)), &mut to)?;
+        }
+        to.set_len(length)?;
+        // FUSE filesystems may take no notice of syncfs.
+        if fs::fstatfs(to)?.f_type == nix::libc::FUSE_SUPER_MAGIC { to.sync_all() } else { Ok(()) }
     }
-    let mut at = 0;
-    while at < length {
-        let start = match fs::seek(from, SeekFrom::Data(at)) {
-            Err(Errno::NXIO) => break,
-            found => found.unwrap_or(at),
-        };
-        at = fs::seek(from, SeekFrom::Hole(start)).ok().filter(|end| *end > start).unwrap_or(length).min(length);
-        from.seek(io::SeekFrom::Start(start))?;
-        to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut from.take(at.saturating_sub(start)), &mut to)?;
-    }
-    to.set_len(length)?;
-    // FUSE filesystems may take no notice of syncfs.
-    if fs::fstatfs(to)?.f_type == nix::libc::FUSE_SUPER_MAGIC { to.sync_all() } else { Ok(()) }
 }

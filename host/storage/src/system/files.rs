@@ -70,3 +70,16 @@ pub fn ensure_dir(parent: &Dir, name: &str, mode: u32) -> io::Result<Dir> {
 pub fn names(dir: &Dir) -> io::Result<Vec<String>> {
     dir.entries()?.filter_map(|entry| entry.map(|entry| entry.file_name().into_string().ok()).transpose()).collect()
 }
+
+/// Whether a directory is there, and holds more than a new filesystem does.
+pub fn holds_any(path: &str) -> Result<bool> {
+    let look = || {
+        for entry in std::fs::read_dir(path).if_found()?.into_iter().flatten() {
+            if entry?.file_name() != "lost+found" {
+                return Ok(true);
+            }
+        }
+        io::Result::Ok(false)
+    };
+    look().during(format_args!("list {path}"))
+}

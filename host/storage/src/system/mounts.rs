@@ -7,6 +7,7 @@ use super::command;
 use super::lock::Lock;
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::source::FsType;
+use crate::model::text::clip;
 
 /// A tenant writes to these filesystems, so the node trusts nothing on them.
 pub const OPTIONS: &str = "nosuid,nodev";
@@ -45,11 +46,32 @@ fn parse(line: &str) -> Option<Mount> {
     let (mount, filesystem): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
     Some(Mount {
         device: (*mount.get(2)?).into(),
-        top: mount.get(3)?.replace("\\040", " "),
-        path: mount.get(4)?.replace("\\040", " "),
+        top: unescape(mount.get(3)?),
+        path: unescape(mount.get(4)?),
         fs_type: (*filesystem.first()?).into(),
         options: mount.get(5)?.split(',').chain(filesystem.get(2)?.split(',')).map(String::from).collect(),
     })
+}
+
+fn unescape(path: &str) -> String {
+    path.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+/// `busy` if something is mounted at or inside one of these directories, other than at `own`.
+pub fn check_none_inside(directories: &[String], own: Option<&str>) -> Result<()> {
+    let mounts = list()?;
+    for directory in directories {
+        let real = std::fs::canonicalize(directory).if_found().during(format_args!("find {directory}"))?;
+        let Some(real) = real else { continue };
+        let is_inside = |mount: &&Mount| Path::new(&mount.path).starts_with(&real) && Some(&*mount.path) != own;
+        if let Some(mount) = mounts.iter().find(is_inside) {
+            let path = clip(&mount.path, 500);
+            return Err(
+                Kind::Busy.error(format!("the volume stays, since something is mounted at {path}: unmount that"))
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The mount that `path` lies on.

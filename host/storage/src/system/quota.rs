@@ -45,15 +45,27 @@ pub fn assign(root: &str, directory: &str, project: u32, lock: &Lock) -> Result<
 /// Sets the limit, and reads it back from the directory, which XFS then shows as a filesystem of that size.
 pub fn limit(root: &str, directory: &str, project: u32, bytes: u64, lock: &Lock) -> Result<()> {
     let look = || rustix::fs::statvfs(directory).during(format_args!("look at {directory}"));
-    // Never zero, which would mean no limit.
-    let bytes = bytes.max(1).next_multiple_of(look()?.f_frsize);
-    xfs_quota(root, &format!("limit -p bhard={bytes} {project}"), lock)?;
+    let bytes = limit_project(root, project, bytes, lock)?;
     match look()? {
         seen if seen.f_blocks.saturating_mul(seen.f_frsize) <= bytes => Ok(()),
         _ => {
             Err(Kind::Failed.error(format!("the quota on {directory} has no effect: put it in XFS project {project}")))
         }
     }
+}
+
+/// Returns the limit, in whole blocks.
+pub fn limit_project(root: &str, project: u32, bytes: u64, lock: &Lock) -> Result<u64> {
+    let block = rustix::fs::statvfs(root).during(format_args!("look at {root}"))?.f_frsize;
+    // Never zero, which would mean no limit.
+    let bytes = bytes.max(1).next_multiple_of(block);
+    xfs_quota(root, &format!("limit -p bhard={bytes} {project}"), lock).map(|_| bytes)
+}
+
+/// Whether a directory that is to hold `bytes` shows all of its root's filesystem.
+pub fn is_unlimited(root: &str, directory: &str, bytes: u64) -> bool {
+    let (Ok(whole), Ok(seen)) = (rustix::fs::statvfs(root), rustix::fs::statvfs(directory)) else { return false };
+    seen.f_blocks == whole.f_blocks && seen.f_blocks > bytes.div_ceil(seen.f_frsize.max(1))
 }
 
 pub fn lift(root: &str, project: u32, lock: &Lock) -> Result<()> {

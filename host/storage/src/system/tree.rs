@@ -24,31 +24,79 @@ pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
 }
 
 pub fn empty(top: &Dir) -> io::Result<()> {
-    while remove_entries(top, top, 0)? {}
+    empty_except(top, None)
+}
+
+pub fn empty_except(top: &Dir, kept: Option<&str>) -> io::Result<()> {
+    while remove_entries(top, top, 0, kept)? {}
     Ok(())
 }
 
-/// The bytes that a tree's files take up. One with several names counts once.
-pub fn size(top: &Dir) -> io::Result<u64> {
-    fn visit(dir: &Dir, seen: &mut HashSet<u64>, depth: usize) -> io::Result<u64> {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// What its files take up. One with several names counts once.
+    pub bytes: u64,
+    /// What its directories take up themselves.
+    pub directory_bytes: u64,
+    pub inodes: u64,
+}
+
+pub fn usage(top: &Dir) -> io::Result<Usage> {
+    let mut meter = Meter::default();
+    meter.visit(top, 0)?;
+    let Meter { bytes, directory_bytes, inodes, .. } = meter;
+    Ok(Usage { bytes: bytes.round() as u64, directory_bytes, inodes: inodes.round() as u64 })
+}
+
+#[derive(Default)]
+struct Meter {
+    bytes: f64,
+    directory_bytes: u64,
+    inodes: f64,
+    /// The first files that have several names, by inode.
+    seen: HashSet<u64>,
+}
+
+impl Meter {
+    const MAX_SEEN: usize = 50_000;
+
+    fn visit(&mut self, dir: &Dir, depth: usize) -> io::Result<()> {
         check_depth(depth)?;
-        let mut bytes = 0;
+        // A block, and each name with its header in blocks that are half full.
+        let mut most_for_names = 4096;
         for entry in dir.entries()? {
             let name = entry?.file_name();
+            most_for_names += 2 * (name.len() as u64 + 16);
             let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
-            // CephFS gives a directory the size of all that is in it.
             if found.is_dir() {
-                let mut below = || {
-                    check_not_mounted(dir, &name).and_then(|()| visit(&dir.open_dir_nofollow(&name)?, seen, depth + 1))
-                };
-                bytes += below().if_found()?.unwrap_or(0);
-            } else if found.nlink() == 1 || seen.insert(found.ino()) {
-                bytes += found.blocks() * 512;
+                self.inodes += 1.0;
+                let below = check_not_mounted(dir, &name).and_then(|()| dir.open_dir_nofollow(&name));
+                below.and_then(|below| self.visit(&below, depth + 1)).if_found()?;
+            } else {
+                let share = self.share_of(found.ino(), found.nlink());
+                self.bytes += share * found.blocks() as f64 * 512.0;
+                self.inodes += share;
             }
         }
-        Ok(bytes)
+        // CephFS gives a directory the size of all that is in it, and ext4 never shrinks one.
+        self.directory_bytes += dir.dir_metadata()?.blocks().saturating_mul(512).min(most_for_names);
+        Ok(())
     }
-    visit(top, &mut HashSet::new(), 0)
+
+    /// How much of a file one of its names stands for.
+    fn share_of(&mut self, inode: u64, names: u64) -> f64 {
+        if names <= 1 {
+            1.0
+        } else if self.seen.contains(&inode) {
+            0.0
+        } else if self.seen.len() < Self::MAX_SEEN {
+            self.seen.insert(inode);
+            1.0
+        } else {
+            // This needs no table, and is as exact unless some of its names lie outside the tree.
+            1.0 / names as f64
+        }
+    }
 }
 
 /// Bounds the stack and the open files of a walk that cannot move directories up.
@@ -61,11 +109,14 @@ pub(super) fn check_depth(depth: usize) -> io::Result<()> {
 }
 
 /// Returns whether there were any.
-fn remove_entries(top: &Dir, dir: &Dir, depth: usize) -> io::Result<bool> {
+fn remove_entries(top: &Dir, dir: &Dir, depth: usize, kept: Option<&str>) -> io::Result<bool> {
     let mut any = false;
     for entry in dir.entries()? {
-        any = true;
-        remove_entry(top, dir, &entry?.file_name(), depth).if_found()?;
+        let name = entry?.file_name();
+        if kept.is_none_or(|kept| name != kept) {
+            any = true;
+            remove_entry(top, dir, &name, depth).if_found()?;
+        }
     }
     Ok(any)
 }
@@ -79,11 +130,19 @@ fn remove_entry(top: &Dir, dir: &Dir, name: &OsStr, depth: usize) -> io::Result<
     if metadata.mode() & 0o700 != 0o700 {
         dir.set_permissions(name, Permissions::from_mode(0o700))?;
     }
-    if depth == MAX_DEPTH {
-        return dir.rename(name, top, uuid::Uuid::new_v4().to_string());
+    if depth >= MAX_DEPTH {
+        match dir.rename(name, top, uuid::Uuid::new_v4().to_string()) {
+            // The top has no room for one more name. What is removed further down will make some.
+            Err(error) if is_full(&error) && check_depth(depth).is_ok() => {}
+            moved => return moved,
+        }
     }
-    remove_entries(top, &dir.open_dir_nofollow(name)?, depth + 1)?;
+    remove_entries(top, &dir.open_dir_nofollow(name)?, depth + 1, None)?;
     dir.remove_dir(name)
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 pub(super) fn check_not_mounted(dir: &Dir, name: &OsStr) -> io::Result<()> {
@@ -107,6 +166,14 @@ fn is_mount_point(dir: &Dir, name: &OsStr) -> io::Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_with_several_names_counts_once_however_full_the_table_is() {
+        let mut meter = Meter::default();
+        let files = Meter::MAX_SEEN as u64 * 3;
+        let counted: f64 = (0..4).flat_map(|_| 0..files).map(|inode| meter.share_of(inode, 4)).sum();
+        assert_eq!((counted, meter.seen.len()), (files as f64, Meter::MAX_SEEN));
+    }
 
     #[test]
     fn a_deep_locked_tree_goes_and_what_its_links_name_stays() {

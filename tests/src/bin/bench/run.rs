@@ -65,7 +65,10 @@ impl Run {
         let socket = args.socket.clone().unwrap_or_else(|| this.plane.file("csi.sock"));
         let provisioner = match contender {
             Contender::Floor => FLOOR.into(),
-            Contender::Local => "local.wharfinger.dev".into(),
+            Contender::Local => {
+                api.create("/api/v1/nodes", &json!({ "metadata": { "name": "bench" } }))?;
+                "local.wharfinger.dev".into()
+            }
             _ => this.start_driver(args, &api, &socket)?,
         };
         api.create(

@@ -2,6 +2,7 @@
 
 mod forward;
 mod provision;
+mod retain;
 mod tend;
 
 use std::sync::atomic::Ordering;
@@ -19,6 +20,11 @@ use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 
+/// The volume that the journal has for the claim of this key.
+pub fn begun(status: &BackendStatus, key: &str) -> Option<String> {
+    status.csi_state.as_ref()?.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid))
+}
+
 /// `key` is a PV's name, or `pvc-<uid>` for a claim. The two differ where the grant names volumes otherwise.
 pub async fn look(
     context: &Context,
@@ -28,9 +34,7 @@ pub async fn look(
     key: &str,
     subject: &Subject,
 ) -> Result<()> {
-    let begun = status.csi_state.as_ref().and_then(|csi_state| {
-        csi_state.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid))
-    });
+    let begun = begun(status, key);
     let assignment = match subject {
         Subject::Waiting(claim) if begun.is_none() => assignment::take(context, state, status, claim, false).await?,
         Subject::Waiting(_) | Subject::Pv(..) | Subject::Nothing => None,
@@ -42,12 +46,19 @@ pub async fn look(
         }
     };
     let Some(name) = name else { return Ok(()) };
-    let is_idle = matches!(subject, Subject::Pv(pv, None) if pv.is_static || is_at_rest(pv));
+    let is_idle = matches!(subject, Subject::Pv(pv, None) if (pv.is_static && !pv.has_finalizer) || is_at_rest(pv));
     let (Some(csi_state), Ok(store)) = (&status.csi_state, &status.store) else {
         // Whoever waits for the driver is told why.
         return if is_idle { Ok(()) } else { status.check_able() };
     };
-    if is_idle && !csi_state.journal.may_hold(&name) {
+    let lacks_record = match subject {
+        Subject::Pv(pv, _) if retain::may_leave_volume(pv) && csi_state.is_here(pv, &context.node()) == Ok(true) => {
+            !csi_state.retained.has(pv, &store.cluster).await?
+        }
+        Subject::Pv(..) | Subject::Waiting(_) | Subject::Nothing => false,
+    };
+    let is_rewound = matches!(subject, Subject::Pv(pv, _) if context.cache.rewound.includes(pv));
+    if is_idle && !lacks_record && !is_rewound && !csi_state.journal.may_hold(&name) {
         state.index.set(key, None);
         return Ok(());
     }

@@ -18,8 +18,10 @@ use super::forward::Forward;
 use crate::cluster::api::find;
 use crate::cluster::csi::secrets::Names;
 use crate::cluster::csi::{Intent, secrets, topology};
+use crate::cluster::guard::Reason;
 use crate::cluster::objects::{DataSource, Pv, new_csi_pv, volume_name};
 use crate::cluster::placement::Chooser;
+use crate::cluster::pv_index::PvIndex;
 use crate::cluster::reconcile::assignment::Assignment;
 use crate::cluster::reconcile::decide::{self, FoundClaim, FoundPv, Settlement};
 
@@ -233,21 +235,27 @@ impl Forward<'_> {
             .await
     }
 
+    /// Such a PV holds the handle from now on. Before an undo begins, a watch that lags will not do.
+    async fn is_named_by_a_pv(&self, mark: &Mark, has_undo_begun: bool) -> Result<bool> {
+        let (context, guard) = (self.task.context, self.task.guard());
+        let live = if has_undo_begun { None } else { Some(PvIndex::read(&context.kube, "").await?) };
+        let (pvs, footprint) = (live.as_ref().unwrap_or(&context.cache.all_pvs), guard.footprint(mark));
+        Ok(pvs.find(|pv| footprint.is_reached_by(pv))?.is_some())
+    }
+
     async fn undo(&mut self, intent: Intent) -> Result<()> {
-        let (kube, journal, name) = (&self.task.context.kube, &self.csi_state.journal, self.task.name);
+        let (journal, name) = (&self.csi_state.journal, self.task.name);
         // Only a pass that began after the old holder's last call can be the last.
         let is_last = is_quiet(&intent);
         if let Some(handle) = self.locate(&intent.mark).await? {
-            let names_it = |pv: &Pv| {
-                let has_handle =
-                    pv.csi.as_ref().is_some_and(|csi| csi.driver == self.csi_state.driver && csi.handle == handle);
-                has_handle && self.csi_state.is_here(pv, &self.task.context.node()) != Ok(false)
-            };
-            if !kube.pvs("", names_it).await?.is_empty() {
+            let has_begun = intent.mark.state == State::Undoing;
+            let mark = Mark { state: State::Undoing, place: Some(Place::Handle(handle)), offer: None, ..intent.mark };
+            if self.is_named_by_a_pv(&mark, has_begun).await? {
                 journal.forget(name);
                 return Ok(());
             }
-            let mark = Mark { state: State::Undoing, place: Some(Place::Handle(handle)), offer: None, ..intent.mark };
+            self.assume(mark.clone(), Credentials::default())?;
+            self.task.check_may_destroy(Reason::Mark).await?;
             self.task.writer()?;
             journal.rewrite(mark.clone()).await?;
             let credentials = self.credentials(&mark).await;

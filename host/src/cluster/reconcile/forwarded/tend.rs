@@ -17,8 +17,13 @@ use crate::cluster::reconcile::decide;
 
 impl Forward<'_> {
     pub(super) async fn tend(&mut self, pv: &Pv, resizing: Option<&Claim>) -> Result<()> {
+        self.retain_if_rewound(pv).await?;
+        let recorded = match pv.csi.as_ref().filter(|_| self.is_here(pv)) {
+            Some(csi) => self.record_handle(pv, csi, &self.mark_of(pv, csi)).await,
+            None => Ok(()),
+        };
         if decide::is_let_go(pv) {
-            return Ok(());
+            return recorded;
         }
         // While its intent stands, a volume whose PV is gone would be taken for one that never had any.
         if pv.policy == Policy::Retain || pv.is_terminating || pv.orders_deletion() {
@@ -33,14 +38,16 @@ impl Forward<'_> {
         };
         let mark = self.mark_of(pv, csi);
         self.assume(mark.clone(), Credentials::default())?;
-        let pv = if pv.is_static { Some(pv.clone()) } else { self.task.keep_finalizer(pv).await? };
+        // A static PV never gets the finalizer. One that the sidecar gave it is honoured as the sidecar would.
+        let leaves_finalizer = recorded.is_err() || (pv.is_static && !pv.has_finalizer);
+        let pv = if leaves_finalizer { Some(pv.clone()) } else { self.task.keep_finalizer(pv).await? };
         match (pv, resizing) {
             (Some(pv), _) if pv.orders_deletion() => self.reclaim(&pv, csi, mark).await,
             (Some(pv), Some(claim)) => {
                 self.assume(mark, secrets::read(&self.task.context.kube, csi.expand_secret.as_ref()).await?)?;
-                self.task.expand(&pv, claim).await
+                self.task.expand(&pv, claim).await.and(recorded)
             }
-            _ => Ok(()),
+            _ => recorded,
         }
     }
 
@@ -81,21 +88,13 @@ impl Forward<'_> {
                 Kind::Busy.error(format!("the volume is still attached to node {node}: let the attacher detach it"))
             );
         }
-        let twin = context.cache.pvs.find(|other| {
-            let has_handle =
-                other.name != pv.name && other.csi.as_ref().is_some_and(|other| other.handle == csi.handle);
-            has_handle && !other.orders_deletion() && self.is_here(other)
-        });
-        if let Some(twin) = twin {
-            return Err(Pv::not_ours(&format!("the PV {} names the same volume", twin.name)));
-        }
         let credentials = match self.deletion_secret(csi, &mark).await {
             Ok(secret) => secrets::read(&context.kube, secret.as_ref()).await,
             Err(error) => return Err(error),
         };
-        // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
-        if self.task.writer()?.delete_pv(pv).await? {
-            self.destroy(Mark { state: State::Deleting, ..mark }, credentials).await?;
+        if self.task.take_order(pv).await? {
+            self.destroy(Mark { state: State::Deleting, ..mark.clone() }, credentials).await?;
+            self.csi_state.retained.remove(&mark).await?;
             self.task.writer()?.release_pv(pv).await?;
             self.task.count_success("delete");
             info!("deleted");
@@ -103,7 +102,7 @@ impl Forward<'_> {
         Ok(())
     }
 
-    async fn deletion_secret(&self, csi: &CsiPv, mark: &Mark) -> Result<Option<SecretRef>> {
+    pub(super) async fn deletion_secret(&self, csi: &CsiPv, mark: &Mark) -> Result<Option<SecretRef>> {
         if let Some(secret) = &csi.deletion_secret {
             return Ok(secret.clone());
         }

@@ -1,21 +1,51 @@
 //! One look at a volume that has a mark in its store, or is to get one.
 
+mod holder;
 mod provision;
 mod reclaim;
+mod shares;
 
-use wharfinger_storage::model::error::{Kind, Result};
-use wharfinger_storage::model::mark::{MarkSummary, State};
+use k8s_openapi::api::core::v1::ObjectReference;
+use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::mark::State;
+use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::model::summary::MarkSummary;
 
 use super::assignment::{self, Assignment};
 use super::decide::{self, Demand, Seen, Step};
-use super::subject::Subject;
+use super::subject::{Subject, UNHEALTHY};
 use super::task::Task;
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
+use crate::cluster::events::Note;
+use crate::cluster::known_volumes::KnownVolumes;
 use crate::cluster::objects::Leadership;
 use crate::cluster::volume_index::Condition;
 
 pub async fn look(
+    context: &Context,
+    state: &BackendState,
+    status: &BackendStatus,
+    volume: &str,
+    subject: &Subject,
+) -> Result<()> {
+    let result = take_steps(context, state, status, volume, subject).await;
+    // Nothing is to be destroyed, so nothing that is wrong with the storage need keep the PV.
+    if let (Err(error), Subject::Pv(pv, _)) = (&result, subject)
+        && error.kind != Kind::Busy
+        && (pv.is_terminating && pv.has_finalizer && pv.policy == Policy::Retain)
+        && status.fence.is_open()
+    {
+        if let (Ok(record), Some(claim)) = (&pv.record, &pv.claim) {
+            let known_volumes = KnownVolumes::of(&context.kube, &status.backend, &context.node_name);
+            known_volumes.add(&record.store, volume, &claim.uid).await?;
+        }
+        context.kube.set_finalizer(pv, false).await?;
+    }
+    result
+}
+
+async fn take_steps(
     context: &Context,
     state: &BackendState,
     status: &BackendStatus,
@@ -50,6 +80,8 @@ pub async fn look(
 /// Nothing can be done, but whoever waits for this host is told why.
 fn explain_idleness(status: &BackendStatus, subject: &Subject, demand: Demand<Assignment>) -> Result<()> {
     match subject {
+        // Nothing is known to be wrong with the volume.
+        Subject::Pv(pv, None) if !pv.orders_deletion() && status.api_failure().is_some() => Ok(()),
         Subject::Pv(pv, None) if !pv.orders_deletion() => status.store.as_ref().map(drop).map_err(Clone::clone),
         Subject::Pv(..) => status.check_able(),
         Subject::Waiting(_) | Subject::Nothing => match demand.wanted()? {
@@ -63,7 +95,15 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
     if let Some(mark) = task.locked.mark()
         && let Err(error) = task.check_ours(mark)
     {
-        return if matches!(subject, Subject::Nothing) { Ok(()) } else { Err(error) };
+        let is_another_hosts = task.guard().is_another_hosts(mark);
+        if is_another_hosts {
+            warn_node(task, &error).await;
+        }
+        return match subject {
+            Subject::Nothing => Ok(()),
+            Subject::Waiting(_) if is_another_hosts && matches!(demand, Demand::Absent) => Ok(()),
+            Subject::Waiting(_) | Subject::Pv(..) => Err(error),
+        };
     }
     let seen = Seen::of(subject, &task.store.ids);
     loop {
@@ -76,7 +116,7 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
                 }
             }
             Step::Provision => return task.provision(demand).await,
-            Step::RestorePv => return task.settle_offer().await,
+            Step::RestorePv => return task.restore_pv().await,
             Step::Tend => {
                 let Subject::Pv(pv, resizing) = subject else { return Ok(()) };
                 return task.tend(pv, resizing.as_deref()).await;
@@ -84,9 +124,19 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
             Step::Undo => return task.undo().await,
             Step::FinishDeletion => return task.finish_deletion().await,
             Step::LeaveToOperator => return demand.wanted().map(drop),
+            Step::Rest if task.marked_state() == Some(State::Published) => return task.note_deleted_pv().await,
             Step::Rest => return Ok(()),
         }
     }
+}
+
+/// The fault is the node's, and the volume's PV is another host's to speak of.
+async fn warn_node(task: &Task<'_>, error: &Error) {
+    let name = Some(task.context.node_name.clone());
+    // As kubelet does, so that `kubectl describe node` shows it.
+    let about = ObjectReference { kind: Some("Node".into()), uid: name.clone(), name, ..Default::default() };
+    let from = &task.backend.config.provisioner;
+    task.context.events.warning(Note { about, from, reason: UNHEALTHY, message: &error.message }).await;
 }
 
 fn update_index(task: &Task, subject: &Subject, result: &Result<()>) {

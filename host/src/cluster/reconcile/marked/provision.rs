@@ -5,11 +5,14 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::holder::Holder;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::Request;
 
+use crate::cluster::guard::Reason;
 use crate::cluster::objects::{Pv, new_pv};
 use crate::cluster::origins;
+use crate::cluster::pv_index::PvIndex;
 use crate::cluster::reconcile::assignment::Assignment;
 use crate::cluster::reconcile::decide::{self, Demand, FoundClaim, FoundPv, Settlement};
 use crate::cluster::reconcile::task::Task;
@@ -55,6 +58,7 @@ impl Task<'_> {
     /// Ends in `offered`.
     async fn make(&mut self, request: Request) -> Result<()> {
         let mark = self.new_mark(request);
+        self.keep_shares_out_of_volumes()?;
         let abandoned = CancellationToken::new();
         let (signal, claims, name) = (abandoned.clone(), &self.context.cache.claims, self.name);
         self.locked.step(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal))).await?;
@@ -80,6 +84,8 @@ impl Task<'_> {
 
     async fn create_pv(&mut self) -> Result<()> {
         self.restore().await?;
+        // Its first claim waits again, so it is not retained any more.
+        self.set_holder(Holder { retained_at: None, ..self.mark()?.holder() }).await?;
         let mark = self.mark()?;
         let pv = new_pv(&mark, &self.context.node(), &self.store.location, self.store.is_node_bound)?;
         match self.writer()?.create_pv(&pv).await {
@@ -99,12 +105,25 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Finds out what became of a PV that may have been created. A `published` volume comes here
-    /// too if its claim still waits, and gets its PV back.
+    /// For a `published` volume whose first claim still waits.
+    pub(super) async fn restore_pv(&mut self) -> Result<()> {
+        let mark = self.mark()?;
+        if mark.rebound_to.is_none() && mark.was_made_for(&mark.holder().claim.uid) {
+            return self.settle_offer().await;
+        }
+        Err(Kind::Invalid.error(format!(
+            "this claim has had a volume, which has since gone to claim {}. If the cluster was restored from a backup, \
+             delete this claim, and run `wharfinger recover` on node {}",
+            mark.last_claim(),
+            self.context.node_name
+        )))
+    }
+
+    /// Finds out what became of a PV that may have been created.
     pub(super) async fn settle_offer(&mut self) -> Result<()> {
         self.backend.known_scope()?;
         let (kube, mark) = (&self.context.kube, self.mark()?);
-        let claim = FoundClaim::of(kube.claim(&mark.request.claim).await?.as_ref(), self.name);
+        let claim = FoundClaim::of(kube.claim(&mark.holder().claim).await?.as_ref(), self.name);
         let pv = kube.pv(self.name).await?.map_or(FoundPv::None, |pv| self.whose(&pv, &mark));
         match decide::settle_offer(mark.state, mark.request.policy, pv, claim) {
             Settlement::Publish => self.mark_published().await,
@@ -114,29 +133,48 @@ impl Task<'_> {
             Settlement::Blocked => Err(decide::name_is_a_strangers(self.name)),
             Settlement::Keep => self.keep().await,
             Settlement::UndoUnlessAPvLeadsToIt => {
-                let users = kube.pvs("", |pv| pv.source.as_ref() == mark.source()).await?;
-                if users.is_empty() { self.undo().await } else { self.keep().await }
+                let (pvs, guard) = (PvIndex::read(kube, "").await?, self.guard());
+                let footprint = guard.footprint(&mark);
+                let is_reached = pvs.find(|pv| footprint.is_reached_by(pv))?.is_some();
+                // Its PV may have gone with a restore of the cluster.
+                if is_reached || self.locked.step(|volume| volume.has_been_used()).await? {
+                    self.keep().await
+                } else {
+                    self.undo().await
+                }
             }
         }
     }
 
     fn whose(&self, pv: &Pv, mark: &Mark) -> FoundPv {
         let Ok(record) = &pv.record else { return FoundPv::Stranger };
-        // Nodes that were cloned from one image have stores with the same id.
-        let is_here = record.node.as_ref().is_none_or(|node| *node == mark.host || *node == self.context.node_name);
-        if is_here && pv.lies_in(&self.store.ids) { FoundPv::Ours } else { FoundPv::Rival }
+        if self.guard().footprint(mark).is_in_record(&record.into()) { FoundPv::Ours } else { FoundPv::Rival }
     }
 
     async fn keep(&mut self) -> Result<()> {
         info!("keeping the storage, which has no PV of ours but may hold data");
+        let mark = self.mark()?;
+        let shows_use = !mark.brings_data() && (mark.path_in_root().is_some() || mark.mount.is_some());
+        if shows_use && !self.locked.step(|volume| volume.has_been_used()).await? {
+            // It is empty, so it need hold no claim back.
+            self.note_as_known(&mark.holder().claim).await?;
+        }
         self.advance(State::Published).await
     }
 
     pub(super) async fn undo(&mut self) -> Result<()> {
-        self.advance(State::Undoing).await?;
+        if self.marked_state() != Some(State::Undoing) {
+            // That cannot be taken back.
+            self.check_may_destroy(Reason::Mark).await?;
+            self.advance(State::Undoing).await?;
+        }
         self.destroy_storage().await?;
         self.locked.step(|volume| volume.forget()).await?;
         info!("undid a provision that gave no PV");
+        if !self.status.awaited.is_empty() {
+            // It may have held a claim back.
+            self.state.recheck.notify_one();
+        }
         Ok(())
     }
 }

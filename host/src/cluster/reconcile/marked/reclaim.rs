@@ -26,16 +26,15 @@ impl Task<'_> {
             }
             return Err(error);
         }
+        if self.locked.mark().is_some() {
+            self.follow_holder(pv).await?;
+        }
         let Some(pv) = self.keep_finalizer(pv).await? else { return Ok(()) };
         if pv.orders_deletion() {
             return self.reclaim(&pv).await;
         }
         if self.locked.mark().is_none() {
             return Err(Kind::Missing.error("the volume's storage and its mark are gone: restore them from a backup"));
-        }
-        // Recovery has only the mark to go by.
-        if let Some(claim) = pv.bound_claim() {
-            self.locked.step(|volume| volume.update(|mark| mark.rebind(claim))).await?;
         }
         self.restore().await?;
         if let Some(claim) = resizing {
@@ -69,13 +68,11 @@ impl Task<'_> {
 
     async fn reclaim(&mut self, pv: &Pv) -> Result<()> {
         self.status.check_able()?;
-        // This succeeds only if the PV still says Released and Delete, and cannot be taken back.
-        if !self.writer()?.delete_pv(pv).await? {
-            return Ok(());
-        }
         if self.locked.mark().is_none() {
-            self.clear_remains(pv).await?;
-            return self.writer()?.release_pv(pv).await;
+            return self.clear_remains(pv).await;
+        }
+        if !self.take_order(pv).await? {
+            return Ok(());
         }
         self.advance(State::Deleting).await?;
         self.complete_deletion(Some(pv)).await
@@ -83,19 +80,28 @@ impl Task<'_> {
 
     /// With no mark to vouch for the PV, only what bears its name goes with it.
     async fn clear_remains(&mut self, pv: &Pv) -> Result<()> {
+        if !self.writer()?.delete_pv(pv).await? {
+            return Ok(());
+        }
         let (name, source) = (self.name.to_string(), pv.record.clone()?.source);
         let secret = source.secret().filter(|secret| secret.is_for(&name)).cloned();
         self.locked.step(move |volume| exports::clear_remains(volume, &name, &source)).await?;
-        match secret {
-            Some(secret) => self.writer()?.delete_chap(&secret).await,
-            None => Ok(()),
+        if let Some(secret) = secret {
+            self.writer()?.delete_chap(&secret).await?;
         }
+        self.writer()?.release_pv(pv).await
     }
 
     /// Resumes a volume that is `deleting`.
     pub(super) async fn finish_deletion(&mut self) -> Result<()> {
-        let pv = self.context.kube.pv(self.name).await?;
-        self.complete_deletion(pv.as_ref().filter(|pv| pv.lies_in(&self.store.ids))).await
+        let pv = self.context.kube.pv(self.name).await?.filter(|pv| pv.lies_in(&self.store.ids));
+        if pv.as_ref().is_some_and(|pv| pv.is_bound() || !(pv.is_terminating || pv.orders_deletion())) {
+            return Err(Kind::Retry.error(
+                "the volume's deletion had begun before this PV was restored, so some of its data may be gone. To \
+                 finish that, delete its claim and the PV",
+            ));
+        }
+        self.complete_deletion(pv.as_ref()).await
     }
 
     /// The mark goes last, so that a PV of ours is never left without one.

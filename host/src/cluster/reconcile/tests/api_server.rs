@@ -1,30 +1,60 @@
-//! An API server in memory, with one claim and one PV, and the part that Kubernetes' PV controller plays.
+//! An API server in memory.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use hyper::{Request, Response};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::client::Body;
+use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 use wharfinger_storage::stores::fake::Steps;
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Objects {
-    pub claim: Option<Value>,
-    pub pv: Option<Value>,
-    pub warnings: Vec<String>,
-    version: u64,
-}
+use super::objects::{Objects, name_of};
+use crate::cluster::context::Context;
+use crate::cluster::objects::Pv;
+use crate::cluster::old_data;
 
 #[derive(Clone, Default)]
-pub struct ApiServer(Arc<Mutex<Objects>>);
+pub struct ApiServer {
+    objects: Arc<Mutex<Objects>>,
+    /// Each with the name of the object that it is about.
+    warnings: Arc<Mutex<Vec<(String, String)>>>,
+    watcher: Arc<Mutex<Weak<Context>>>,
+}
+
+pub fn read_pv(pv: &Value) -> Pv {
+    serde_json::from_value::<PersistentVolume>(pv.clone()).unwrap().into()
+}
 
 impl ApiServer {
     pub fn objects(&self) -> MutexGuard<'_, Objects> {
-        self.0.lock().unwrap()
+        self.objects.lock().unwrap()
     }
 
-    /// Each of its requests is one of `steps`, but for events.
+    pub fn warnings(&self) -> Vec<(String, String)> {
+        self.warnings.lock().unwrap().clone()
+    }
+
+    /// Lists the PVs for a host, which watches them from then on.
+    pub fn start_watch(&self, context: &Arc<Context>) {
+        *self.watcher.lock().unwrap() = Arc::downgrade(context);
+        let mut objects = self.objects();
+        objects.pv_events.clear();
+        old_data::observe(context, &Event::Init);
+        objects.pvs.values().for_each(|pv| old_data::observe(context, &Event::InitApply(read_pv(pv))));
+        old_data::observe(context, &Event::InitDone);
+    }
+
+    pub fn deliver_pv_events(&self) {
+        let Some(context) = self.watcher.lock().unwrap().upgrade() else { return };
+        for (pv, is_gone) in std::mem::take(&mut self.objects().pv_events) {
+            let event = if is_gone { Event::Delete } else { Event::Apply };
+            old_data::observe(&context, &event(read_pv(&pv)));
+        }
+    }
+
+    /// Each of its requests is one of `steps`, but for events. The watch lags until the host changes a PV.
     pub fn client(&self, steps: Steps) -> kube::Client {
         let server = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
@@ -32,17 +62,62 @@ impl ApiServer {
             async move {
                 let (method, path) = (request.method().to_string(), request.uri().path().to_string());
                 let body = serde_json::from_slice(&request.into_body().collect_bytes().await.unwrap());
-                let (name, body) = (name_of(&method, &path), body.unwrap_or_default());
-                let answer = || Ok(server.objects().answer(name, body));
-                let answer = if name == "send an event" { answer() } else { steps.take(name, answer) };
+                let (step, body) = (step_of(&method, &path), body.unwrap_or_default());
+                let name = path.trim_end_matches("/status").rsplit('/').next().unwrap();
+                let answer = || Ok(server.answer(step, name, body));
+                let answer = if step == "send an event" { answer() } else { steps.take(step, answer) };
+                if ["update the PV", "delete the PV"].contains(&step) {
+                    server.deliver_pv_events();
+                }
                 Ok::<_, Infallible>(respond(answer.unwrap_or(Err(503))))
             }
         });
         kube::Client::new(service, "default")
     }
+
+    fn answer(&self, step: &str, name: &str, mut body: Value) -> Result<Value, u16> {
+        let mut objects = self.objects();
+        match step {
+            "send an event" => {
+                if body["type"] == "Warning" {
+                    let text = |value: &Value| value.as_str().unwrap().to_string();
+                    self.warnings.lock().unwrap().push((text(&body["involvedObject"]["name"]), text(&body["message"])));
+                }
+                Ok(body)
+            }
+            "read the claim" => objects.claims.get(name).cloned().ok_or(404),
+            "update the claim" => {
+                check_version(objects.claims.get(name), &body["metadata"])?;
+                Ok(objects.edit_claim(name, body))
+            }
+            "read the PV" => objects.pvs.get(name).cloned().ok_or(404),
+            "list the PVs" => Ok(json!({ "metadata": {}, "items": Vec::from_iter(objects.pvs.values()) })),
+            "create the PV" if objects.pvs.contains_key(&name_of(&body)) => Err(409),
+            "create the PV" => Ok(objects.add_pv(body)),
+            "update the PV" => {
+                check_version(objects.pvs.get(name), &body["metadata"])?;
+                if body["metadata"].as_object_mut().unwrap().remove("$deleteFromPrimitiveList/finalizers").is_some() {
+                    body["metadata"]["finalizers"] = Value::Null;
+                }
+                Ok(objects.edit_pv(name, body))
+            }
+            "delete the PV" => {
+                check_version(objects.pvs.get(name), &body["preconditions"])?;
+                Ok(objects.delete_pv(name))
+            }
+            "list the Leases" => Ok(json!({ "metadata": {}, "items": Vec::from_iter(objects.leases.values()) })),
+            "create the Lease" => {
+                objects.leases.insert(name_of(&body), body.clone());
+                Ok(body)
+            }
+            "update the Lease" if objects.leases.contains_key(name) => Ok(objects.edit_lease(name, body)),
+            "update the Lease" => Err(404),
+            _ => unreachable!(),
+        }
+    }
 }
 
-fn name_of(method: &str, path: &str) -> &'static str {
+fn step_of(method: &str, path: &str) -> &'static str {
     match (method, path) {
         ("POST", _) if path.ends_with("/events") => "send an event",
         ("GET", _) if path.contains("/persistentvolumeclaims/") => "read the claim",
@@ -52,6 +127,9 @@ fn name_of(method: &str, path: &str) -> &'static str {
         ("GET", _) if path.contains("/persistentvolumes/") => "read the PV",
         ("PATCH", _) if path.contains("/persistentvolumes/") => "update the PV",
         ("DELETE", _) if path.contains("/persistentvolumes/") => "delete the PV",
+        ("GET", _) if path.ends_with("/leases") => "list the Leases",
+        ("POST", _) if path.ends_with("/leases") => "create the Lease",
+        ("PATCH", _) if path.contains("/leases/") => "update the Lease",
         _ => panic!("the fake API server has no {method} {path}"),
     }
 }
@@ -65,87 +143,9 @@ fn respond(answer: Result<Value, u16>) -> Response<Body> {
     Response::builder().status(code).body(body.to_string().into_bytes().into()).unwrap()
 }
 
-fn check_version(object: &Value, expected: &Value) -> Result<(), u16> {
-    let version = &expected["resourceVersion"];
-    if version.is_null() || *version == object["metadata"]["resourceVersion"] { Ok(()) } else { Err(409) }
-}
-
-impl Objects {
-    fn answer(&mut self, request: &str, mut body: Value) -> Result<Value, u16> {
-        match request {
-            "send an event" => {
-                if body["type"] == "Warning" {
-                    self.warnings.push(body["message"].as_str().unwrap().into());
-                }
-                Ok(body)
-            }
-            "read the claim" => self.claim.clone().ok_or(404),
-            "read the PV" => self.pv.clone().ok_or(404),
-            "list the PVs" => Ok(json!({ "metadata": {}, "items": Vec::from_iter(&self.pv) })),
-            "update the claim" => {
-                check_version(self.claim.as_ref().ok_or(404u16)?, &body["metadata"])?;
-                Ok(self.edit_claim(body))
-            }
-            "create the PV" if self.pv.is_some() => Err(409),
-            "create the PV" => {
-                body["metadata"]["uid"] = json!(format!("pv-{}", self.version));
-                self.pv = Some(body);
-                Ok(self.edit_pv(json!({ "status": { "phase": "Pending" } })))
-            }
-            "update the PV" => {
-                check_version(self.pv.as_ref().ok_or(404u16)?, &body["metadata"])?;
-                if body["metadata"].as_object_mut().unwrap().remove("$deleteFromPrimitiveList/finalizers").is_some() {
-                    body["metadata"]["finalizers"] = Value::Null;
-                }
-                Ok(self.edit_pv(body))
-            }
-            "delete the PV" => {
-                check_version(self.pv.as_ref().ok_or(404u16)?, &body["preconditions"])?;
-                Ok(self.delete_pv())
-            }
-            _ => unreachable!(),
-        }
-    }
-
-    fn edit(object: &mut Option<Value>, patch: &Value, version: &mut u64) -> Value {
-        let object = object.as_mut().unwrap();
-        json_patch::merge(object, patch);
-        *version += 1;
-        object["metadata"]["resourceVersion"] = json!(version.to_string());
-        object.clone()
-    }
-
-    pub fn edit_claim(&mut self, patch: Value) -> Value {
-        Self::edit(&mut self.claim, &patch, &mut self.version)
-    }
-
-    pub fn edit_pv(&mut self, patch: Value) -> Value {
-        let pv = Self::edit(&mut self.pv, &patch, &mut self.version);
-        if !pv["metadata"]["deletionTimestamp"].is_null() && pv["metadata"]["finalizers"].is_null() {
-            self.pv = None;
-        }
-        pv
-    }
-
-    pub fn delete_pv(&mut self) -> Value {
-        self.edit_pv(json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } }))
-    }
-
-    pub fn is_bound(&self) -> bool {
-        self.pv.as_ref().is_some_and(|pv| pv["status"]["phase"] == "Bound")
-    }
-
-    /// Binds a new PV to its claim, or releases one whose claim is gone.
-    pub fn run_pv_controller(&mut self) {
-        let Some(pv) = self.pv.clone() else { return };
-        let phase = if self.claim.is_some() { "Bound" } else { "Released" };
-        if pv["status"]["phase"] == phase {
-            return;
-        }
-        self.edit_pv(json!({ "status": { "phase": phase } }));
-        if self.claim.is_some() {
-            let status = json!({ "phase": "Bound", "capacity": pv["spec"]["capacity"] });
-            self.edit_claim(json!({ "spec": { "volumeName": pv["metadata"]["name"] }, "status": status }));
-        }
-    }
+/// As the API server checks preconditions.
+fn check_version(object: Option<&Value>, expected: &Value) -> Result<(), u16> {
+    let metadata = &object.ok_or(404u16)?["metadata"];
+    let holds = |key: &str| expected[key].is_null() || expected[key] == metadata[key];
+    if holds("resourceVersion") && holds("uid") { Ok(()) } else { Err(409) }
 }

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use wharfinger_storage::model::error::Kind;
+use wharfinger_storage::model::mark::Mark;
 use wharfinger_storage::model::mark::State::*;
-use wharfinger_storage::model::mark::{Mark, MarkSummary};
 use wharfinger_storage::model::request::Policy::{Delete, Retain};
 use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::summary::MarkSummary;
 
 use crate::cluster::objects::{Claim, Node, Pv, new_pv};
 use crate::cluster::reconcile::decide::*;

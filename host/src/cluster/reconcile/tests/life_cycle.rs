@@ -6,7 +6,8 @@ use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::stores::fake::{Blob, Contents, Fault, Steps};
 
-use super::world::{Conduct, DATA, Setup, USUAL, VOLUME, World};
+use super::plugin::Conduct;
+use super::world::{DATA, Setup, USUAL, VOLUME, World};
 use crate::cluster::reconcile::Next;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +41,7 @@ async fn live(setup: Setup, fault: Fault, aftermath: Aftermath) -> bool {
     for (size, bytes) in [("1Mi", 1 << 20), ("2Mi", 2 << 20)] {
         world.ask_for(size);
         settle_or_across(&mut world, fault, aftermath).await;
-        let Some(claim) = world.api.objects().claim.clone() else { break };
+        let Some(claim) = world.claim() else { break };
         assert_eq!(claim["status"]["capacity"]["storage"], size, "{}", case(&world));
         assert_eq!(world.blob(), Some(Blob { bytes, data: DATA.into() }), "{}", case(&world));
         assert_eq!(world.marked_state(), Some(State::Published), "{}", case(&world));
@@ -50,7 +51,7 @@ async fn live(setup: Setup, fault: Fault, aftermath: Aftermath) -> bool {
 
     if setup.policy == Policy::Delete {
         assert_eq!(*world.store.contents(), Contents::default(), "{}", case(&world));
-        assert_eq!(world.api.objects().pv, None, "{}", case(&world));
+        assert_eq!(world.pv(), None, "{}", case(&world));
     } else if world.has_data {
         assert_eq!(world.data().as_deref(), Some(DATA), "{}", case(&world));
     } else {
@@ -127,7 +128,7 @@ async fn an_order_that_only_the_cache_still_shows_destroys_nothing() {
     let mut world = World::bound(USUAL).await;
     world.delete_claim();
     world.refresh_host().await;
-    world.api.objects().edit_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    world.api.objects().edit_pv(VOLUME, json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
     assert_eq!(world.look().await, Next::BackOff);
     world.settle().await;
     assert_eq!(world.data().as_deref(), Some(DATA));
@@ -181,7 +182,7 @@ async fn keep_data_lets_the_pv_go_and_keeps_the_storage() {
         let mut world = World::bound(Setup { marks, keep_data: true, ..USUAL }).await;
         world.delete_claim();
         world.settle().await;
-        assert_eq!(world.api.objects().pv, None);
+        assert_eq!(world.pv(), None);
         assert_eq!(world.marked_state(), Some(State::Kept));
         assert_eq!(world.data().as_deref(), Some(DATA));
     }
@@ -202,7 +203,7 @@ async fn only_a_final_failure_undoes_a_provision() {
 async fn a_plugin_that_made_nothing_gets_no_pv() {
     let mut world = World::new(Setup { plugin: Conduct::MakesNothing, ..USUAL }, Steps::default());
     world.take_turn().await;
-    assert_eq!(world.api.objects().pv, None);
+    assert_eq!(world.pv(), None);
     assert!(world.has_warned("the volume has no storage"));
 }
 
@@ -211,7 +212,7 @@ async fn a_delete_that_leaves_the_storage_keeps_the_pv_and_the_mark() {
     let mut world = World::bound(Setup { plugin: Conduct::NeverGivesUp, ..USUAL }).await;
     world.delete_claim();
     world.take_turn().await;
-    assert!(world.api.objects().pv.is_some());
+    assert!(world.pv().is_some());
     assert_eq!(world.marked_state(), Some(State::Deleting));
     assert!(world.has_warned("left the storage in place"));
 }
@@ -226,7 +227,7 @@ async fn no_pv_is_made_before_the_plugin_has_said_its_scope() {
     world.stop_host();
     world.is_plugin_compiling = true;
     world.take_turn().await;
-    assert_eq!(world.api.objects().pv, None);
+    assert_eq!(world.pv(), None);
 
     world.stop_host();
     world.is_plugin_compiling = false;

@@ -3,4 +3,8 @@
 mod api_server;
 mod decisions;
 mod life_cycle;
+mod mishaps;
+mod objects;
+mod oracle;
+mod plugin;
 mod world;

@@ -1,6 +1,6 @@
 //! The `commands` grant: argv templates, and what may fill them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::RegexBuilder;
 
@@ -9,12 +9,14 @@ use crate::config::problem::Problem;
 use crate::model::text::{clip, is_plain_path, unknown};
 
 const MAX_VALUE_BYTES: usize = 256;
+/// Each may cost a regular expression, and no deadline stops a host call.
+const MAX_VALUES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CommandsGrant {
     /// The folder for the marks.
     pub state: String,
-    path: String,
+    pub(super) path: String,
     pub makes_device: bool,
     pub round_to: u64,
     /// Prints what tells this pool from any other, and fails if it is not there.
@@ -120,11 +122,10 @@ fn read_template(field: &Field) -> Result<(Effect, Template), Problem> {
 fn pieces(mut argument: &str) -> Vec<(&str, Option<&str>)> {
     let (mut pieces, mut searched) = (Vec::new(), 0);
     while let Some(open) = argument[searched..].find('{').map(|found| searched + found) {
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric())
-        };
         searched = open + 1;
-        if let Some((name, rest)) = argument[searched..].split_once('}').filter(|(name, _)| is_name(name)) {
+        let length = argument[searched..].bytes().take_while(u8::is_ascii_alphanumeric).count();
+        let (name, rest) = argument[searched..].split_at(length);
+        if let Some(rest) = rest.strip_prefix('}').filter(|_| name.starts_with(|c: char| c.is_ascii_alphabetic())) {
             pieces.push((&argument[..open], Some(name)));
             argument = rest;
             searched = 0;
@@ -146,19 +147,16 @@ impl Template {
         if argv.first().filter(is_program).is_none() {
             return Err(field.problem("start with a program's name or its absolute path, and no placeholder"));
         }
+        let used: BTreeSet<&str> = argv.iter().flat_map(|argument| placeholders(argument)).collect();
         let mut rules = BTreeMap::new();
         for (name, rule) in values.map(Field::entries).transpose()?.into_iter().flatten() {
-            if by_host.contains(&name)
-                || !argv.iter().flat_map(|argument| placeholders(argument)).any(|used| used == name)
-            {
+            if by_host.contains(&name) || !used.contains(name) {
                 return Err(rule.problem("the host fills this, or `argv` does not use it: remove it"));
             }
             rules.insert(name.to_string(), Rule::read(&rule)?);
         }
         let known = || by_host.iter().copied().chain(rules.keys().map(String::as_str));
-        if let Some(name) =
-            argv.iter().flat_map(|argument| placeholders(argument)).find(|name| !known().any(|known| known == *name))
-        {
+        if let Some(name) = used.into_iter().find(|name| !by_host.contains(name) && !rules.contains_key(*name)) {
             return Err(
                 field.problem(format!("{}. A plugin's own goes under `values`", unknown("placeholder", name, known())))
             );
@@ -179,6 +177,9 @@ impl Template {
 
     /// What is filled in is never read as a placeholder, and stays inside its argument.
     pub fn fill(&self, by_host: &[(&str, &str)], by_plugin: &[(String, String)]) -> Result<Vec<String>, String> {
+        if by_plugin.len() > MAX_VALUES {
+            return Err(format!("it got more than {MAX_VALUES} values"));
+        }
         for (name, value) in by_plugin {
             let rule =
                 self.rules.get(name).ok_or_else(|| unknown("value", name, self.rules.keys().map(String::as_str)))?;
@@ -202,10 +203,8 @@ impl Rule {
         if field.is_map() {
             let section = field.section(&["pattern"])?;
             let pattern = section.require("pattern", "'[a-z]+'")?;
-            return match Self::matches(pattern.text()?, "") {
-                Ok(_) => Ok(Self::Pattern(pattern.text()?.into())),
-                Err(error) => Err(pattern.problem(error.to_string())),
-            };
+            let check = |text: &str| Self::matches(text, "").map(drop).map_err(|error| error.to_string());
+            return pattern.pattern(check).map(Self::Pattern);
         }
         match field.text() {
             Ok(_) => field
@@ -248,6 +247,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_plugin_gives_only_so_many_values() {
+        let template = Template { argv: vec!["{v}".into()], rules: [("v".into(), Rule::Pattern("a".into()))].into() };
+        let fill = |count| template.fill(&[], &vec![("v".into(), "a".into()); count]);
+        assert_eq!(fill(MAX_VALUES), Ok(vec!["a".into()]));
+        assert!(fill(MAX_VALUES + 1).unwrap_err().contains("more than 256 values"));
+    }
 
     proptest! {
         #![proptest_config(crate::model::seeded())]

@@ -5,6 +5,7 @@ mod csi;
 mod publish;
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 pub use self::commands::{CommandsGrant, Effect, Template};
 pub use self::csi::CsiGrant;
@@ -170,6 +171,16 @@ impl Grants {
     /// The folder that holds the backend's marks.
     pub fn root(&self) -> Option<&str> {
         self.dirs.as_ref().map(|dirs| &*dirs.root).or(self.commands.as_ref().map(|commands| &*commands.state))
+    }
+
+    /// The folders below which a plugin or a tenant can come to write.
+    pub(super) fn folders(&self) -> Vec<&Path> {
+        let mounts = self.filesystem.as_ref().map(|filesystem| &*filesystem.mount_root);
+        let made = self.commands.as_ref().map(|commands| &*commands.path);
+        let published = self.publish.as_ref().and_then(PublishGrant::host_path);
+        let templates = [made, published].into_iter().flatten().map(Path::new);
+        let fixed = templates.filter_map(|path| path.ancestors().find(|above| !above.to_string_lossy().contains('{')));
+        [self.root(), mounts].into_iter().flatten().map(Path::new).chain(fixed).collect()
     }
 
     pub fn quota(&self) -> Quota {

@@ -49,6 +49,11 @@ impl PublishGrant {
         }
     }
 
+    /// With its placeholders.
+    pub(super) fn host_path(&self) -> Option<&str> {
+        self.0["hostPath"]["path"].as_str()
+    }
+
     /// Neither value may hold a brace.
     pub fn fill(&self, volume: &str, path: &str) -> Value {
         fn visit(value: &Value, fill: &impl Fn(&str) -> String) -> Value {

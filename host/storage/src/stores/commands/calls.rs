@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use super::execution::execute;
 use super::storage::{CommandStorage, tool_of};
-use super::tool::{self, Tool};
+use super::tool::Tool;
 use crate::config::grants::{Effect, Template};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Copying, Made, Mark};
@@ -61,11 +62,12 @@ pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<
             if volume.is_to_be_kept()? {
                 return Ok(String::new());
             }
+            volume.check_only_ours()?;
         }
     }
-    let finished = tool::execute(&argv, Some(volume.node_lock()?), deadline)?;
-    if let Some(failure) = finished.failure {
-        let kind = if finished.code.is_none() { Kind::Retry } else { Kind::Failed };
+    let finished = execute(command.name, argv, Some(volume.node_lock()?), deadline)?;
+    if let Some(failure) = finished.report_failure() {
+        let kind = if finished.status.code().is_none() { Kind::Retry } else { Kind::Failed };
         return Err(kind.error(failure));
     }
     if let Some(source) = source {

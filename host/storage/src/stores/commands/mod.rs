@@ -1,6 +1,7 @@
 //! What the operator's command templates make. The marks lie in a state folder.
 
 pub mod calls;
+mod execution;
 mod storage;
 mod store;
 mod tool;

@@ -12,6 +12,7 @@ use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
 use crate::system::root::RootEntry;
+use crate::system::{files, mounts};
 use crate::volume::Volume;
 
 pub struct CommandStorage {
@@ -74,6 +75,22 @@ impl Storage for CommandStorage {
 
     fn is_occupied(&self, _: &Place) -> Result<bool> {
         self.tool(None)?.probe()
+    }
+
+    /// What else goes with a volume is its tool's to know.
+    fn check_only_ours(&self, mark: Option<&Mark>, is_kept: bool) -> Result<()> {
+        let Some(Mark { place: Some(Place::Made(path)), made: Some(made), .. }) = mark else { return Ok(()) };
+        if is_kept {
+            return Ok(());
+        }
+        // Until its mount has been noted, one at the path itself is what `create` made.
+        mounts::check_none_inside(std::slice::from_ref(path), Some(made.mountpoint.as_ref().unwrap_or(path)))
+    }
+
+    /// A tool may put files of its own there, which errs on the side of keeping.
+    fn holds_files(&self, mark: &Mark) -> Result<bool> {
+        let tool = self.tool(Some(mark))?;
+        Ok(!tool.grant.makes_device && files::holds_any(&tool.path)?)
     }
 
     fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool> {

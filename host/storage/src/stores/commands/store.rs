@@ -12,13 +12,13 @@ use crate::config::grants::{CommandsGrant, Grants};
 use crate::exports;
 use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, StoreHealth};
-use crate::model::error::{IoResult, Result};
+use crate::model::error::{Error, IoResult, Result};
 use crate::model::mark::{Mark, State};
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::stores::roots;
 use crate::system::mounts;
-use crate::system::root::RootEntry;
+use crate::system::root::{self, RootEntry};
 use crate::threads::PATIENCE;
 
 pub struct CommandStore {
@@ -70,8 +70,17 @@ impl Store for CommandStore {
             findings.push(Finding::new("the pool", tool::pool(grant, Instant::now() + PATIENCE / 2).map(drop)));
         }
         let ids = self.ids();
-        findings.push(Finding::new(format!("the state folder {}", self.state), ids.clone().map(drop)));
+        let is_usable = ids.clone().and_then(|_| root::check_writable(&self.state));
+        findings.push(Finding::new(format!("the state folder {}", self.state), is_usable));
         StoreHealth::new(ids, findings)
+    }
+
+    fn folder(&self) -> Option<&str> {
+        Some(&self.state)
+    }
+
+    fn unusable_marks(&self) -> Result<Vec<Error>> {
+        if self.ids()?.is_empty() { Ok(Vec::new()) } else { roots::unusable_marks(&self.state) }
     }
 
     fn initialise(&self) -> Result<String> {
@@ -83,7 +92,7 @@ impl Store for CommandStore {
         Ok(roots::marks(&roots::open(&self.state, access)?, access)?.filter(is_wanted).collect())
     }
 
-    fn sweep(&self, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
+    fn sweep(&self, access: &Access, cluster: &str, _: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
         let root = roots::open(&self.state, access)?;
         root.sweep()?;
         let mut listed = Vec::new();

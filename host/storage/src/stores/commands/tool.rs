@@ -2,31 +2,26 @@
 
 use std::time::Instant;
 
+use super::execution::{Execution, execute};
 use crate::config::BackendConfig;
 use crate::config::grants::{CommandsGrant, Template};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Made, Mark};
 use crate::model::place::Place;
 use crate::model::text::clip;
-use crate::system::command::{self, Finished};
-use crate::system::lock::Lock;
 use crate::system::root::RootEntry;
 use crate::system::{filesystem, mounts};
 
 /// What the grant's `store` prints.
 pub fn pool(grant: &CommandsGrant, deadline: Instant) -> Result<String> {
-    let finished = execute(&grant.store.fill(&[], &[]).unwrap_or_default(), None, deadline)?;
-    match (finished.failure, finished.stdout.trim()) {
+    let finished = execute("store", grant.store.fill(&[], &[]).unwrap_or_default(), None, deadline)?;
+    match (finished.report_failure(), finished.stdout.trim()) {
         (None, pool) if (1..=256).contains(&pool.len()) => Ok(pool.into()),
         (None, _) => {
             Err(Kind::Retry.error("the `store` command must print 1 to 256 bytes that name the pool: correct it"))
         }
         (Some(failure), _) => Err(Kind::Retry.error(format!("the pool is not there, so bring it back: {failure}"))),
     }
-}
-
-pub fn execute(argv: &[String], lock: Option<&Lock>, deadline: Instant) -> Result<Finished> {
-    command::attempt_until(&argv.iter().map(String::as_str).collect::<Vec<_>>(), lock, deadline)
 }
 
 /// The grant, applied to one volume.
@@ -66,13 +61,13 @@ impl<'a> Tool<'a> {
     }
 
     pub fn probe(&self) -> Result<bool> {
-        let finished = self.run_own(&self.grant.probe)?;
-        let Some(failure) = finished.failure else { return Ok(true) };
-        if finished.code.is_none() || !finished.stderr.contains(&self.grant.absent) {
-            return Err(Kind::Retry.error(format!("cannot tell whether the volume is there: {failure}")));
+        let finished = self.run_own("probe", &self.grant.probe)?;
+        if !finished.status.success() && finished.complains_of(&self.grant.absent) {
+            // Absence counts only in the volume's own pool.
+            return self.check_pool().map(|_| false);
         }
-        // Absence counts only in the volume's own pool.
-        self.check_pool().map(|_| false)
+        let unknown = |failure| Kind::Retry.error(format!("cannot tell whether the volume is there: {failure}"));
+        finished.report_failure().map_or(Ok(true), |failure| Err(unknown(failure)))
     }
 
     /// Runs no command if the volume is at hand.
@@ -85,7 +80,9 @@ impl<'a> Tool<'a> {
         }
         if let Some(activate) = &self.grant.activate {
             self.check_pool()?;
-            self.run_own(activate)?.failure.map_or(Ok(()), |failure| Err(Kind::Retry.error(failure)))?;
+            self.run_own("activate", activate)?
+                .report_failure()
+                .map_or(Ok(()), |failure| Err(Kind::Retry.error(failure)))?;
         }
         let lack =
             || Kind::Retry.error(format!("the volume exists, but is not at {}: activate or mount it", self.path));
@@ -104,8 +101,8 @@ impl<'a> Tool<'a> {
         })
     }
 
-    fn run_own(&self, template: &Template) -> Result<Finished> {
+    fn run_own(&self, name: &str, template: &Template) -> Result<Execution> {
         let argv = template.fill(&[("volume", &self.entry.volume), ("path", &self.path)], &[]);
-        execute(&argv.map_err(|problem| Kind::Invalid.error(problem))?, Some(&self.entry.lock), self.deadline)
+        execute(name, argv.map_err(|problem| Kind::Invalid.error(problem))?, Some(&self.entry.lock), self.deadline)
     }
 }

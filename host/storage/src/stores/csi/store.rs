@@ -54,7 +54,7 @@ impl Store for CsiStore {
         Ok(Vec::new())
     }
 
-    fn sweep(&self, _: &Access, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
+    fn sweep(&self, _: &Access, _: &str, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
         Ok(Vec::new())
     }
 

@@ -42,6 +42,9 @@ pub fn occupy(volume: &mut Volume, place: &Place, ownership: Ownership) -> Resul
 fn begin(volume: &mut Volume, place: &Place) -> Result<()> {
     let entry = entry_of(volume)?;
     entry.check_available(place)?;
+    if let Place::Share(path) = place {
+        volume.check_may_share(path)?;
+    }
     if volume.mark()?.awaits_copy() {
         origin::mark(volume)?;
     }
@@ -78,7 +81,8 @@ pub fn give_up(volume: &Volume, verb: &str, is_kept: bool) -> Result<()> {
     let (mark, entry) = (volume.mark()?, entry_of(volume)?);
     let Some(place) = &mark.place else { return Ok(()) };
     let Place::Directory(path) = place else { return Err(not_for_a_share(verb)) };
-    if is_kept { entry.archive(path, mark) } else { entry.discard(path) }
+    volume.check_only_ours()?;
+    if is_kept { entry.archive(path) } else { entry.discard(path) }
 }
 
 pub fn not_for_a_share(verb: &str) -> Error {

@@ -1,48 +1,79 @@
 //! Fills a new directory from its origin.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::storage::entry_of;
 use crate::config::grants::Quota;
-use crate::model::error::{IoResult, Kind, Result};
+use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::Copying;
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::model::size;
 use crate::origin;
-use crate::system::{copy, quota, tree};
+use crate::system::room::{self, Room};
+use crate::system::tree::{self, Usage};
+use crate::system::{files, quota};
 use crate::volume::Volume;
 
-/// One of the few turns that a root has for copies, each of which keeps one of its backend's workers for long.
-struct Turn(String);
+/// What XFS takes for one, out of the room for data.
+const INODE_BYTES: u64 = 512;
 
-static TURNS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// One of the few turns that a root has for copies, each of which keeps one of its backend's workers for long.
+struct Turn {
+    volume: String,
+}
+
+struct Running {
+    root: String,
+    volume: String,
+    /// What its copy takes of the root, once that is known.
+    need: Room,
+}
+
+static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
+
+fn running() -> MutexGuard<'static, Vec<Running>> {
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn wait_for_others() -> Error {
+    Kind::Pending.error("Waiting for other copies to end")
+}
 
 impl Turn {
-    fn take(root: &str, concurrency: usize) -> Result<Self> {
-        let mut turns = TURNS.lock().unwrap_or_else(PoisonError::into_inner);
-        if turns.iter().filter(|taken| *taken == root).count() >= concurrency.div_ceil(4) {
-            return Err(Kind::Pending.error("Waiting for other copies to end"));
+    fn take(root: &str, volume: &str, concurrency: usize) -> Result<Self> {
+        let mut running = running();
+        if running.iter().filter(|copy| copy.root == root).count() >= concurrency.div_ceil(4) {
+            return Err(wait_for_others());
         }
-        turns.push(root.into());
-        Ok(Self(root.into()))
+        running.push(Running { root: root.into(), volume: volume.into(), need: Room::default() });
+        Ok(Self { volume: volume.into() })
+    }
+
+    /// Notes what this copy needs, and returns that together with what those that came before it need.
+    fn set_aside(&self, root: &str, need: Room) -> Room {
+        let mut all = Room::default();
+        for copy in running().iter_mut().filter(|copy| copy.root == root) {
+            if copy.volume == self.volume {
+                copy.need = need;
+            }
+            all.bytes = all.bytes.saturating_add(copy.need.bytes);
+            all.inodes = all.inodes.saturating_add(copy.need.inodes);
+        }
+        all
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut turns = TURNS.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = turns.iter().position(|taken| *taken == self.0) {
-            turns.swap_remove(index);
-        }
+        running().retain(|copy| copy.volume != self.volume);
     }
 }
 
 /// A copy that fills the root fails the writes of all its volumes.
-fn check_room(volume: &Volume, origin: &SubPath) -> Result<()> {
+fn check_room(volume: &Volume, origin: &SubPath, turn: &Turn) -> Result<()> {
     let (entry, request) = (entry_of(volume)?, &volume.mark()?.request);
-    let from = entry.directory(origin)?;
-    let bytes = tree::size(&from)
+    let Usage { bytes, directory_bytes, inodes } = tree::usage(&entry.directory(origin)?)
         .during(format_args!("measure {origin}"))
         .map_err(|error| Kind::Failed.error(error.message))?;
     if bytes > request.bytes && volume.backend.grants.quota() != Quota::None {
@@ -50,19 +81,24 @@ fn check_room(volume: &Volume, origin: &SubPath) -> Result<()> {
             Kind::Failed.error(format!("the source's files take up {}: ask for at least that", size::roughly(bytes)))
         );
     }
-    if !copy::fits(&entry.root.path, bytes).during("measure the root")? {
+    let data = if entry.can_share_blocks()? { 0 } else { bytes };
+    let metadata = directory_bytes.saturating_add(inodes.saturating_mul(INODE_BYTES));
+    let need = Room { bytes: data.saturating_add(metadata), inodes };
+    let root = files::open_dir(&entry.root.path)?;
+    let fits = |need| room::fits(&root, need).during("measure the root");
+    if !fits(need)? {
         return Err(Kind::NoSpace.error(format!("{} has no room for a copy of the source: free some", entry.root.path)));
     }
-    Ok(())
+    if fits(turn.set_aside(&entry.root.path, need))? { Ok(()) } else { Err(wait_for_others()) }
 }
 
 /// Starts over after an interruption, so that the files are of one pass.
 pub fn copy_origin(volume: &mut Volume) -> Result<()> {
     let (source, entry) = (origin::mark(volume)?, entry_of(volume)?);
     let path = source.place.as_ref().map(Place::path).ok_or_else(|| origin::gone(&source.volume))??;
-    let _turn = Turn::take(&entry.root.path, volume.backend.limits.concurrency)?;
+    let turn = Turn::take(&entry.root.path, &entry.volume, volume.backend.limits.concurrency)?;
     entry.empty_docked()?;
-    check_room(volume, path)?;
+    check_room(volume, path, &turn)?;
     if let (Some(project), Some(docked)) = (volume.mark()?.project, entry.docked()?) {
         quota::assign(&entry.root.path, &docked, project, &entry.lock)?;
     }

@@ -37,9 +37,9 @@ impl Importer for DirImporter {
         if is_share(existing) {
             return Ok(Contents::default());
         }
-        let bytes =
-            tree::size(&entry.directory(existing.place.path()?)?).during(format_args!("measure {}", existing.name))?;
-        Ok(Contents { bytes, format: String::new() })
+        let usage =
+            tree::usage(&entry.directory(existing.place.path()?)?).during(format_args!("measure {}", existing.name))?;
+        Ok(Contents { bytes: usage.bytes, format: String::new() })
     }
 
     fn check_idle(&self, _: &mut Volume, existing: &Existing) -> Result<()> {

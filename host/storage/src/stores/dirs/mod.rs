@@ -3,6 +3,7 @@
 pub mod calls;
 mod copy;
 mod import;
+mod limits;
 mod storage;
 mod store;
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::limits;
 use crate::config::BackendConfig;
 use crate::config::grants::Quota;
 use crate::exports::nfs;
 use crate::model::error::{Kind, Result};
-use crate::model::mark::Mark;
+use crate::model::mark::{Mark, State};
 use crate::model::place::Place;
 use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
@@ -69,7 +70,26 @@ impl Storage for DirStorage {
     }
 
     fn activate(&mut self) -> Result<()> {
-        nfs::restore_root(&self.entry.root, &self.backend)
+        nfs::restore_root(&self.entry.root, &self.backend)?;
+        let Some(mark) = self.entry.mark()?.filter(|mark| mark.state == State::Published) else { return Ok(()) };
+        self.entry.repair()?;
+        self.entry.check_alone(&mark)?;
+        limits::restore(&self.entry, &mark, self.backend.grants.quota())
+    }
+
+    /// An archive takes the directory out of the root too, so what is kept is no exception.
+    fn check_only_ours(&self, mark: Option<&Mark>, _: bool) -> Result<()> {
+        match mark {
+            Some(mark @ Mark { place: Some(Place::Directory(path)), .. }) => self.entry.check_only_ours(path, mark),
+            Some(_) => Ok(()),
+            None => self.entry.check_archive_only_ours(),
+        }
+    }
+
+    /// What a share holds may be any claim's.
+    fn holds_files(&self, mark: &Mark) -> Result<bool> {
+        let Some(Place::Directory(path)) = &mark.place else { return Ok(false) };
+        Ok(!self.entry.is_empty(path)?)
     }
 
     /// A share stays, so there is nothing to give up.

@@ -1,8 +1,9 @@
 //! A root, and all its volumes.
 
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::import::DirImporter;
+use super::limits;
 use super::storage::DirStorage;
 use crate::access::Access;
 use crate::config::grants::{DirsGrant, Grants, Quota, Shares};
@@ -10,13 +11,13 @@ use crate::exports::nfs;
 use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
-use crate::model::error::{IoResult, Result};
+use crate::model::error::{Error, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::place::Place;
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::stores::roots;
-use crate::system::root::{Root, RootEntry};
+use crate::system::root::{self, Root, RootEntry};
 use crate::system::{ceph, mounts, quota};
 
 pub struct DirStore {
@@ -28,9 +29,8 @@ impl DirStore {
         Self { path: grant.root.clone() }
     }
 
-    fn check_writable(&self) -> Result<()> {
-        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)
-            .during(format_args!("write to {}, which the host's user must be able to", self.path))
+    fn repair(&self, access: &Access, volume: &str) -> Result<()> {
+        RootEntry::take(roots::open(&self.path, access)?, volume)?.repair()
     }
 }
 
@@ -58,7 +58,7 @@ impl Store for DirStore {
             }
         }
         let ids = roots::ids(path);
-        findings.push(Finding::new(format!("the root {path}"), ids.clone().and_then(|_| self.check_writable())));
+        findings.push(Finding::new(format!("the root {path}"), ids.clone().and_then(|_| root::check_writable(path))));
         if grants.quota() == Quota::Xfs {
             findings.push(Finding::tool("xfs_quota", "xfsprogs"));
             findings.push(Finding::new("project quotas", quota::check_enforced(path).map(drop)));
@@ -75,6 +75,14 @@ impl Store for DirStore {
         health
     }
 
+    fn folder(&self) -> Option<&str> {
+        Some(&self.path)
+    }
+
+    fn unusable_marks(&self) -> Result<Vec<Error>> {
+        roots::unusable_marks(&self.path)
+    }
+
     fn initialise(&self) -> Result<String> {
         roots::initialise(&self.path)
     }
@@ -83,22 +91,38 @@ impl Store for DirStore {
         Ok(roots::marks(&roots::open(&self.path, access)?, access)?.filter(is_wanted).collect())
     }
 
-    fn sweep(&self, access: &Access, cluster: &str, _: &Chaps) -> Result<Vec<Listed>> {
+    fn sweep(&self, access: &Access, cluster: &str, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
         let root = roots::open(&self.path, access)?;
         root.sweep()?;
         let is_served = nfs::restore_root(&root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
-        let list = |mark: Mark| {
-            let is_present =
-                mark.state == State::Published && mark.place.as_ref().is_some_and(|place| root.has(place) == Ok(true));
-            let used = if is_present { used(&root, &mark, access.backend.grants.quota()) } else { None };
-            Listed::new(mark, is_served && is_present, used)
-        };
-        Ok(roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster).map(list).collect())
+        let quota = access.backend.grants.quota();
+        let (mut listed, mut places, mut contested) = (Vec::new(), Vec::new(), Vec::new());
+        for mark in roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster) {
+            // Here too, since no worker comes for a volume that has no PV.
+            if root.needs_repair(&mark) != Ok(false) && self.repair(access, &mark.volume).is_err() {
+                contested.extend(mark.path_in_root().cloned());
+            }
+            let is_whole = mark.state == State::Published
+                && mark.place.as_ref().is_some_and(|place| root.has(place) == Ok(true))
+                && !limits::is_lost(&root, &mark, quota);
+            let used = if is_whole { used(&root, &mark, quota) } else { None };
+            places.push(mark.place.clone());
+            listed.push(Listed::new(mark, is_served && is_whole, used));
+        }
+        // Of two volumes that overlap, one may have its link. Both are to get a Warning.
+        for (volume, place) in listed.iter_mut().zip(places) {
+            volume.is_sound &= !place.is_some_and(|place| contested.iter().any(|path| place.overlaps(path)));
+        }
+        Ok(listed)
     }
 
     fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {
         let mut entry = RootEntry::take(roots::open(&self.path, access)?, volume)?;
         entry.nests_shares = access.backend.grants.shares() == Shares::Nested;
+        // Whatever is then done with a volume that is still amiss fails, and says why.
+        if let Err(error) = entry.repair() {
+            debug!(volume, "{error}");
+        }
         Ok(Box::new(DirStorage { entry, backend: access.backend.clone(), is_limited: false }))
     }
 

@@ -44,7 +44,11 @@ fn zero(volume: &mut Volume, lv: &Lv) -> Result<()> {
 }
 
 pub fn origin_lv(volume: &mut Volume) -> Result<(Lv, Mark)> {
-    let name = origin::mark(volume)?.volume;
+    let Mark { volume: name, host, .. } = origin::mark(volume)?;
+    // A snapshot taken here would not see what that node writes.
+    if host != volume.mark()?.host {
+        return Err(Kind::Failed.error(format!("the source volume is served by node {host}: make the clone there")));
+    }
     lvm_of(volume)?.find_marked(&name)?.ok_or_else(|| origin::gone(&name))
 }
 

@@ -84,6 +84,10 @@ impl Storage for LvStorage {
         self.locked.remove_spare()
     }
 
+    fn check_only_ours(&self, _: Option<&Mark>, is_kept: bool) -> Result<()> {
+        if is_kept { Ok(()) } else { self.locked.check_has_no_dependant() }
+    }
+
     fn is_given_up(&self, _: &Mark, _: bool) -> Result<bool> {
         Ok(self.is_given_up)
     }

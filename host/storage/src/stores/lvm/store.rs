@@ -12,7 +12,7 @@ use crate::exports;
 use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
@@ -32,13 +32,14 @@ impl LvmStore {
         Self { name: format!("volume group {}", groups.join(", ")), lvm: Lvm::new(&groups).into(), groups }
     }
 
-    /// Returns whether the volume is sound. Runs no lvm.
+    /// Returns whether the volume is sound. Runs no lvm, unless the LV is suspended.
     fn restore(&self, access: &Access, report: &Arc<Report>, lv: &Lv, chaps: &Chaps) -> Result<bool> {
-        let locked = LockedLv::take(self.lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
+        let mut locked = LockedLv::take(self.lvm.clone(), &access.ids, &lv.name, Some(report.clone()))?;
         // The report is stale for a volume that has changed.
         if !lv.is_active || self.lvm.has_changed(&lv.name) {
             return Ok(false);
         }
+        locked.resume()?;
         let has_spare = locked.spare()?.is_some();
         let mut volume = Volume::load(Box::new(LvStorage::new(locked)), self.features(&access.backend.grants), access)?;
         Ok(exports::restore_with_known_chap(&mut volume, chaps)? && !has_spare)
@@ -87,6 +88,11 @@ impl Store for LvmStore {
         }
     }
 
+    fn unusable_marks(&self) -> Result<Vec<Error>> {
+        let report = self.lvm.last_report()?;
+        Ok(report.groups.iter().flat_map(|group| &group.lvs).filter_map(|lv| lvm::mark_of(lv).err()).collect())
+    }
+
     fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>> {
         let report = match reading {
             Reading::Fresh => self.lvm.report()?,
@@ -95,13 +101,15 @@ impl Store for LvmStore {
         Ok(marked(&report, access, is_wanted)?.into_iter().map(|(_, mark)| mark).collect())
     }
 
-    /// Runs lvm at most three times, however many volumes there are.
-    fn sweep(&self, access: &Access, cluster: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
+    /// Runs lvm at most three times, however many volumes there are. Another node may see the same group, and two
+    /// that mount one filesystem ruin it, so an LV that another host marked is only listed.
+    fn sweep(&self, access: &Access, cluster: &str, node: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
         let _sweeping = self.lvm.lock_sweep();
         let is_ours = |mark: &Mark| mark.cluster == cluster;
         let mut report = self.lvm.begin_sweep()?;
         let mut volumes = marked(&report, access, &is_ours)?;
-        let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && mark.state == State::Published;
+        let is_to_be_served = |mark: &Mark| mark.state == State::Published && mark.host == node;
+        let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && is_to_be_served(mark);
         let asleep: Vec<&Lv> = volumes.iter().filter(is_asleep).map(|(lv, _)| lv).collect();
         if !asleep.is_empty() {
             if let Err(error) = self.lvm.activate(asleep, None) {
@@ -112,7 +120,7 @@ impl Store for LvmStore {
         }
         let mut listed = Vec::new();
         for (lv, mark) in volumes {
-            let is_sound = mark.state == State::Published
+            let is_sound = is_to_be_served(&mark)
                 && self.restore(access, &report, &lv, chaps).inspect_err(|error| debug!(volume = lv.name, "{error}"))
                     == Ok(true);
             let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used).or(lv.used);
@@ -122,7 +130,10 @@ impl Store for LvmStore {
     }
 
     fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {
-        Ok(Box::new(LvStorage::new(LockedLv::take(self.lvm.clone(), &access.ids, volume, None)?)))
+        let mut locked = LockedLv::take(self.lvm.clone(), &access.ids, volume, None)?;
+        // Even a delete would hang on it.
+        locked.resume()?;
+        Ok(Box::new(LvStorage::new(locked)))
     }
 
     fn importer(&self) -> Option<&'static dyn Importer> {

@@ -174,6 +174,22 @@ impl LockedLv {
         self.lv()
     }
 
+    /// Resumes the LV, its spare and its thin pool, if an lvm that was killed left them suspended. Until then all
+    /// their I/O waits.
+    pub fn resume(&mut self) -> Result<()> {
+        let Some(lv) = self.find()? else { return Ok(()) };
+        let group = self.group(&lv.group)?;
+        let pool = lv.pool.as_ref().and_then(|pool| group.lv(pool));
+        let suspended = [pool, Some(lv), self.spare()?].into_iter().flatten().filter(|lv| group.has_suspended(lv));
+        let names: Vec<String> = suspended.map(Lv::full_name).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        tracing::warn!("resuming {}, which was left suspended", names.join(" and "));
+        self.change(&["lvchange", "--refresh"], names)?;
+        self.refresh()
+    }
+
     /// Activates another LV of the group, and reads the group again.
     pub fn activate_other(&mut self, lv: &Lv) -> Result<()> {
         self.lvm.activate([lv], Some(&self.lock))?;
@@ -251,11 +267,32 @@ impl LockedLv {
         }
     }
 
+    /// `busy` if lvm would remove a snapshot with the LV.
+    pub fn check_has_no_dependant(&self) -> Result<()> {
+        let Some(lv) = self.find()? else { return Ok(()) };
+        let Some(snapshot) = self.group(&lv.group)?.dependants_of(lv).next() else { return Ok(()) };
+        let fix = match snapshot.tags.iter().any(|tag| tag == SPARE_TAG) {
+            true => "wait for the clone that is being copied from it",
+            false => "remove the snapshot with lvremove, once it is no longer needed",
+        };
+        Err(Kind::Busy.error(format!(
+            "the volume stays, since its snapshot {} would be destroyed with it: {fix}",
+            snapshot.full_name()
+        )))
+    }
+
     /// lvm refuses while the LV is open.
     pub fn remove(&mut self) -> Result<()> {
-        self.change(&["lvremove", &self.lv()?.full_name(), "--yes"], [])?;
-        self.own = Ok(None);
-        Ok(())
+        // lvm applies this under the group's lock, so it sees a snapshot that is newer than our report.
+        const HAS_NO_DEPENDANT: &str = "--select=!(lv_role={thickorigin||extthinorigin})";
+        self.check_has_no_dependant()?;
+        self.change(&["lvremove", &self.lv()?.full_name(), "--yes", HAS_NO_DEPENDANT], [])?;
+        self.refresh()?;
+        self.check_has_no_dependant()?;
+        match self.find()? {
+            Some(lv) => Err(Kind::Retry.error(format!("lvm did not remove {}", lv.full_name()))),
+            None => Ok(()),
+        }
     }
 
     fn change(&mut self, start: &[&str], rest: impl IntoIterator<Item = String>) -> Result<()> {

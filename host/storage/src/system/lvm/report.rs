@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::model::error::{Kind, Result};
 use crate::model::text::sha256;
@@ -10,7 +11,7 @@ use crate::model::text::sha256;
 pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --nosuffix --binary \
     --configreport vg -o vg_name,vg_uuid,vg_size,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
     --configreport pv -o pv_major,pv_minor \
-    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_snapshot_invalid,lv_layout,pool_lv,data_percent,metadata_percent \
+    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_suspended,lv_snapshot_invalid,lv_layout,origin,pool_lv,data_percent,metadata_percent \
     --configreport pvseg -o pvseg_start \
     --configreport seg -o lv_uuid,zero,seg_le_ranges";
 
@@ -41,9 +42,13 @@ pub struct Lv {
     pub device_by_id: String,
     pub is_active: bool,
     pub is_open: bool,
+    /// Its I/O waits, as after an lvm that was killed halfway.
+    pub is_suspended: bool,
     /// A snapshot that has run out of room.
     pub is_invalid: bool,
     pub is_mirrored: bool,
+    /// The LV that it is a snapshot of.
+    pub origin: Option<String>,
     /// The thin pool that it lies in.
     pub pool: Option<String>,
     /// Set if it is a thin pool.
@@ -64,9 +69,28 @@ impl Group {
         self.lvs.iter().find(|lv| lv.name == name)
     }
 
+    /// The snapshots that lvm would remove with an LV. One in its own thin pool stands alone.
+    pub fn dependants_of<'a>(&'a self, lv: &'a Lv) -> impl Iterator<Item = &'a Lv> {
+        let stands_alone = |snapshot: &Lv| snapshot.pool.is_some() && snapshot.pool == lv.pool;
+        self.lvs.iter().filter(move |other| other.origin.as_ref() == Some(&lv.name) && !stands_alone(other))
+    }
+
+    /// Whether the LV is suspended, or one of its hidden parts, such as a mirror's half.
+    pub fn has_suspended(&self, lv: &Lv) -> bool {
+        let is_part = |other: &Lv| {
+            other
+                .name
+                .strip_prefix('[')
+                .and_then(|name| name.strip_prefix(&lv.name))
+                .is_some_and(|rest| rest.starts_with('_'))
+        };
+        lv.is_suspended || self.lvs.iter().any(|other| other.is_suspended && is_part(other))
+    }
+
     /// What a thin pool may still promise.
     pub fn room_in_pool(&self, pool: &Lv, overcommit: f64) -> u64 {
-        let promised: u64 = self.lvs.iter().filter(|lv| lv.pool.as_ref() == Some(&pool.name)).map(|lv| lv.bytes).sum();
+        let volumes = self.lvs.iter().filter(|lv| lv.pool.as_ref() == Some(&pool.name));
+        let promised = volumes.map(|lv| lv.bytes).fold(0, u64::saturating_add);
         ((pool.bytes as f64 * overcommit) as u64).saturating_sub(promised)
     }
 }
@@ -104,10 +128,36 @@ impl Row {
     }
 }
 
+/// lvm may leave a comma after the last row of its log, which ends the document.
+fn read_json<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    match ['}', ']', ','].into_iter().try_fold(json, |rest, last| rest.trim_end().strip_suffix(last)) {
+        Some(up_to_the_comma) => serde_json::from_str(&format!("{up_to_the_comma}]}}")),
+        None => serde_json::from_str(json),
+    }
+}
+
+/// With JSON output, lvm 2.03.26 and later say here what they used to say on stderr.
+pub fn errors_in_log(json: &str) -> String {
+    #[derive(Deserialize)]
+    struct Logged {
+        log: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    struct Entry {
+        #[serde(default)]
+        log_type: String,
+        #[serde(default)]
+        log_message: String,
+    }
+    let log = read_json::<Logged>(json).map_or(Vec::new(), |logged| logged.log);
+    let errors = log.iter().filter(|entry| entry.log_type == "error");
+    errors.map(|entry| entry.log_message.trim()).collect::<Vec<_>>().join(" ")
+}
+
 /// The `granted` groups that were read whole, leaving out any on a tenant's device.
 pub fn parse(json: &str, granted: &[String], tenant_numbers: &BTreeSet<String>) -> Result<Vec<Group>> {
     let document: Document =
-        serde_json::from_str(json).map_err(|error| Kind::Retry.error(format!("cannot read lvm's report: {error}")))?;
+        read_json(json).map_err(|error| Kind::Retry.error(format!("cannot read lvm's report: {error}")))?;
     let read = |sections: &HashMap<String, Vec<Row>>| {
         let rows = |section: &str| sections.get(section).into_iter().flatten();
         let vg = rows("vg").next().filter(|vg| granted.iter().any(|name| name == vg.text("vg_name")))?;
@@ -153,8 +203,10 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
         device_by_id: format!("/dev/disk/by-id/dm-uuid-LVM-{ids}"),
         is_active: lv.text("lv_active_locally") == "1",
         is_open: lv.text("lv_device_open") == "1",
+        is_suspended: lv.text("lv_suspended") == "1",
         is_invalid: lv.text("lv_snapshot_invalid") == "1",
         is_mirrored: has_layout("raid1"),
+        origin: Some(lv.text("origin").to_string()).filter(|name| !name.is_empty()),
         pool: has_layout("sparse").then(|| lv.text("pool_lv").into()),
         as_pool: (has_layout("thin") && has_layout("pool")).then(|| Pool {
             percent_used: f64::max(percent("data_percent"), percent("metadata_percent")),
@@ -183,8 +235,47 @@ mod tests {
     }
 
     #[test]
+    fn a_suspended_half_suspends_its_mirror_and_no_other_lv() {
+        let lv = |name: &str, suspended: &str| json!({ "lv_name": name, "lv_size": "8", "lv_suspended": suspended });
+        let mut report = group("ours", "0", "4");
+        report["lv"] = json!([lv("a", "0"), lv("ab", "0"), lv("[ab_rimage_0]", "1"), lv("c", "1"), lv("d", "-1")]);
+        let group = &read(&[report])[0];
+        assert_eq!(
+            ["a", "ab", "c", "d"].map(|name| group.has_suspended(group.lv(name).unwrap())),
+            [false, true, true, false]
+        );
+    }
+
+    #[test]
+    fn the_errors_in_the_log_are_found_with_or_without_a_report() {
+        let entry = |kind: &str, message: &str| json!({ "log_type": kind, "log_message": message, "log_errno": -1 });
+        let log =
+            json!([entry("warn", "WARNING: x"), entry("error", "Can't get lock for vg."), entry("status", "failure")]);
+        for document in [json!({ "log": log }), json!({ "report": [], "log": log })] {
+            assert_eq!(errors_in_log(&document.to_string()), "Can't get lock for vg.");
+        }
+        assert_eq!(errors_in_log("  Logical volume created."), "");
+    }
+
+    #[test]
+    fn a_comma_after_the_last_row_of_the_log_hides_neither_the_report_nor_the_errors() {
+        let row = json!({ "log_type": "error", "log_message": "Cannot process volume group other" });
+        let json = format!("{{\n \"report\": [{}]\n ,\n \"log\": [\n {row},\n ]\n }}\n", group("ours", "0", "1"));
+        assert_eq!(errors_in_log(&json), "Cannot process volume group other");
+        assert_eq!(parse(&json, &["vg".into()], &BTreeSet::new()).unwrap().len(), 1);
+    }
+
+    #[test]
     fn a_pool_is_as_full_as_its_metadata() {
         assert_eq!(read(&[group("ours", "0", "1")])[0].lvs[0].as_pool.unwrap().percent_used, 95.5);
+    }
+
+    #[test]
+    fn a_pool_whose_promises_pass_64_bits_has_no_room() {
+        let mut group = read(&[group("ours", "0", "1")]).remove(0);
+        let thin = Lv { bytes: 1 << 63, pool: Some("pool".into()), ..Default::default() };
+        group.lvs.extend([thin.clone(), thin]);
+        assert_eq!(group.room_in_pool(&group.lvs[0], 1.0), 0);
     }
 
     #[test]

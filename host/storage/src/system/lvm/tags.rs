@@ -30,7 +30,8 @@ pub fn decode(lv: &Lv) -> Result<Option<Mark>> {
         return Ok(None);
     }
     let what = format!("the mark on LV {}", lv.full_name());
-    let damaged = |_| Kind::Retry.error(format!("{what} is damaged: restore its tags from /etc/lvm/archive"));
+    let damaged =
+        |_| Kind::Retry.error(format!("{what} is damaged: restore its tags from /etc/lvm/backup or /etc/lvm/archive"));
     mark::decode(&URL_SAFE_NO_PAD.decode(text).map_err(damaged)?, Mark::VERSION, &what).map(Some)
 }
 

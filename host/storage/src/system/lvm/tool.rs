@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::report::{self, Group, Lv};
 use crate::model::error::{Cause, Kind, Result};
+use crate::model::text::clip;
 use crate::system::command::{self, Finished};
 use crate::system::initiator;
 use crate::system::lock::Lock;
@@ -123,13 +124,25 @@ impl Lvm {
         })
     }
 
-    /// Keeps lvm away from tenants' devices: one may hold a group with our name, or hang when read.
     fn attempt(&self, arguments: &[&str], lock: Option<&Lock>) -> Result<Finished> {
-        let filter = self.filter(&initiator::tenant_devices())?;
-        let argv: Vec<&str> = ["lvm"].into_iter().chain(arguments.iter().copied()).chain(filter.as_deref()).collect();
-        command::attempt(&argv, lock)
+        let mut settings = Vec::from_iter(self.filter(&initiator::tenant_devices())?);
+        // That is how a mark changes, several times for each volume, and an archive is a copy of all the group's
+        // marks. `--autobackup=n` would leave the group's backup stale too.
+        if arguments.first() == Some(&"lvchange") {
+            settings.push("backup { archive=0 }".into());
+        }
+        let config = (!settings.is_empty()).then(|| format!("--config={}", settings.join(" ")));
+        let argv: Vec<&str> = ["lvm"].into_iter().chain(arguments.iter().copied()).chain(config.as_deref()).collect();
+        let mut finished = command::attempt(&argv, lock)?;
+        if let Some(failure) = &mut finished.failure {
+            let errors = report::errors_in_log(&finished.stdout);
+            *failure = format!("{} {}", failure.trim_end(), clip(&errors, 500)).trim_end().into();
+            finished.stderr += &errors;
+        }
+        Ok(finished)
     }
 
+    /// Keeps lvm away from tenants' devices: one may hold a group with our name, or hang when read.
     fn filter(&self, rejected: &BTreeSet<String>) -> Result<Option<String>> {
         if rejected.is_empty() {
             return Ok(None);
@@ -141,6 +154,6 @@ impl Lvm {
             *free = Some(["global_filter", "filter"].into_iter().find(is_free));
         }
         let rules: Vec<String> = rejected.iter().map(|name| format!("\"r|^/dev/{name}$|\"")).collect();
-        Ok(free.flatten().map(|name| format!("--config=devices {{ {name}=[{}] }}", rules.join(","))))
+        Ok(free.flatten().map(|name| format!("devices {{ {name}=[{}] }}", rules.join(","))))
     }
 }

@@ -7,22 +7,22 @@
 use std::io;
 
 use cap_fs_ext::DirExt;
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use cap_std::fs::Dir;
 
-use super::folder::{ARCHIVE, BALLAST, MARK_FILE, RESERVED, Root, VOLUMES};
-use super::layout::{Holder, explain, taken};
+use super::folder::{DATA, DOCK, MARK_FILE, PRIVATE, RENAMED_MARKS, RESERVED, Root, VOLUMES};
+use super::layout::{Holder, SHARE, held, taken};
+use super::marked::Overlap;
 use crate::fault;
 use crate::model::error::{Error, IoResult, Kind, Result};
-use crate::model::mark::{Mark, State};
+use crate::model::mark::Mark;
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::system::lock::Lock;
 use crate::system::ownership::{self, Ownership};
-use crate::system::{ceph, copy, files, tree};
+use crate::system::{copy, files, tree};
 
-const DOCK: &str = "dock";
-const DATA: &str = "data";
-const TRASH: &str = "trash";
+/// In the dock, while a copy is made: a name for each file whose other names are yet to come.
+const LINKS: &str = "links";
 
 pub struct RootEntry {
     pub root: Root,
@@ -47,13 +47,41 @@ impl RootEntry {
 
     /// Stores the mark, and makes the record with it if there is none.
     pub fn save(&self, mark: &Mark) -> Result<()> {
-        match self.write(mark) {
-            Err(error) if error.kind == Kind::NoSpace && matches!(mark.state, State::Deleting | State::Undoing) => {
-                self.root.reserved.remove_file(BALLAST).if_found().during("free the root's ballast")?;
-                self.write(mark)
+        let Some((_, name)) = RENAMED_MARKS.into_iter().find(|(state, _)| *state == mark.state) else {
+            return self.write(mark);
+        };
+        self.root.with_ballast(|| match self.write(mark) {
+            Err(error) if error.kind == Kind::NoSpace && self.differs_only_in_state(mark)? => {
+                self.rename_mark(name).during(format_args!("rename the volume's mark in {}", self.root.path))
             }
             written => written,
+        })
+    }
+
+    fn differs_only_in_state(&self, mark: &Mark) -> Result<bool> {
+        Ok(self.mark()?.is_some_and(|stored| Mark { state: mark.state, ..stored } == *mark))
+    }
+
+    fn rename_mark(&self, name: &str) -> io::Result<()> {
+        let record = self.open("")?;
+        let current = self.mark_file()?;
+        // One that a restore left could be read in its place.
+        for (_, stale) in RENAMED_MARKS.into_iter().filter(|(_, file)| *file != current) {
+            record.remove_file(stale).if_found()?;
         }
+        record.rename(current, &record, name)?;
+        files::sync(&record)
+    }
+
+    /// The name that the mark has now.
+    pub(super) fn mark_file(&self) -> io::Result<&'static str> {
+        let record = self.open("")?;
+        for name in [MARK_FILE].into_iter().chain(RENAMED_MARKS.map(|(_, name)| name)) {
+            if files::exists(&record, name)? {
+                return Ok(name);
+            }
+        }
+        Err(io::ErrorKind::NotFound.into())
     }
 
     fn write(&self, mark: &Mark) -> Result<()> {
@@ -71,13 +99,16 @@ impl RootEntry {
             scratch.rename(&self.volume, &volumes, &self.volume)?;
             files::sync(&volumes)
         };
-        write().during(format_args!("write the volume's mark in {}", self.root.path))
+        let written = write().during(format_args!("write the volume's mark in {}", self.root.path));
+        self.root.forget_place(&self.volume);
+        written
     }
 
     /// Refuses a place that [`Self::occupy`] would refuse, and changes nothing.
     pub fn check_available(&self, place: &Place) -> Result<()> {
         let (path, holder) = self.reservation_for(place)?;
         self.root.check_unreserved(path, holder)?;
+        self.check_unmarked(place)?;
         match (place, self.root.look_at(path)?) {
             (_, None) => Ok(()),
             (Place::Share(_), Some(found)) if found.is_dir() => Ok(()),
@@ -85,10 +116,27 @@ impl RootEntry {
         }
     }
 
+    /// Asks the marks themselves, since a copy of the root may have dropped their links.
+    fn check_unmarked(&self, place: &Place) -> Result<()> {
+        let (path, is_share) = (place.path()?, matches!(place, Place::Share(_)));
+        let is_linked = self.root.holder_of(path)?.is_some();
+        let may_overlap = |other: &Place| {
+            is_share && matches!(other, Place::Share(_)) && (self.nests_shares || is_linked || other == place)
+        };
+        if let Some(Overlap { volume, place }) =
+            self.root.find_overlap(path, &self.volume, |other| !may_overlap(other))?
+        {
+            let is_share = matches!(place, Place::Share(_));
+            return Err(held(path, &place.path()?.to_string(), if is_share { SHARE } else { &volume }));
+        }
+        // Only a share is given a directory that is there already.
+        if is_share && !is_linked { self.root.check_all_places_known() } else { Ok(()) }
+    }
+
     /// Puts a directory at the place that the stored mark names, unless that has been done.
     pub fn occupy(&self, place: &Place, ownership: Option<Ownership>) -> Result<()> {
         let (path, holder) = self.reservation_for(place)?;
-        let dock = self.open(DOCK).during("open the volume's record")?;
+        let dock = self.dock()?;
         if !files::exists(&dock, DATA).during("read the volume's record")? {
             return if self.root.has(place)? { Ok(()) } else { Err(self.missing(path)) };
         }
@@ -106,6 +154,7 @@ impl RootEntry {
     pub fn check_adoptable(&self, place: &Place) -> Result<()> {
         let (path, holder) = self.reservation_for(place)?;
         self.root.check_unreserved(path, holder)?;
+        self.check_unmarked(place)?;
         let lack = || Kind::Missing.error(format!("{} is no directory: check the path", path.below(&self.root.path)));
         self.root.has(place)?.then_some(()).ok_or_else(lack)
     }
@@ -116,21 +165,20 @@ impl RootEntry {
         let layout = self.root.lock_layout(path)?;
         self.check_adoptable(place)?;
         self.root.reserve(path, holder, &layout)?;
-        let vacate =
-            || self.open(DOCK).and_then(|dock| dock.remove_dir(DATA).if_found().and_then(|_| files::sync(&dock)));
+        let vacate = || {
+            let dock = files::ensure_dir(&self.open("")?, DOCK, PRIVATE)?;
+            dock.remove_dir(DATA).if_found()?;
+            files::sync(&dock)
+        };
         vacate().during("write to the volume's record")
-    }
-
-    /// Takes [`Self::adopt`] back, and leaves the directory where it is.
-    pub fn disown(&self, place: &Place) -> Result<()> {
-        self.root.release(place.path()?, &self.volume)?;
-        self.forget()
     }
 
     /// Drops what a copy that was cut short left. The directory itself must stay, or the dock would look empty.
     pub fn empty_docked(&self) -> Result<()> {
+        let dock = self.dock()?;
         let empty = || {
-            rustix::fs::chmodat(self.open(DOCK)?, DATA, rustix::fs::Mode::RWXU, rustix::fs::AtFlags::empty())?;
+            tree::remove(&dock, LINKS)?;
+            rustix::fs::chmodat(&dock, DATA, rustix::fs::Mode::RWXU, rustix::fs::AtFlags::empty())?;
             tree::empty(&self.open(&format!("{DOCK}/{DATA}"))?)
         };
         empty().during("remove an unfinished copy")
@@ -139,12 +187,23 @@ impl RootEntry {
     /// Copies another volume's directory into the dock.
     pub fn fill_docked(&self, origin: &SubPath, may_go_on: &dyn Fn() -> Result<()>) -> Result<()> {
         let from = self.directory(origin)?;
-        match self.open(DOCK).and_then(|dock| copy::tree(&from, &dock, DATA, may_go_on)) {
+        match copy::tree(&from, &self.dock()?, DATA, LINKS, may_go_on) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Kind::Failed.error(format!(
                 "cannot copy {origin} with its owners ({error}): run the host as root, on an export that does not squash root"
             ))),
             copied => copied.during(format_args!("copy {origin}")),
         }
+    }
+
+    /// Whether a copy into the dock would share its source's blocks.
+    pub fn can_share_blocks(&self) -> Result<bool> {
+        copy::can_share_blocks(&self.dock()?, LINKS).during(format_args!("write to {}", self.root.path))
+    }
+
+    /// For a volume that is being made. Without its dock nothing tells how far that got, so it must start over.
+    fn dock(&self) -> Result<Dir> {
+        let dock = self.open(DOCK).if_found().during("open the volume's record")?;
+        dock.ok_or_else(|| Kind::Missing.error("a restore of the root has lost a part of the unfinished volume"))
     }
 
     /// The path of the directory while it is still in its dock.
@@ -163,105 +222,7 @@ impl RootEntry {
         Kind::Missing.error(format!("the directory {} is gone: restore it from a backup", path.below(&self.root.path)))
     }
 
-    /// Takes the directory out of the root. [`Self::clear`] does the slow part.
-    pub fn discard(&self, path: &SubPath) -> Result<()> {
-        if self.withdraw(path)?.is_some() {
-            self.open("")
-                .and_then(|record| self.move_dock(&record, TRASH))
-                .during("move the directory to the trash")?;
-        }
-        Ok(())
-    }
-
-    /// Moves the directory to `.wharfinger/archive/<volume>/data`, with its mark beside it.
-    pub fn archive(&self, path: &SubPath, mark: &Mark) -> Result<()> {
-        let Some(dock) = self.withdraw(path)? else { return Ok(()) };
-        let keep = || {
-            files::replace(&dock, MARK_FILE, &serde_json::to_vec(mark)?)?;
-            self.move_dock(&self.root.folder(ARCHIVE)?, &self.volume)
-        };
-        keep().during("move the directory to the archive")
-    }
-
-    /// The mark goes last, so that an archive that is half removed is still listed.
-    pub fn remove_archive(&self) -> Result<()> {
-        let remove = || {
-            let archives = self.root.folder(ARCHIVE)?;
-            let Some(archive) = archives.open_dir_nofollow(&self.volume).if_found()? else { return Ok(()) };
-            // The data's own top is the tenant's, and is no place to move deep directories to.
-            archive.create_dir_all(TRASH)?;
-            archive.rename(DATA, &archive, format!("{TRASH}/{DATA}")).if_found()?;
-            tree::remove(&archive, TRASH).map_err(explain)?;
-            let scratch = self.root.clear_scratch(&self.volume)?;
-            archives.rename(&self.volume, &scratch, &self.volume)?;
-            tree::remove(&scratch, &self.volume)
-        };
-        remove().during("remove the archive")
-    }
-
-    /// Whether the directory has been discarded or archived.
-    pub fn is_discarded(&self) -> Result<bool> {
-        Ok(!self.open("").and_then(|record| files::exists(&record, DOCK)).during("read the volume's record")?)
-    }
-
-    /// Destroys what was discarded, however long that takes, and frees its path.
-    pub fn clear(&self, path: &SubPath, has_ceph_quota: bool) -> Result<()> {
-        let record = self.open("").during("open the volume's record")?;
-        if has_ceph_quota {
-            record.open_dir_nofollow(format!("{TRASH}/{DATA}")).iter().for_each(ceph::lift);
-        }
-        fault::around(&self.volume, "empty the trash", || {
-            tree::remove(&record, TRASH).map_err(explain).during(format_args!("remove the data that was at {path}"))
-        })?;
-        // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
-        self.root.release(path, &self.volume)
-    }
-
-    /// Removes the record, which must hold no data any more.
-    pub fn forget(&self) -> Result<()> {
-        let remove = || {
-            let scratch = self.root.clear_scratch(&self.volume)?;
-            self.root.folder(VOLUMES)?.rename(&self.volume, &scratch, &self.volume).if_found()?;
-            tree::remove(&scratch, &self.volume)
-        };
-        remove().during("remove the volume's record")
-    }
-
-    /// Brings the directory back to the dock, if it ever left. `None` once the dock is gone.
-    fn withdraw(&self, path: &SubPath) -> Result<Option<Dir>> {
-        let Some(dock) = self.open(DOCK).if_found().during("open the volume's record")? else { return Ok(None) };
-        if files::exists(&dock, DATA).during("read the volume's record")? {
-            return Ok(Some(dock));
-        }
-        self.root.check_unreserved(path, Holder::Volume(&self.volume))?;
-        if let Some(parent) = self.root.parent_of(path)? {
-            let leaf = path.split().1;
-            let rename = || {
-                match parent.rename(leaf, &dock, DATA).if_found() {
-                    // To move a directory, a user other than root needs write permission on it.
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        parent.set_permissions(leaf, Permissions::from_mode(0o700))?;
-                        parent.rename(leaf, &dock, DATA)?;
-                    }
-                    renamed => renamed.map(drop)?,
-                }
-                files::sync(&parent)
-            };
-            fault::around(&self.volume, "move out of place", || {
-                rename().map_err(explain).during(format_args!("move {} out of the root", path.below(&self.root.path)))
-            })?;
-        }
-        Ok(Some(dock))
-    }
-
-    fn move_dock(&self, to: &Dir, name: &str) -> io::Result<()> {
-        let record = self.open("")?;
-        record.rename(DOCK, to, name)?;
-        files::sync(to)?;
-        files::sync(&record)
-    }
-
-    fn open(&self, part: &str) -> io::Result<Dir> {
+    pub(super) fn open(&self, part: &str) -> io::Result<Dir> {
         self.root.reserved.open_dir_nofollow(format!("{VOLUMES}/{}/{part}", self.volume))
     }
 

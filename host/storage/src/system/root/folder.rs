@@ -1,11 +1,15 @@
 //! A root's id, and the folders in its `.wharfinger/`.
 
+use std::collections::BTreeSet;
+use std::io;
+
 use cap_fs_ext::DirExt;
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, MetadataExt};
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::{IoResult, Kind, Result};
-use crate::model::mark::{self, Mark};
+use crate::model::error::{Error, IoResult, Kind, Result};
+use crate::model::mark::{self, Mark, State};
+use crate::model::text::is_dns_name;
 use crate::system::lock::Lock;
 use crate::system::{files, tree};
 
@@ -13,11 +17,17 @@ pub(super) const RESERVED: &str = ".wharfinger";
 const ID_FILE: &str = "id";
 pub(super) const VOLUMES: &str = "volumes";
 /// Records on their way in or out. Never holds a tenant's data.
-const SCRATCH: &str = "scratch";
+pub(super) const SCRATCH: &str = "scratch";
 pub(super) const ARCHIVE: &str = "archive";
 pub(super) const MARK_FILE: &str = "mark.json";
-/// Room that is given up when the disk is too full to mark a volume for deletion.
-pub(super) const BALLAST: &str = "ballast";
+/// On a full disk a mark enters these states by taking another name, which needs no block and no inode.
+pub(super) const RENAMED_MARKS: [(State, &str); 2] =
+    [(State::Deleting, "deleting.json"), (State::Undoing, "undoing.json")];
+pub(super) const DOCK: &str = "dock";
+pub(super) const DATA: &str = "data";
+pub(super) const TRASH: &str = "trash";
+/// Room that is given up on a filesystem that needs some even to rename or to remove.
+const BALLAST: &str = "ballast";
 pub(super) const PRIVATE: u32 = 0o700;
 
 #[derive(Serialize, Deserialize)]
@@ -35,32 +45,64 @@ pub struct Root {
 }
 
 impl Root {
-    /// `None` if the folder is there but has no id.
+    /// `None` if the folder is there but is blank. One that has lost its id has the id that its marks name.
     pub fn open(path: &str) -> Result<Option<Self>> {
         let dir = open_folder(path)?;
         let what = format!("{path}/{RESERVED}/{ID_FILE}");
-        let read = || {
-            let reserved = dir.open_dir_nofollow(RESERVED)?;
-            std::io::Result::Ok((reserved.read(ID_FILE)?, reserved))
+        let reserved = dir.open_dir_nofollow(RESERVED).if_found().during(format_args!("read {what}"))?;
+        let Some(reserved) = reserved else { return Ok(None) };
+        let root = Self { id: String::new(), path: path.into(), dir, reserved };
+        let id = match root.reserved.read(ID_FILE).if_found().during(format_args!("read {what}"))? {
+            Some(json) => Some(mark::decode::<IdFile>(&json, 1, &what)?.id),
+            None => root.id_in_marks()?,
         };
-        let Some((json, reserved)) = read().if_found().during(format_args!("read {what}"))? else { return Ok(None) };
-        let IdFile { id, .. } = mark::decode(&json, 1, &what)?;
-        Ok(Some(Self { id, path: path.into(), dir, reserved }))
+        Ok(id.map(|id| Self { id, ..root }))
     }
 
     /// Gives the folder an id, unless it has one.
     pub fn initialise(path: &str) -> Result<()> {
         let dir = open_folder(path)?;
-        let write = || {
-            let reserved = files::ensure_dir(&dir, RESERVED, PRIVATE)?;
-            let _lock = Lock::take_soon(&reserved, ID_FILE)?;
-            if files::exists(&reserved, ID_FILE)? {
-                return Ok(());
+        let id = Self::open(path)?.map_or_else(|| uuid::Uuid::new_v4().to_string(), |root| root.id);
+        files::ensure_dir(&dir, RESERVED, PRIVATE)
+            .and_then(|reserved| ensure_id(&reserved, id))
+            .during(format_args!("write to {path}, which the host's user must be able to"))
+    }
+
+    /// The one store that the marks name. `None` if there are no records.
+    fn id_in_marks(&self) -> Result<Option<String>> {
+        let (mut ids, mut unreadable) = (BTreeSet::new(), None);
+        for mark in self.all_marks()? {
+            match mark {
+                Ok(mark) => drop(ids.insert(mark.store)),
+                Err(error) => unreadable = Some(error),
             }
-            let id = IdFile { version: 1, id: uuid::Uuid::new_v4().to_string() };
-            files::replace(&reserved, ID_FILE, &serde_json::to_vec(&id)?)
+        }
+        let problem = match (ids.len(), unreadable) {
+            (0, None) | (1, _) => return Ok(ids.pop_first()),
+            (0, Some(error)) => error.message,
+            (count, _) => format!("its marks name {count} stores: restore that file from a backup"),
         };
-        write().during(format_args!("write to {path}, which the host's user must be able to"))
+        Err(Kind::Retry.error(format!("{} has lost {RESERVED}/{ID_FILE}, and {problem}", self.path)))
+    }
+
+    /// Those of the volumes and of the archives, whichever backend's or cluster's.
+    fn all_marks(&self) -> Result<impl Iterator<Item = Result<Mark>>> {
+        let current = self.volumes()?.into_iter().map(|volume| self.mark(&volume));
+        let archived = self.archives()?.into_iter().map(|volume| self.archived_mark(&volume));
+        Ok(current.chain(archived).filter_map(Result::transpose))
+    }
+
+    /// Why some marks are of no use to any host.
+    pub fn unusable_marks(&self) -> Result<Vec<Error>> {
+        let problem = |mark: Result<Mark>| match mark {
+            Ok(mark) if mark.store == self.id => None,
+            Ok(Mark { volume, store, .. }) => Some(Kind::Retry.error(format!(
+                "the mark of {volume} names store {store}, and {}/{RESERVED}/{ID_FILE} says {}: restore the right one",
+                self.path, self.id
+            ))),
+            Err(error) => Some(error),
+        };
+        Ok(self.all_marks()?.filter_map(problem).collect())
     }
 
     /// The volumes that have a record.
@@ -86,17 +128,29 @@ impl Root {
     }
 
     fn mark_in(&self, record: String) -> Result<Option<Mark>> {
+        let renamed = RENAMED_MARKS.map(|(state, file)| (Some(state), file));
+        for (state, file) in [(None, MARK_FILE)].into_iter().chain(renamed) {
+            let what = format!("{}/{RESERVED}/{record}/{file}", self.path);
+            let json = self.reserved.read(format!("{record}/{file}")).if_found().during(format_args!("read {what}"))?;
+            let Some(json) = json else { continue };
+            let mark: Mark = mark::decode(&json, Mark::VERSION, &what)?;
+            return Ok(Some(Mark { state: state.unwrap_or(mark.state), ..mark }));
+        }
+        // A record comes and goes with its mark in it, so one without is damaged, not absent.
         let what = format!("{}/{RESERVED}/{record}/{MARK_FILE}", self.path);
-        match self.reserved.read(format!("{record}/{MARK_FILE}")) {
-            Ok(json) => mark::decode(&json, Mark::VERSION, &what).map(Some),
-            // A record comes and goes with its mark in it, so one without is damaged, not absent.
-            Err(_) if files::exists(&self.reserved, &record).is_ok_and(|found| !found) => Ok(None),
-            Err(error) => Err(error).during(format_args!("read {what}")),
+        match files::exists(&self.reserved, &record).during(format_args!("read {what}"))? {
+            true => Err(Kind::Retry.error(format!("{what} is missing: restore it from a backup"))),
+            false => Ok(None),
         }
     }
 
     /// Clears away what a killed host left half made or half removed.
     pub fn sweep(&self) -> Result<()> {
+        self.forget_places();
+        // A full disk must not stop the sweep, which finds the deletes that would free it.
+        if let Err(error) = self.restore_own_files() {
+            tracing::warn!("cannot repair {}/{RESERVED}: {error}", self.path);
+        }
         // If the disk is still full, the next sweep tries again.
         let _ = self.lay_ballast();
         for volume in self.list(SCRATCH)? {
@@ -107,12 +161,35 @@ impl Root {
         Ok(())
     }
 
+    /// Puts back what a copy of the root may have dropped or changed, and makes what a delete will need.
+    fn restore_own_files(&self) -> io::Result<()> {
+        // Else every client of an exported root could read the archives.
+        if self.reserved.dir_metadata()?.mode() & 0o077 != 0 {
+            rustix::fs::fchmod(self.reserved.open(".")?, rustix::fs::Mode::from_raw_mode(PRIVATE))?;
+        }
+        if !files::exists(&self.reserved, ID_FILE)? {
+            ensure_id(&self.reserved, self.id.clone())?;
+        }
+        [SCRATCH, ARCHIVE].into_iter().try_for_each(|name| self.folder(name).map(drop))
+    }
+
+    /// Takes a step of a delete. If even that needs room, gives up the ballast, and takes the step again.
+    pub(super) fn with_ballast<T>(&self, step: impl Fn() -> Result<T>) -> Result<T> {
+        match step() {
+            Err(error) if error.kind == Kind::NoSpace => {
+                self.reserved.remove_file(BALLAST).if_found().during("free the root's ballast")?;
+                step()
+            }
+            result => result,
+        }
+    }
+
     /// Guards the root's NFS export.
     pub fn lock_export(&self) -> Result<Lock> {
         Lock::take_soon(&self.reserved, "export").during("lock the root's export")
     }
 
-    fn lay_ballast(&self) -> std::io::Result<()> {
+    fn lay_ballast(&self) -> io::Result<()> {
         const BYTES: usize = 256 << 10;
         if self.reserved.metadata(BALLAST).is_ok_and(|file| file.len() == BYTES as u64) {
             return Ok(());
@@ -129,19 +206,29 @@ impl Root {
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         let names = self.reserved.open_dir_nofollow(folder).and_then(|dir| files::names(&dir));
-        Ok(names.if_found().during(format_args!("list {}/{RESERVED}/{folder}", self.path))?.unwrap_or_default())
+        let names = names.if_found().during(format_args!("list {}/{RESERVED}/{folder}", self.path))?;
+        // A NAS or an archiver may leave files of its own, such as `@eaDir` and `._name`.
+        Ok(names.into_iter().flatten().filter(|name| is_dns_name(name)).collect())
     }
 
-    pub(super) fn folder(&self, name: &str) -> std::io::Result<Dir> {
+    pub(super) fn folder(&self, name: &str) -> io::Result<Dir> {
         files::ensure_dir(&self.reserved, name, PRIVATE)
     }
 
     /// Returns the scratch folder, with nothing of this volume in it.
-    pub(super) fn clear_scratch(&self, volume: &str) -> std::io::Result<Dir> {
+    pub(super) fn clear_scratch(&self, volume: &str) -> io::Result<Dir> {
         let scratch = self.folder(SCRATCH)?;
         tree::remove(&scratch, volume)?;
         Ok(scratch)
     }
+}
+
+fn ensure_id(reserved: &Dir, id: String) -> io::Result<()> {
+    let _lock = Lock::take_soon(reserved, ID_FILE)?;
+    if files::exists(reserved, ID_FILE)? {
+        return Ok(());
+    }
+    files::replace(reserved, ID_FILE, &serde_json::to_vec(&IdFile { version: 1, id })?)
 }
 
 /// The root is never made: a missing one may be a missing mount.

@@ -2,7 +2,9 @@
 //!
 //! `.wharfinger/paths` mirrors the root, with a symlink where a volume or a share lies. A name
 //! cannot be both a symlink and a directory, so the filesystem itself refuses any overlap.
+//! What a copying tool has left there in place of a link counts for nothing.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use cap_fs_ext::DirExt;
@@ -10,16 +12,17 @@ use cap_std::fs::{Dir, Metadata};
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
-use super::folder::{PRIVATE, RESERVED, Root};
+use super::folder::{PRIVATE, RESERVED, Root, VOLUMES};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
-use crate::system::files;
+use crate::model::text::is_dns_name;
 use crate::system::lock::Lock;
+use crate::system::{files, tree};
 
 const PATHS: &str = "paths";
 /// The holder of a share's path. Any other holder is a volume's name, which has no `@`.
-const SHARE: &str = "@share";
+pub(super) const SHARE: &str = "@share";
 /// Holds a directory of `paths` for a share that was opened after others inside it. No path has such a part.
 const AROUND: &str = ".share";
 
@@ -57,17 +60,76 @@ impl Root {
     /// Refuses a path that overlaps what anyone but `holder` holds.
     pub(super) fn check_unreserved(&self, path: &SubPath, holder: Holder) -> Result<()> {
         let nests = matches!(holder, Holder::Share { nests: true });
-        let conflict = match self.reservation(path).during(format_args!("read {}/{RESERVED}/{PATHS}", self.path))? {
-            Reservation::Free => return Ok(()),
+        match self.read_reservation(path)? {
+            Reservation::Free => Ok(()),
             Reservation::Held { at, holder: found } if (at == path.to_string() || nests) && found == holder.name() => {
-                return Ok(());
+                Ok(())
             }
-            Reservation::HeldBelow { by_shares_alone: true } if nests => return Ok(()),
-            Reservation::Held { at, holder } if holder == SHARE => format!("the share {at}"),
-            Reservation::Held { at, holder } => format!("{at}, the directory of volume {holder}"),
-            Reservation::HeldBelow { .. } => "a volume or share that lies inside it".into(),
+            Reservation::HeldBelow { by_shares_alone: true } if nests => Ok(()),
+            Reservation::Held { at, holder } => Err(held(path, &at, &holder)),
+            Reservation::HeldBelow { .. } => Err(conflict(path, "a volume or share that lies inside it")),
+        }
+    }
+
+    fn read_reservation(&self, path: &SubPath) -> Result<Reservation> {
+        self.reservation(path).during(format_args!("read {}/{RESERVED}/{PATHS}", self.path))
+    }
+
+    /// Whether `holder`'s link is there.
+    pub(super) fn is_reserved(&self, path: &SubPath, holder: Holder) -> Result<bool> {
+        Ok(self.holder_of(path)?.is_some_and(|found| found == holder.name()))
+    }
+
+    /// All that have a link.
+    pub(super) fn holders(&self) -> Result<BTreeSet<String>> {
+        let mut holders = BTreeSet::new();
+        let index = self.reserved.open_dir_nofollow(PATHS).if_found();
+        index
+            .and_then(|index| index.map_or(Ok(()), |index| add_holders(&index, &mut holders)))
+            .during(format_args!("read {}/{RESERVED}/{PATHS}", self.path))?;
+        Ok(holders)
+    }
+
+    /// Removes the links at, above and below `path` whose volumes have no record, as a restore may leave them.
+    pub(super) fn drop_stale_links(&self, path: &SubPath, _layout: &Lock) -> Result<()> {
+        let unlink = || {
+            let (parents, leaf) = path.split();
+            let mut dir = self.folder(PATHS)?;
+            for name in parents {
+                self.drop_if_stale(&dir, name)?;
+                match dir.open_dir_nofollow(name) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound || is_no_directory(&error) => return Ok(()),
+                    opened => dir = opened?,
+                }
+            }
+            self.drop_stale_at_and_below(&dir, leaf)
         };
-        Err(Kind::Failed.error(format!("the path {path} overlaps {conflict}: choose a path that differs for each")))
+        unlink().during(format_args!("repair {}/{RESERVED}/{PATHS}", self.path))
+    }
+
+    fn drop_stale_at_and_below(&self, parent: &Dir, name: &str) -> io::Result<()> {
+        if !parent.symlink_metadata(name).if_found()?.is_some_and(|found| found.is_dir()) {
+            return self.drop_if_stale(parent, name);
+        }
+        let dir = parent.open_dir_nofollow(name)?;
+        files::names(&dir)?.iter().try_for_each(|name| self.drop_stale_at_and_below(&dir, name))
+    }
+
+    fn drop_if_stale(&self, parent: &Dir, name: &str) -> io::Result<()> {
+        match holder_at(parent, name)? {
+            Some(holder) if holder != SHARE && !files::exists(&self.reserved, &format!("{VOLUMES}/{holder}"))? => {
+                parent.remove_file(name)
+            }
+            Some(_) | None => Ok(()),
+        }
+    }
+
+    /// Whose link lies at this path or above it.
+    pub(super) fn holder_of(&self, path: &SubPath) -> Result<Option<String>> {
+        Ok(match self.read_reservation(path)? {
+            Reservation::Held { holder, .. } => Some(holder),
+            Reservation::Free | Reservation::HeldBelow { .. } => None,
+        })
     }
 
     /// What lies at `path`. A symlink or a file on the way there is an error.
@@ -100,8 +162,14 @@ impl Root {
                 Reservation::Held { .. } => return Ok(()),
                 Reservation::HeldBelow { .. } => (path.names().collect(), AROUND),
             };
-            let parent = ensure_dirs(self.folder(PATHS)?, &parents, PRIVATE)?;
-            parent.remove_dir(leaf).if_found()?;
+            // No link lies on the way, so whatever else does may go.
+            let mut parent = self.folder(PATHS)?;
+            for name in parents {
+                remove_unless_directory(&parent, name)?;
+                parent = files::ensure_dir(&parent, name, PRIVATE)?;
+            }
+            remove_unless_directory(&parent, leaf)?;
+            tree::remove(&parent, leaf)?;
             parent.symlink(holder.name(), leaf)?;
             files::sync(&parent)
         };
@@ -112,7 +180,8 @@ impl Root {
     pub(super) fn move_in(&self, from: &Dir, name: &str, path: &SubPath, _layout: &Lock) -> Result<()> {
         let (parents, leaf) = path.split();
         let rename = || {
-            let parent = ensure_dirs(self.dir.try_clone()?, &parents, 0o755)?;
+            let parent =
+                parents.iter().try_fold(self.dir.try_clone()?, |dir, name| files::ensure_dir(&dir, name, 0o755))?;
             match rustix::fs::renameat_with(from, name, &parent, leaf, RenameFlags::NOREPLACE) {
                 // NFS has no such flag. The reservation keeps other hosts away, and a plain rename
                 // could replace no more than an empty directory.
@@ -138,7 +207,10 @@ impl Root {
         let unlink = || {
             let ours = Reservation::Held { at: path.to_string(), holder: holder.into() };
             let index = match self.reservation(path)? {
-                Reservation::Free => descend(&self.folder(PATHS)?, &parents)?,
+                Reservation::Free => match self.reserved.open_dir(PATHS).and_then(|top| descend(&top, &parents)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound || is_no_directory(&error) => return Ok(()),
+                    index => index?,
+                },
                 found if found == ours => {
                     let index = descend(&self.folder(PATHS)?, &parents)?;
                     index
@@ -167,32 +239,60 @@ impl Root {
         for (depth, name) in path.names().enumerate() {
             let Some(found) = dir.symlink_metadata(name).if_found()? else { return Ok(Reservation::Free) };
             let at = path.names().take(depth + 1).collect::<Vec<_>>().join("/");
-            if found.is_symlink() {
-                return Ok(Reservation::Held { at, holder: dir.read_link(name)?.display().to_string() });
+            if !found.is_dir() {
+                return Ok(holder_at(&dir, name)?.map_or(Reservation::Free, |holder| Reservation::Held { at, holder }));
             }
             dir = dir.open_dir_nofollow(name)?;
             if files::exists(&dir, AROUND)? {
                 return Ok(Reservation::Held { at, holder: SHARE.into() });
             }
         }
-        Ok(match dir.entries()?.next() {
-            Some(_) => Reservation::HeldBelow { by_shares_alone: holds_only_shares(&dir)? },
-            None => Reservation::Free,
+        let mut holders = BTreeSet::new();
+        add_holders(&dir, &mut holders)?;
+        Ok(match holders.is_empty() {
+            true => Reservation::Free,
+            false => Reservation::HeldBelow { by_shares_alone: holders.iter().all(|holder| holder == SHARE) },
         })
     }
 }
 
-fn holds_only_shares(index: &Dir) -> io::Result<bool> {
+/// `None` unless a link of ours has that name.
+fn holder_at(index: &Dir, name: &str) -> io::Result<Option<String>> {
+    let target = match index.read_link_contents(name) {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::INVAL | Errno::NOENT)) => return Ok(None),
+        target => target?.display().to_string(),
+    };
+    Ok((target == SHARE || is_dns_name(&target)).then_some(target))
+}
+
+fn add_holders(index: &Dir, holders: &mut BTreeSet<String>) -> io::Result<()> {
     for name in files::names(index)? {
-        let is_shares = match index.symlink_metadata(&name)?.is_symlink() {
-            true => index.read_link(&name)?.as_os_str() == SHARE,
-            false => holds_only_shares(&index.open_dir_nofollow(&name)?)?,
-        };
-        if !is_shares {
-            return Ok(false);
+        match index.open_dir_nofollow(&name).if_found() {
+            Err(error) if is_no_directory(&error) && name == AROUND => drop(holders.insert(SHARE.into())),
+            Err(error) if is_no_directory(&error) => holders.extend(holder_at(index, &name)?),
+            below => below?.map_or(Ok(()), |below| add_holders(&below, holders))?,
         }
     }
-    Ok(true)
+    Ok(())
+}
+
+fn remove_unless_directory(parent: &Dir, name: &str) -> io::Result<()> {
+    match parent.symlink_metadata(name).if_found()? {
+        Some(found) if !found.is_dir() => parent.remove_file(name),
+        Some(_) | None => Ok(()),
+    }
+}
+
+/// `holder` has the path `at`.
+pub(super) fn held(path: &SubPath, at: &str, holder: &str) -> Error {
+    match holder {
+        SHARE => conflict(path, &format!("the share {at}")),
+        volume => conflict(path, &format!("{at}, the directory of volume {volume}")),
+    }
+}
+
+fn conflict(path: &SubPath, other: &str) -> Error {
+    Kind::Failed.error(format!("the path {path} overlaps {other}: choose a path that differs for each"))
 }
 
 pub fn taken(path: &SubPath) -> Error {
@@ -220,10 +320,6 @@ fn descend(top: &Dir, names: &[&str]) -> io::Result<Vec<Dir>> {
         chain.push(dir);
     }
     Ok(chain)
-}
-
-fn ensure_dirs(top: Dir, names: &[&str], mode: u32) -> io::Result<Dir> {
-    names.iter().try_fold(top, |dir, name| files::ensure_dir(&dir, name, mode))
 }
 
 fn is_no_directory(error: &io::Error) -> bool {

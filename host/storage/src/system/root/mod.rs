@@ -2,9 +2,15 @@
 
 mod entry;
 mod folder;
+mod guard;
 mod layout;
+mod marked;
+mod probe;
+mod removal;
+mod repair;
 #[cfg(test)]
 mod tests;
 
 pub use entry::RootEntry;
 pub use folder::Root;
+pub use probe::check_writable;

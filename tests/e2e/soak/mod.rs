@@ -1,5 +1,7 @@
 //! Three hosts, three backends, and a seeded stream of mishaps. `make soak` runs it for longer.
 
+mod rollback;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
@@ -8,10 +10,12 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use wharfinger_tests::driver::Driver;
-use wharfinger_tests::{Dice, Host, built, eventually, wait_for, write_atomically};
+use wharfinger_tests::{Dice, Host, built, eventually, in_own_process, wait_for, write_atomically};
 
+use self::rollback::Backup;
 use crate::csi::rig;
 use crate::sweep::stored_in;
+use crate::twins::add_twin;
 use crate::world::*;
 
 const BACKENDS: [&str; 3] = ["local", "shared", "csi-forward"];
@@ -23,6 +27,18 @@ struct Tracked {
     is_retained: bool,
     /// Its marker file, or its CSI handle, once it has been seen Bound.
     proof: Option<Result<PathBuf, String>>,
+    /// Another PV that leads to its storage.
+    twin: Option<String>,
+}
+
+impl Tracked {
+    fn new(claim: Claim) -> Self {
+        Self { claim, gibibytes: 1, is_retained: false, proof: None, twin: None }
+    }
+
+    fn marker(&self) -> Option<&PathBuf> {
+        self.proof.as_ref()?.as_ref().ok()
+    }
 }
 
 struct Soak {
@@ -33,12 +49,26 @@ struct Soak {
     live: Vec<Tracked>,
     /// Their claims are gone, and their PVs may be.
     retained: Vec<Tracked>,
+    /// Their claims are gone, and only their twins keep them.
+    guarded: Vec<Tracked>,
+    /// A rollback has left these at odds with the cluster. Nobody touches them again, so their data must stay.
+    stranded: Vec<Tracked>,
+    /// The volumes that a rollback may have left with no PV, or with no storage.
+    unaccounted: BTreeSet<String>,
+    /// Of every claim so far.
+    volumes: Vec<String>,
+    backup: Option<Backup>,
     dice: Dice,
     counts: BTreeMap<&'static str, usize>,
 }
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+fn marker_of(pv_spec: &Value) -> Option<PathBuf> {
+    let path = pv_spec["local"]["path"].as_str().or(pv_spec["nfs"]["path"].as_str())?;
+    Some(PathBuf::from(path).join("marker"))
 }
 
 impl Soak {
@@ -58,6 +88,11 @@ impl Soak {
             frozen: None,
             live: Vec::new(),
             retained: Vec::new(),
+            guarded: Vec::new(),
+            stranded: Vec::new(),
+            unaccounted: BTreeSet::new(),
+            volumes: Vec::new(),
+            backup: None,
             dice,
             counts: BTreeMap::new(),
         };
@@ -67,6 +102,10 @@ impl Soak {
 
     fn own_root(&self, index: usize) -> PathBuf {
         self.world.folder.join(format!("root-{index}"))
+    }
+
+    fn config_file(&self, index: usize) -> PathBuf {
+        self.world.folder.join(format!("host-{index}.yaml"))
     }
 
     fn start(&mut self, index: usize) {
@@ -79,7 +118,7 @@ impl Soak {
             format!("{name}-shared"): { "grants": { "dirs": { "root": world.root }, "nfs": nas } },
             format!("{name}-csi-forward"): { "limits": { "timeout": "5s" }, "grants": { "csi": { "socket": self.driver.socket } } },
         });
-        let file = world.folder.join(format!("host-{index}.yaml"));
+        let file = self.config_file(index);
         fs::write(&file, config.to_string()).unwrap();
         self.hosts[index] = Some(Host::start(&PLANE.host_kubeconfig(), &file, &format!("node-{index}"), &[]).unwrap());
     }
@@ -103,10 +142,21 @@ impl Soak {
             0..35 if self.live.len() < MAX_CLAIMS => {
                 let claim =
                     self.world.claim_with(&format!("c{number}"), json!({ "spec": { "storageClassName": class } }));
-                self.live.push(Tracked { claim, gibibytes: 1, is_retained: false, proof: None });
+                self.volumes.push(claim.volume.clone());
+                self.live.push(Tracked::new(claim));
                 "create"
             }
-            35..55 => {
+            35..41 => {
+                let is_single = |tracked: &&mut Tracked| tracked.proof.is_some() && tracked.twin.is_none();
+                let tracked = self.live.get_mut(pick).filter(is_single)?;
+                add_twin(&tracked.claim.pv(), tracked.twin.insert(format!("{}-twin-{number}", self.world.name)));
+                "add a twin"
+            }
+            41..44 => {
+                self.remove_twin()?;
+                "remove a twin"
+            }
+            44..55 => {
                 let tracked = self.live.get_mut(pick).filter(|tracked| tracked.proof.is_some())?;
                 tracked.gibibytes += 1;
                 tracked.claim.resize(&format!("{}Gi", tracked.gibibytes));
@@ -132,7 +182,11 @@ impl Soak {
                     }
                 }
                 API.delete(&self.world.claims(), &tracked.claim.name).unwrap();
-                self.retained.extend(Some(tracked).filter(|tracked| tracked.is_retained));
+                if tracked.is_retained {
+                    self.retained.push(tracked);
+                } else if tracked.twin.is_some() {
+                    self.guarded.push(tracked);
+                }
                 "delete"
             }
             92..94 => {
@@ -157,6 +211,14 @@ impl Soak {
         })
     }
 
+    /// That of the volume which has waited longest to be deleted.
+    fn remove_twin(&mut self) -> Option<()> {
+        let twin = self.guarded.first()?.twin.as_ref()?;
+        API.delete(PVS, twin).unwrap();
+        self.guarded.remove(0);
+        Some(())
+    }
+
     fn thaw(&mut self) {
         let Some((index, _)) = self.frozen.take() else { return };
         self.hosts[index].as_ref().unwrap().daemon.signal(Signal::CONT).unwrap();
@@ -172,14 +234,13 @@ impl Soak {
             self.live.iter_mut().filter(|tracked| tracked.proof.is_none() && is_bound(&tracked.claim.uid))
         {
             let spec = &claim.pv()["spec"];
-            let marker = spec["local"]["path"]
-                .as_str()
-                .or(spec["nfs"]["path"].as_str())
-                .map(|path| PathBuf::from(path).join("marker"));
+            let marker = marker_of(spec);
             marker.iter().for_each(|marker| fs::write(marker, &claim.volume).unwrap());
             *proof = Some(marker.ok_or_else(|| text(&spec["csi"]["volumeHandle"])));
         }
-        for Tracked { claim, proof, .. } in self.live.iter().chain(&self.retained) {
+        for Tracked { claim, proof, .. } in
+            [&self.live, &self.retained, &self.guarded, &self.stranded].into_iter().flatten()
+        {
             match proof {
                 Some(Ok(marker)) => assert_eq!(fs::read_to_string(marker).ok().as_ref(), Some(&claim.volume)),
                 Some(Err(handle)) => assert_eq!(
@@ -200,12 +261,14 @@ impl Soak {
             .collect();
         stored.extend(self.driver.state().volumes.keys().map(|name| (name.clone(), true)));
         stored.extend(rig::intents(&self.world).iter().map(|intent| (text(&intent["volume"]), false)));
+        stored.retain(|(name, _)| !self.unaccounted.contains(name));
         let mut wanted: BTreeSet<&String> =
             self.live.iter().chain(&self.retained).map(|tracked| &tracked.claim.volume).collect();
         let is_stray = |pv: &Value| {
             let is_released =
                 pv["status"]["phase"] != "Bound" && pv["metadata"]["finalizers"].to_string().contains(FINALIZER);
             pv["spec"]["claimRef"]["namespace"] == self.world.name
+                && !self.unaccounted.contains(&text(&pv["metadata"]["name"]))
                 && (is_released || !wanted.contains(&text(&pv["metadata"]["name"])))
         };
         let mut found: Vec<String> = API
@@ -227,13 +290,24 @@ impl Soak {
 
 #[test]
 fn nothing_is_lost_or_leaked_whatever_happens() {
+    run_soak(false);
+}
+
+#[test]
+fn nothing_is_lost_when_etcd_or_a_root_goes_back() {
+    in_own_process(|| run_soak(true));
+}
+
+fn run_soak(with_rollbacks: bool) {
     let (seed, length) =
         (setting("WHARFINGER_SOAK_SEED", 1), Duration::from_secs(setting("WHARFINGER_SOAK_SECONDS", 40)));
     let (mut soak, started) = (Soak::new(seed), Instant::now());
     let mut number = 0;
-    while started.elapsed() < length || soak.counts.len() < 7 {
+    let kinds_of_action = if with_rollbacks { 12 } else { 9 };
+    while started.elapsed() < length || soak.counts.len() < kinds_of_action {
         number += 1;
-        if let Some(action) = soak.step(number) {
+        let is_rollback_due = with_rollbacks && number % 50 == 0;
+        if let Some(action) = if is_rollback_due { Some(soak.back_up_or_roll_back()) } else { soak.step(number) } {
             *soak.counts.entry(action).or_default() += 1;
         }
         // Past the 15 s of its Lease.
@@ -244,12 +318,14 @@ fn nothing_is_lost_or_leaked_whatever_happens() {
         std::thread::sleep(Duration::from_millis(soak.dice.roll(200) as u64));
     }
     soak.thaw();
+    while soak.remove_twin().is_some() {}
 
     soak.live.iter().for_each(|tracked| tracked.claim.wait_for_capacity(&format!("{}Gi", tracked.gibibytes)));
     if wait_for("all agree", || soak.disagreements().is_empty().then_some(())).is_err() {
         panic!("with seed {seed}, storage and PVs disagree on {:?}", soak.disagreements());
     }
     soak.check_data();
+    // What a rollback has left at odds is tried again for ever.
     eventually("every host is idle", || {
         let is_idle = |host: &Host| {
             host.http("/metrics")
@@ -257,7 +333,7 @@ fn nothing_is_lost_or_leaked_whatever_happens() {
                 .lines()
                 .all(|line| !line.starts_with("wharfinger_queue") || line.ends_with(" 0"))
         };
-        soak.hosts.iter().flatten().all(is_idle)
+        with_rollbacks || soak.hosts.iter().flatten().all(is_idle)
     });
     eprintln!("Seed {seed}: {:?}", soak.counts);
 }

@@ -1,0 +1,13 @@
+//! From a plugin's file to native code: compiled in a child process, once for each digest.
+
+mod cache;
+pub mod child;
+mod compiled;
+mod confine;
+mod entry;
+mod footprint;
+mod library;
+mod parent;
+
+pub use child::engine_config;
+pub use library::{Library, Loaded};

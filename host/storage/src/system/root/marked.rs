@@ -1,0 +1,130 @@
+//! Which paths the marks lead to. The links in `paths` say the same, but a copy or a restore may drop or change those.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::folder::{DATA, DOCK, Root, TRASH, VOLUMES};
+use crate::model::error::{IoResult, Kind, Result};
+use crate::model::mark::{Mark, State};
+use crate::model::path::SubPath;
+use crate::model::place::Place;
+use crate::system::files;
+
+/// By volume.
+type Places = HashMap<String, Place>;
+
+/// By root, so that a look at all the marks costs one listing. A mark's place does not change, and one that
+/// matters is read again.
+static KNOWN: Mutex<BTreeMap<String, Arc<Mutex<Places>>>> = Mutex::new(BTreeMap::new());
+
+/// What a volume's record says of its directory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Dock {
+    /// The directory is in it.
+    Full,
+    /// The directory is at its path.
+    Empty,
+    Trashed,
+    /// The directory has been removed or archived. Or else a copy of the root has dropped the empty dock.
+    Gone,
+}
+
+/// Another volume or share, whose directory is, holds or lies inside the one that was asked about.
+pub(super) struct Overlap {
+    pub volume: String,
+    pub place: Place,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Root {
+    pub(super) fn dock_of(&self, volume: &str) -> Result<Dock> {
+        let has = |part: &str| {
+            files::exists(&self.reserved, &format!("{VOLUMES}/{volume}/{part}")).during("read the volume's record")
+        };
+        Ok(match has(DOCK)? {
+            true if has(&format!("{DOCK}/{DATA}"))? => Dock::Full,
+            true => Dock::Empty,
+            false if has(TRASH)? => Dock::Trashed,
+            false => Dock::Gone,
+        })
+    }
+
+    /// Whether what lies at a mark's path is that volume's, or may be.
+    pub(super) fn is_in_place(&self, volume: &str, mark: &Mark) -> Result<bool> {
+        let Some(place) = &mark.place else { return Ok(false) };
+        if matches!(mark.state, State::Offered | State::Published) {
+            return Ok(true);
+        }
+        Ok(match self.dock_of(volume)? {
+            Dock::Empty => true,
+            Dock::Full | Dock::Trashed => false,
+            Dock::Gone => self.has(place)? && self.holder_of(place.path()?)?.is_none_or(|holder| holder == volume),
+        })
+    }
+
+    /// The first overlap with `path`, among the places that `counts` picks. It passes over a mark that cannot be read.
+    pub(super) fn find_overlap(
+        &self,
+        path: &SubPath,
+        own_volume: &str,
+        counts: impl Fn(&Place) -> bool,
+    ) -> Result<Option<Overlap>> {
+        let is_in_the_way = |place: &Place| place.overlaps(path) && counts(place);
+        for volume in self.volumes_at(is_in_the_way)?.into_iter().filter(|volume| volume != own_volume) {
+            let Some(mark) = self.mark(&volume)? else { continue };
+            if let Some(place) = mark.place.clone().filter(is_in_the_way)
+                && self.is_in_place(&volume, &mark)?
+            {
+                return Ok(Some(Overlap { volume, place }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn volumes_at(&self, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {
+        let volumes = self.volumes()?;
+        let known = self.known_places();
+        let mut known = locked(&known);
+        let mut wanted = Vec::new();
+        for volume in volumes {
+            if !known.contains_key(&volume)
+                && let Ok(Some(Mark { place: Some(place), .. })) = self.mark(&volume)
+            {
+                known.insert(volume.clone(), place);
+            }
+            if known.get(&volume).is_some_and(&is_wanted) {
+                wanted.push(volume);
+            }
+        }
+        wanted.sort();
+        Ok(wanted)
+    }
+
+    /// Fails while a volume has neither a link nor a mark that can be read, since any directory may be that one's.
+    pub(super) fn check_all_places_known(&self) -> Result<()> {
+        let linked = self.holders()?;
+        for volume in self.volumes()?.into_iter().filter(|volume| !linked.contains(volume)) {
+            if let Err(error) = self.mark(&volume) {
+                return Err(Kind::Retry.error(format!("no new share is opened while {error}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn known_places(&self) -> Arc<Mutex<Places>> {
+        locked(&KNOWN).entry(self.path.clone()).or_default().clone()
+    }
+
+    /// For when its mark is written or removed. One that has been undone may be made again, at another place.
+    pub(super) fn forget_place(&self, volume: &str) {
+        locked(&self.known_places()).remove(volume);
+    }
+
+    /// Lets go of the places of volumes that are no more.
+    pub(super) fn forget_places(&self) {
+        locked(&KNOWN).remove(&self.path);
+    }
+}
