@@ -43,7 +43,9 @@ fn each_kind_of_clone_matches_its_source_and_then_diverges_though_the_host_is_ki
     let abandoned = kinds[1].0.clone_of(&sources[1], "abandoned", of_size("32Mi"));
     let points = clones.iter().zip(&kinds).chain([(&abandoned, &kinds[1])]);
     let faults: Vec<String> = points.map(|(clone, (.., point))| format!("{}={point}", clone.volume)).collect();
-    rig.host = Some(start_host_with_faults(&rig.server, "server", 9808, &config(), &faults.join(",")));
+    // Each struck copy keeps its turn, and copies get a quarter of the workers.
+    let config = merged(config(), json!({ "backends": { "nfs": { "limits": { "concurrency": 8 } } } }));
+    rig.host = Some(start_host_with_faults(&rig.server, "server", 9808, &config, &faults.join(",")));
     eventually("all are struck", || rig.log().matches("struck pvc-").count() == 4);
     rig.kill_host();
     assert!(clones.iter().all(|clone| clone.pv().is_null()) && sources.iter().all(Claim::is_protected));
