@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1;
-use kube::Api;
-use kube::api::ListParams;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::Mark;
@@ -13,7 +10,7 @@ use wharfinger_storage::{Access, LockedVolume, Reading};
 
 use crate::backend::Backend;
 use crate::backend::steps::Steps;
-use crate::cluster::api::{KubeApi, ask};
+use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::KnownVolumes;
 use crate::cluster::objects::Node;
 use crate::cluster::verified_store::{self, StoreVerifier, VerifiedStore};
@@ -35,11 +32,10 @@ impl<'a> LocalBackend<'a> {
             Some(id) => id.clone(),
             None => kube.cluster_uid().await?,
         };
-        let named = ListParams::default().fields(&format!("metadata.name={node}"));
-        let found = ask("read the node", Api::<v1::Node>::all(kube.client.clone()).list(&named)).await?.items.pop();
+        let found = kube.node(node).await?;
         let access = Access { ids, backend: backend.config.clone(), fence: Fence::always_open() };
         let is_node_registered = found.is_some();
-        let node = found.map_or_else(|| Node::unregistered(node), Node::from);
+        let node = found.unwrap_or_else(|| Node::unregistered(node));
         Ok(Self { kube, backend, node, is_node_registered, access, cluster })
     }
 

@@ -2,9 +2,6 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::Node;
-use kube::Api;
-use kube::api::ListParams;
 use serde_json::json;
 use wharfinger_storage::MarkHome;
 use wharfinger_storage::exports::source_now;
@@ -18,7 +15,7 @@ use wharfinger_storage::model::source::Source;
 
 use crate::admin::local_backend::LocalBackend;
 use crate::backend::conformance;
-use crate::cluster::api::{self, KubeApi};
+use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::Known;
 use crate::cluster::objects::{Advert, Claim, Pv, claim_digest, new_pv};
 use crate::cluster::{guard, verified_store};
@@ -169,9 +166,7 @@ impl<'a> Find<'a> {
     async fn is_due(&self, is_named: bool) -> Result<bool> {
         let LocalBackend { kube, backend, node, .. } = self.local;
         if backend.features().marks == MarkHome::OnStorage && self.mark.host != node.name {
-            let nodes = Api::<Node>::all(kube.client.clone());
-            let fields = ListParams::default().fields(&format!("metadata.name={}", self.mark.host));
-            return Ok(is_named || api::ask("read the node", nodes.list(&fields)).await?.items.is_empty());
+            return Ok(is_named || kube.node(&self.mark.host).await?.is_none());
         }
         // With a fixed clusterID, the old cluster's marks look like our own.
         let may_be_old = is_named || backend.settings.cluster_id.is_some();

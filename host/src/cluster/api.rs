@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{self, Namespace, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
@@ -18,7 +18,7 @@ use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::request::ClaimRef;
 
 use super::objects::{
-    ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Lease, Pv, SELECTED_NODE, advert_label,
+    ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Lease, Node, Pv, SELECTED_NODE, advert_label,
 };
 
 /// kube sets no read time-out of its own.
@@ -199,6 +199,13 @@ impl KubeApi {
     pub async fn class(&self, name: &str) -> Result<Option<Class>> {
         let classes = Api::<StorageClass>::all(self.client.clone());
         Ok(find("read the StorageClass", classes.get(name)).await?.map(Class::from))
+    }
+
+    /// By a list, since a host's account may not get Nodes.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        let nodes = Api::<v1::Node>::all(self.client.clone());
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(ask("read the node", nodes.list(&named)).await?.items.pop().map(Node::from))
     }
 
     pub async fn pv(&self, name: &str) -> Result<Option<Pv>> {

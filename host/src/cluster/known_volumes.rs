@@ -24,8 +24,8 @@ const LABEL: &str = "wharfinger.dev/known-volumes";
 const VERSION_KEY: &str = "wharfinger.dev/version";
 const VERSION: &str = "1";
 
-/// A backend's lists, one for each of its stores. Each entry is an annotation's key, so that adding one never conflicts. The first digit of an
-/// entry picks one of 16 Leases, since an object's annotations hold only 256 KiB.
+/// A backend's lists, one for each of its stores. Each entry is an annotation's key, so that adding one never
+/// conflicts. The first digit of an entry picks one of 16 Leases, since an object's annotations hold only 256 KiB.
 pub struct KnownVolumes {
     leases: Api<Lease>,
     owner: String,

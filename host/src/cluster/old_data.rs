@@ -74,7 +74,8 @@ pub async fn survey(
         known_volumes.add(&mark.store, &mark.volume, &mark.holder().claim.uid).await?;
     }
     if !doubtful.is_empty() {
-        // A volume may have been made, retained or deleted meanwhile. Each of those shows in one of these, in this order.
+        // A volume may have been made, retained or deleted meanwhile.
+        // Each of those shows in one of these, in this order.
         let live = PvIndex::read(&context.kube, &format!("{LOCATION_LABEL}={}", store.location)).await?;
         let known = known_volumes.read(&store.ids).await?;
         let again = store.handle.marks(access, Reading::Fresh, move |mark| doubtful.contains(&mark.volume)).await?;

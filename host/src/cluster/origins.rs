@@ -27,7 +27,7 @@ pub async fn bound_claim(kube: &KubeApi, namespace: &str, name: &str) -> Result<
         Some(volume) if claim.resize.is_some() => kube.pv(volume).await?,
         _ => None,
     };
-    match pv.filter(|pv| pv.phase == "Bound" && pv.claim.as_ref() == Some(&claim.id)) {
+    match pv.filter(|pv| pv.is_bound() && pv.claim.as_ref() == Some(&claim.id)) {
         Some(pv) => Ok((claim, pv)),
         None => Err(unfit("claim", name, "is not Bound: wait for it")),
     }

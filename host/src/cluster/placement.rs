@@ -44,7 +44,7 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
     let spec = case.spec;
     let bytes = spec.bytes();
     // A host that has begun has taken the room that it needs. What it has refused since were other claims.
-    let has_begun = |host: &Advert| host.making.iter().any(|volume| volume == case.id);
+    let has_begun = |host: &Advert| host.is_making(case.id);
     let is_full =
         |host: &'a Advert| host.refusals.get(case.kind).filter(|refusal| bytes >= refusal.bytes && !has_begun(host));
     let is_begun = hosts.iter().any(|host| has_begun(host) && obstacle(case, host).is_none());
@@ -111,8 +111,7 @@ impl<'a> Change<'a> {
         if lacks_source || spec.node.is_some() {
             return false;
         }
-        let standing =
-            |host: &Advert| (host.making.iter().any(|volume| volume == id), host.room >= spec.bytes(), magnitude(host));
+        let standing = |host: &Advert| (host.is_making(id), host.room >= spec.bytes(), magnitude(host));
         self.old.refusals != self.new.refusals || standing(self.old) != standing(self.new)
     }
 }

@@ -111,7 +111,7 @@ async fn follow_all(workers: &Arc<Workers>, served: &BTreeSet<String>, query: &Q
         |old, new| {
             context.cache.note_reservation(old, new);
             // The watch of claims may have been ahead of this one.
-            let is_bound = |pv: &&Pv| pv.phase == "Bound";
+            let is_bound = |pv: &&Pv| pv.is_bound();
             if let Some(claim) = new.filter(is_bound).and_then(|pv| pv.claim.as_ref())
                 && old.filter(is_bound).is_none()
                 && context.cache.bound_claims.includes(&claim.namespace, &claim.name)

@@ -152,7 +152,7 @@ impl Import<'_> {
     /// Kubernetes looks at each claim every 15 s.
     pub async fn is_bound_soon(&self) -> Result<bool> {
         for _ in 0..240 {
-            let is_bound = self.local.kube.pv(&self.mark.volume).await?.is_some_and(|pv| pv.phase == "Bound");
+            let is_bound = self.local.kube.pv(&self.mark.volume).await?.is_some_and(|pv| pv.is_bound());
             if is_bound && self.local.kube.claim(&self.claim.id).await?.is_some_and(|claim| claim.resize.is_some()) {
                 return Ok(true);
             }

@@ -175,6 +175,10 @@ impl Advert {
         age > Self::DURATION.as_secs().cast_signed()
     }
 
+    pub fn is_making(&self, volume: &str) -> bool {
+        self.making.iter().any(|making| making == volume)
+    }
+
     pub fn is_standing_by(&self) -> bool {
         self.leadership.is_some_and(|leadership| leadership != Leadership::Leading)
     }

@@ -198,7 +198,7 @@ impl<'a> Choice<'a> {
         self.context.cache.pvs.find(|pv| {
             let has_its_claim =
                 pv.claim.as_ref().is_some_and(|own| own.name == name && own.namespace == clone.id.namespace);
-            has_its_claim && pv.phase == "Bound" && origins::is_of(&self.status.backend.config, pv)
+            has_its_claim && pv.is_bound() && origins::is_of(&self.status.backend.config, pv)
         })
     }
 

@@ -83,7 +83,7 @@ pub fn is_outgrown(pv: &Pv, has: u64) -> bool {
 
 /// Whether a PV is on its way out, with nothing left for us to do.
 pub fn is_let_go(pv: &Pv) -> bool {
-    pv.is_terminating && !pv.has_finalizer && pv.phase != "Bound"
+    pv.is_terminating && !pv.has_finalizer && !pv.is_bound()
 }
 
 /// What the cache shows of a marked volume.

@@ -85,8 +85,8 @@ async fn tidy_for_ever(context: &Context, state: &BackendState, csi_state: &CsiS
     }
 }
 
-/// Frees the sources that no copy needs any more, and those that a killed host, or external-provisioner, left protected.
-/// One that fails holds up no other.
+/// Frees the sources that no copy needs any more, and those that a killed host, or external-provisioner, left
+/// protected. One that fails holds up no other.
 async fn release_unused(context: &Context, status: &BackendStatus, csi_state: &CsiState) -> Result<()> {
     let (guard, mut result) = (&csi_state.guard, Ok(()));
     let mut sources = context.cache.claims.all();

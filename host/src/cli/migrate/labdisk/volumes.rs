@@ -51,7 +51,7 @@ pub async fn locate<'a>(
     object: &PersistentVolume,
 ) -> Result<Option<Old<'a>>> {
     let (pv, spec) = (Pv::from(object.clone()), object.spec.clone().unwrap_or_default());
-    let Some(claim) = pv.claim.filter(|_| pv.phase == "Bound") else { return Ok(None) };
+    let Some(claim) = pv.claim.clone().filter(|_| pv.is_bound()) else { return Ok(None) };
     if let (Some(local), Some(nfs)) = (locals.iter().find(|local| shared_root(local, object).is_some()), &spec.nfs) {
         let storage = StoreHandle::find_existing(&node::tidy(&nfs.path), true, &local.backend.config.grants)?;
         return Ok(Some(Old {

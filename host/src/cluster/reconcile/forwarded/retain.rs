@@ -35,7 +35,8 @@ impl Forward<'_> {
         if !may_leave_volume(pv) || retained.has(pv, &mark.cluster).await? {
             return Ok(());
         }
-        // Deleting it will need no more than its Secret. A class that names none rightly is no reason to lose the handle.
+        // Deleting it will need no more than its Secret.
+        // A class that names none rightly is no reason to lose the handle.
         let secret = match self.deletion_secret(csi, mark).await {
             Err(error) if error.kind.is_final() => None,
             found => found?,
