@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, XattrFlags, lgetxattr, linkat, mknodat, setxattr, statat};
 use serde_json::{Value, json};
-use wharfinger_tests::{Host, eventually};
+use wharfinger_tests::{Host, eventually, peak_kib};
 
 use crate::world::*;
 
@@ -146,9 +146,8 @@ fn a_clone_is_made_on_its_sources_node() {
 
 #[test]
 fn what_cannot_be_copied_gives_a_warning_and_never_an_empty_volume() {
-    let mut world = World::new("shared");
-    let nfs = json!({ "server": format!("{}.example.com", world.name), "path": "/export" });
-    world.configure(json!({ "grants": { "dirs": { "shares": true }, "nfs": nfs } }));
+    let mut world = World::shared();
+    world.configure(json!({ "grants": { "dirs": { "shares": true } } }));
     world.class(json!({}));
     let shares = format!("{}-shares", world.name);
     world.class(json!({ "metadata": { "name": shares }, "parameters": { "path": "media" } }));
@@ -189,12 +188,6 @@ fn copies_leave_workers_for_other_claims_and_one_that_no_longer_fits_is_undone()
     eventually("all are undone", || clones.iter().all(|claim| world.mark(claim).is_null()));
 }
 
-fn peak_bytes(host: &Host) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", host.daemon.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
-}
-
 #[test]
 fn a_clone_of_many_deep_hard_links_takes_no_memory_for_each() {
     let count = if std::env::var_os("WHARFINGER_TEST_EVERY_POINT").is_some() { 150_000 } else { 15_000 };
@@ -208,12 +201,12 @@ fn a_clone_of_many_deep_hard_links_takes_no_memory_for_each() {
         mknodat(&directory, format!("a{index}"), FileType::RegularFile, Mode::RUSR, 0).unwrap();
         linkat(&directory, format!("a{index}"), &directory, format!("b{index}"), AtFlags::empty()).unwrap();
     }
-    let before = peak_bytes(&host);
+    let before = peak_kib(host.daemon.id()).unwrap();
 
     let clone = world.clone_of(&source, "clone", json!({}));
     clone.bound();
 
-    let growth = peak_bytes(&host).saturating_sub(before);
+    let growth = peak_kib(host.daemon.id()).unwrap().saturating_sub(before) << 10;
     assert!(growth < 16 << 20, "the host's peak grew by {growth} bytes");
     let copy = open_deepest(&clone);
     for index in 0..count {

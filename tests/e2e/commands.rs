@@ -139,7 +139,7 @@ fn claim_status_says_why() {
     world.configure(json!({ "grants": { "dirs": { "root": world.root } } }));
     says(&world, "data", "It is deleted with the claim");
 
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    claim.set_policy("Retain");
     claim.resize("3Gi");
     says(&world, "data", "Condition ControllerResizeError: 3Gi is more than the claim's limit");
     let status: Value = serde_json::from_str(&world.cli("claim status data -o json").unwrap()).unwrap();

@@ -82,9 +82,6 @@ fn volumes_are_deleted_archived_and_purged_though_a_pod_takes_all_room_that_come
         for claim in [&small, &hog, &retained, &orphan, &archived] {
             world.wait_for_state(claim, "published");
         }
-        let set_policy = |claim: &Claim, policy: &str| {
-            claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
-        };
         let directory = world.root.join(&hog.volume);
         fs::create_dir_all(directory.join("d/".repeat(40))).unwrap();
         // Whatever room the host has kept in reserve is gone after the first delete.
@@ -108,13 +105,12 @@ fn volumes_are_deleted_archived_and_purged_though_a_pod_takes_all_room_that_come
         }
         take_all_room();
         for claim in [&retained, &orphan] {
-            set_policy(claim, "Retain");
-            claim.delete();
-            eventually("its PV is Released", || claim.pv()["status"]["phase"] == "Released");
+            claim.set_policy("Retain");
+            claim.release();
         }
         API.delete(PVS, &orphan.volume).unwrap();
         orphan.wait_until_pv_is_gone();
-        set_policy(&retained, "Delete");
+        retained.set_policy("Delete");
         wait_until_forgotten(&retained);
         for claim in [&archived, &orphan] {
             take_all_room();

@@ -130,9 +130,7 @@ fn a_deaf_host_says_so_and_new_claims_go_elsewhere() {
 
 /// With a backend of cluster scope.
 fn shared_world() -> World {
-    let mut world = World::new("shared");
-    let nfs = json!({ "server": format!("{}.example.com", world.name), "path": "/export" });
-    world.configure(json!({ "grants": { "nfs": nfs } }));
+    let world = World::shared();
     world.class(json!({}));
     world
 }
@@ -211,9 +209,7 @@ fn after_a_broken_watch_nothing_is_destroyed_until_the_clusters_id_has_been_read
     proxy.expire_watches(&[]);
     eventually("the host asks for the id", || proxy.requests(READ_ID).len() > reads);
 
-    claim.delete();
-
-    eventually("the PV is Released", || claim.pv()["status"]["phase"] == "Released");
+    claim.release();
     let is_held = |line: &&str| line.contains(&claim.volume) && line.contains("catching up");
     let looks = || host.daemon.log().lines().filter(is_held).count();
     let before = looks();

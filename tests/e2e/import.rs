@@ -92,7 +92,7 @@ fn an_annotated_claim_waits_and_then_gets_the_directory_as_it_is_under_retain() 
     claim.resize("1Gi");
     claim.wait_for_capacity("1Gi");
     assert_eq!(listing(&path), before);
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claim.set_policy("Delete");
     claim.reclaim();
     world.wait_until_clean();
 }
@@ -280,7 +280,7 @@ fn the_recipe_for_nfs_subdir_external_provisioner_keeps_mount_options_and_archiv
     recipe().unwrap();
     let spec = &claim.bound()["spec"];
     assert_eq!((&spec["nfs"], &spec["mountOptions"]), (&nfs(&claim.volume), &json!(["nfsvers=4.1"])));
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claim.set_policy("Delete");
     claim.reclaim();
     let archive = world.root.join(".wharfinger/archive").join(&claim.volume).join("data");
     eventually("it is archived", || archive.exists());

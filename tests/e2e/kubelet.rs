@@ -188,7 +188,7 @@ fn pods_write_to_every_backend_while_a_volume_grows_and_the_host_is_replaced() {
     assert!(!node.sh("dmesg").unwrap().contains("I/O error"));
 
     kubectl(&format!("delete pod -n {} writer", world.name));
-    claims[2].patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    claims[2].set_policy("Retain");
     claims.iter().for_each(Claim::delete);
     API.delete(PVS, &claims[2].volume).unwrap();
     claims.iter().for_each(Claim::wait_until_pv_is_gone);

@@ -12,7 +12,7 @@ fn listed(world: &World) -> Vec<Value> {
 }
 
 fn abandon(claim: &Claim) {
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    claim.set_policy("Retain");
     claim.delete();
     API.delete(PVS, &claim.volume).unwrap();
     claim.wait_until_pv_is_gone();

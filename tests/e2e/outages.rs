@@ -56,7 +56,7 @@ fn after_an_outage_the_host_catches_up_and_what_was_rescued_meanwhile_stays() {
     wait_for_pv_warning(&rescued.volume, "VolumeFailedDelete", "refused by the test");
     // From here on its cache says Released and Delete.
     proxy.set_down(true);
-    rescued.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    rescued.set_policy("Retain");
     let later = world.claim("later");
     wait_for_log(&host, "cannot watch");
     assert!(host.http("/healthz").unwrap().contains("200 OK"));

@@ -211,7 +211,7 @@ fn a_host_whose_node_does_not_exist_makes_nothing_that_is_bound_to_it() {
 fn import_and_recover_refuse_a_node_that_does_not_exist() {
     let (world, host) = World::running("local", json!({}));
     let lost = world.claim_with_data("lost");
-    lost.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    lost.set_policy("Retain");
     eventually("the PV is ours to delete", || !lost.has_our_finalizer());
     lost.delete();
     API.delete(PVS, &lost.volume).unwrap();

@@ -6,10 +6,6 @@ use wharfinger_tests::eventually;
 
 use crate::world::*;
 
-fn set_policy(claim: &Claim, policy: &str) {
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
-}
-
 #[test]
 fn a_pv_deleted_before_its_claim_keeps_its_storage_until_release() {
     let (world, _host) = World::running("local", json!({}));
@@ -27,7 +23,7 @@ fn a_policy_patched_to_retain_lets_both_objects_go_and_keeps_the_data() {
     let (world, host) = World::running("local", json!({}));
     let (seen, unseen) = (world.claim_with_data("seen"), world.claim_with_data("unseen"));
     let remove = |claim: &Claim| {
-        set_policy(claim, "Retain");
+        claim.set_policy("Retain");
         claim.delete();
         API.delete(PVS, &claim.volume).unwrap();
     };
@@ -56,7 +52,7 @@ fn a_retained_pv_is_reclaimed_once_its_policy_is_delete() {
     world.round_trip();
     assert!(world.has_data(&claim));
 
-    set_policy(&claim, "Delete");
+    claim.set_policy("Delete");
     claim.wait_until_pv_is_gone();
     world.wait_until_clean();
 }
@@ -73,7 +69,7 @@ fn a_stale_delete_policy_destroys_nothing() {
     claim.delete();
     eventually("the host tries to delete the PV", || !proxy.requests(&delete).is_empty());
     proxy.lag("persistentvolumes", Instant::now());
-    set_policy(&claim, "Retain");
+    claim.set_policy("Retain");
 
     proxy.stop_refusing();
     let tries = proxy.requests(&delete).len();

@@ -146,17 +146,14 @@ fn old_claims_wait_on_every_host_until_they_are_recovered_and_then_get_their_dat
     assert_eq!(misfit.bound()["spec"]["capacity"]["storage"], "2Gi");
     claims[0].resize("3Gi");
     claims[0].wait_for_capacity("3Gi");
-    claims[0].patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claims[0].set_policy("Delete");
     claims[0].reclaim();
     assert!(!world.root.join(&early).exists());
 }
 
 #[test]
 fn pvs_that_a_backup_restored_as_released_under_delete_lose_nothing_and_are_bound_again() {
-    let mut world = World::new("shared");
-    world.configure(
-        json!({ "grants": { "nfs": { "server": format!("{}.example.com", world.name), "path": "/export" } } }),
-    );
+    let mut world = World::shared();
     world.class(json!({}));
     let backup = lose_a_cluster(&world, |old, bind| {
         ["with", "after", "without"]

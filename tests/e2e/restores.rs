@@ -8,15 +8,6 @@ use wharfinger_tests::{Host, Revisions, eventually, in_own_process, run};
 
 use crate::world::*;
 
-fn set_policy(claim: &Claim, policy: &str) {
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
-}
-
-fn release(claim: &Claim) {
-    claim.delete();
-    eventually("the PV is Released", || claim.pv()["status"]["phase"] == "Released");
-}
-
 /// Gives a Released PV to a new claim.
 fn rebind(world: &World, old: &Claim, name: &str) -> Claim {
     let claim = json!({ "name": name, "uid": null, "resourceVersion": null });
@@ -27,7 +18,7 @@ fn rebind(world: &World, old: &Claim, name: &str) -> Claim {
 }
 
 fn retain_and_remove(claim: &Claim) {
-    set_policy(claim, "Retain");
+    claim.set_policy("Retain");
     claim.delete();
     API.delete(PVS, &claim.volume).unwrap();
     claim.wait_until_pv_is_gone();
@@ -42,15 +33,15 @@ fn restore_etcd(revisions: Revisions, is_host_stopped: bool) {
     retain_and_remove(&retired);
     world.round_trip();
     drop(host);
-    release(&rescued);
-    release(&withdrawn);
+    rescued.release();
+    withdrawn.release();
     let backup = PLANE.back_up().unwrap();
 
-    [&rescued, &withdrawn, &moved].iter().for_each(|claim| set_policy(claim, "Retain"));
+    [&rescued, &withdrawn, &moved].iter().for_each(|claim| claim.set_policy("Retain"));
     let host = world.host();
     eventually("the host has seen the order withdrawn", || !withdrawn.has_our_finalizer());
     rebind(&world, &rescued, "heir");
-    release(&moved);
+    moved.release();
     rebind(&world, &moved, "successor");
     grown.resize("2Gi");
     grown.wait_for_capacity("2Gi");
@@ -76,7 +67,7 @@ fn restore_etcd(revisions: Revisions, is_host_stopped: bool) {
     grown.wait_for_capacity("2Gi");
     assert_fails(world.on_node("recover", "no\n"), "bound to a claim that had it earlier");
     // As a deployment that is applied again would.
-    release(&moved);
+    moved.release();
     wait_for_pv_warning(&moved.volume, "VolumeFailedDelete", "is not current");
     assert_eq!(world.claim("retired").bound()["metadata"]["deletionTimestamp"], Value::Null);
 
@@ -97,7 +88,7 @@ fn restore_etcd(revisions: Revisions, is_host_stopped: bool) {
     }
 
     for claim in [&heir, &steady] {
-        set_policy(claim, "Delete");
+        claim.set_policy("Delete");
         eventually("it has the finalizer", || claim.has_our_finalizer());
         claim.reclaim();
         assert!(!world.root.join(&claim.volume).exists());
@@ -123,8 +114,8 @@ fn a_root_is_restored_to_before_volumes_were_made_deleted_and_rebound() {
     let backup = world.folder.join("backup");
     run(Command::new("cp").arg("-a").args([&world.root, &backup])).unwrap();
     deleted.reclaim();
-    set_policy(&moved, "Retain");
-    release(&moved);
+    moved.set_policy("Retain");
+    moved.release();
     let heir = rebind(&world, &moved, "heir");
     let late = world.claim_with_data("late");
     drop(host);
@@ -144,7 +135,7 @@ fn a_root_is_restored_to_before_volumes_were_made_deleted_and_rebound() {
     assert!(world.has_data(&again.bound_to(&deleted.volume)));
 
     eventually("the mark follows again", || world.mark(&heir)["reboundTo"] == format!("{}/heir", world.name));
-    set_policy(&heir, "Delete");
+    heir.set_policy("Delete");
     eventually("it has the finalizer", || heir.has_our_finalizer());
     heir.reclaim();
     assert!(!world.root.join(&heir.volume).exists());
@@ -187,7 +178,7 @@ fn a_volume_that_was_used_before_its_mark_said_published_is_not_undone() {
 fn a_pv_that_a_host_saw_go_holds_no_claim_back() {
     let (world, host) = World::running("local", json!({}));
     let [forced, retained] = ["forced", "retained"].map(|name| world.claim_with_data(name));
-    set_policy(&retained, "Retain");
+    retained.set_policy("Retain");
     eventually("the finalizer is off", || !retained.has_our_finalizer());
     API.delete(PVS, &forced.volume).unwrap();
     forced.patch_pv(json!({ "metadata": { "finalizers": null } }));
@@ -230,12 +221,12 @@ fn an_old_order_is_not_taken_after_a_rescue_or_a_recovery_that_no_claim_has_used
     let claims = ["rescued", "recovered"].map(|name| world.claim_with_data(name));
     claims.iter().for_each(|claim| world.wait_for_state(claim, "published"));
     drop(host);
-    claims.iter().for_each(release);
+    claims.iter().for_each(Claim::release);
     let backups = claims.each_ref().map(Claim::pv);
     let [rescued, recovered] = &claims;
-    set_policy(rescued, "Retain");
+    rescued.set_policy("Retain");
     rescued.patch_pv(json!({ "spec": { "claimRef": null } }));
-    set_policy(recovered, "Retain");
+    recovered.set_policy("Retain");
     remove_pv(recovered);
     let host = world.host();
     eventually("the host has seen the rescue", || !rescued.has_our_finalizer());
@@ -256,8 +247,8 @@ fn a_retained_volumes_pv_that_is_restored_alone_is_no_order() {
     let (world, _host) = World::running("local", json!({}));
     let claim = world.claim_with_data("db");
     let backup = claim.pv();
-    set_policy(&claim, "Retain");
-    release(&claim);
+    claim.set_policy("Retain");
+    claim.release();
     world.round_trip();
     API.delete(PVS, &claim.volume).unwrap();
     claim.wait_until_pv_is_gone();

@@ -19,9 +19,8 @@ pub fn sh(folder: &Path, script: &str) {
 
 /// Its volumes lie at `team/<claim>`, and a tenant may name any share.
 pub fn world_with_shares() -> World {
-    let mut world = World::new("shared");
-    let nfs = json!({ "server": format!("{}.example.com", world.name), "path": "/export" });
-    world.configure(json!({ "grants": { "dirs": { "shares": true }, "nfs": nfs } }));
+    let mut world = World::shared();
+    world.configure(json!({ "grants": { "dirs": { "shares": true } } }));
     world.class(json!({ "parameters": { "pathPattern": "team/${pvc.name}" } }));
     let metadata = json!({ "name": format!("{}-shares", world.name) });
     world.class(json!({ "metadata": metadata, "parameters": { "claimParameters": "path" } }));

@@ -138,7 +138,7 @@ fn a_root_and_a_pv_of_version_1_are_served() {
     let claim = world.claim_with("data", json!({ "spec": { "volumeName": volume } })).bound_to(&volume);
     claim.resize("2Gi");
     claim.wait_for_capacity("2Gi");
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claim.set_policy("Delete");
     claim.reclaim();
     world.wait_until_clean();
 }

@@ -42,10 +42,7 @@ fn a_volume_stays_while_a_restored_copy_of_its_pv_is_there() {
 
 #[test]
 fn a_hand_written_pv_keeps_a_volume_from_the_archive_and_costs_no_list() {
-    let mut world = World::new("shared");
-    world.configure(
-        json!({ "grants": { "nfs": { "server": format!("{}.example.com", world.name), "path": "/export" } } }),
-    );
+    let world = World::shared();
     world.class(json!({ "parameters": { "pathPattern": "${pvc.namespace}/${pvc.name}", "onDelete": "archive" } }));
     let proxy = world.proxy();
     let _host = world.host_via(&proxy.kubeconfig);
@@ -147,7 +144,7 @@ fn a_pv_under_retain_can_go_though_its_mark_cannot_be_read() {
     world.wait_for_state(&claim, "published");
     drop(host);
     fs::write(world.root.join(format!(".wharfinger/volumes/{}/mark.json", claim.volume)), "{").unwrap();
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    claim.set_policy("Retain");
     claim.delete();
     API.delete(PVS, &claim.volume).unwrap();
 

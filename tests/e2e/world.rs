@@ -106,6 +106,14 @@ impl World {
         world
     }
 
+    /// With the plugin `shared`, and an NFS server that is no other world's.
+    pub fn shared() -> Self {
+        let mut world = Self::new("shared");
+        let nfs = json!({ "server": format!("{}.example.com", world.name), "path": "/export" });
+        world.configure(json!({ "grants": { "nfs": nfs } }));
+        world
+    }
+
     /// With a class, and a running host.
     pub fn running(plugin: &str, parameters: Value) -> (Self, Host) {
         let world = Self::new(plugin);
@@ -339,6 +347,10 @@ impl Claim {
         API.patch(PVS, &self.volume, &patch).unwrap();
     }
 
+    pub fn set_policy(&self, policy: &str) {
+        self.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
+    }
+
     /// As it is bound to a PV of another name.
     pub fn bound_to(self, volume: &str) -> Self {
         let claim = Self { volume: volume.into(), ..self };
@@ -365,6 +377,13 @@ impl Claim {
     pub fn delete(&self) {
         API.delete(&self.collection, &self.name).unwrap();
         eventually("the claim is gone", || self.get().is_null());
+    }
+
+    /// Deletes it, and waits until its PV is Released.
+    #[track_caller]
+    pub fn release(&self) {
+        self.delete();
+        eventually("the PV is Released", || self.pv()["status"]["phase"] == "Released");
     }
 
     /// Deletes it, and waits until its PV is gone too.

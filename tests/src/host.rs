@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use crate::{Daemon, built, register_node, saw};
+use crate::{Daemon, built, peak_kib, register_node, saw};
 
 pub struct Host {
     pub daemon: Daemon,
@@ -64,9 +64,7 @@ impl Host {
 
     /// The most memory that it has had, in MiB.
     pub fn peak_memory(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.daemon.id()))?;
-        let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-        Ok(peak.unwrap_or_default().parse::<u64>()? / 1024)
+        Ok(peak_kib(self.daemon.id())? >> 10)
     }
 
     /// Waits until `/readyz` shows this text.

@@ -19,7 +19,7 @@ pub use control_plane::{Backup, ControlPlane, Revisions, register_node};
 pub use dice::Dice;
 pub use guest::Guest;
 pub use host::{Host, write_atomically};
-pub use process::{Daemon, Scratch, free_port, in_own_process, run};
+pub use process::{Daemon, Scratch, free_port, in_own_process, peak_kib, run};
 pub use proxy::Proxy;
 pub use wait::{allow_waits_of, eventually, saw, wait_for};
 

@@ -21,6 +21,13 @@ pub fn run(command: &mut Command) -> Result<String> {
     Ok(stdout.into())
 }
 
+/// The most memory that a process has had. Fails once it has ended.
+pub fn peak_kib(process: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has ended")?;
+    Ok(line.trim_end_matches("kB").trim().parse()?)
+}
+
 /// Runs the calling test again in a process of its own, and `body` there. So its statics, such as the control plane
 /// that tests share, are its own.
 pub fn in_own_process(body: impl FnOnce()) {

@@ -3,17 +3,11 @@
 use serde_json::{Value, json};
 use wharfinger_tests::{Revisions, eventually, in_own_process};
 
-use super::retained::set_policy;
 use super::rig::*;
 use crate::world::*;
 
 fn policy(claim: &Claim) -> Value {
     claim.pv()["spec"]["persistentVolumeReclaimPolicy"].take()
-}
-
-fn release(claim: &Claim) {
-    claim.delete();
-    eventually("the PV is Released", || claim.pv()["status"]["phase"] == "Released");
 }
 
 #[test]
@@ -25,20 +19,20 @@ fn a_host_that_runs_through_a_restore_follows_no_order_that_it_saw_withdrawn() {
         all.iter().for_each(|claim| drop(claim.bound()));
         wait_until_settled(&world, &driver, all.len());
         drop(host);
-        [withdrawn, removed, doomed].into_iter().for_each(release);
+        [withdrawn, removed, doomed].into_iter().for_each(Claim::release);
         let backup = PLANE.back_up().unwrap();
 
-        [withdrawn, removed, moved].into_iter().for_each(|claim| set_policy(claim, "Retain"));
+        [withdrawn, removed, moved].into_iter().for_each(|claim| claim.set_policy("Retain"));
         world.free_lease();
         let _host = world.host();
         doomed.wait_until_pv_is_gone();
         eventually("they are retained", || [withdrawn, removed, moved].iter().all(|claim| !claim.has_our_finalizer()));
         API.delete(PVS, &removed.volume).unwrap();
         removed.wait_until_pv_is_gone();
-        release(moved);
+        moved.release();
         moved.patch_pv(json!({ "spec": { "claimRef": { "name": "heir", "uid": null, "resourceVersion": null } } }));
         world.claim_with("heir", json!({ "spec": { "volumeName": moved.volume } })).bound_to(&moved.volume);
-        set_policy(moved, "Delete");
+        moved.set_policy("Delete");
         eventually("the host has seen that", || moved.has_our_finalizer());
 
         PLANE.restore(&backup, Revisions::Bumped).unwrap();
@@ -53,7 +47,7 @@ fn a_host_that_runs_through_a_restore_follows_no_order_that_it_saw_withdrawn() {
         assert_eq!(policy(steady), "Delete");
         wait_until_settled(&world, &driver, 4);
 
-        set_policy(withdrawn, "Delete");
+        withdrawn.set_policy("Delete");
         withdrawn.wait_until_pv_is_gone();
         wait_until_settled(&world, &driver, 3);
     });

@@ -6,10 +6,6 @@ use wharfinger_tests::eventually;
 use super::rig::*;
 use crate::world::*;
 
-pub fn set_policy(claim: &Claim, policy: &str) {
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
-}
-
 fn delete_with_its_pv(claim: &Claim) {
     claim.delete();
     API.delete(PVS, &claim.volume).unwrap();
@@ -38,7 +34,7 @@ fn a_pv_that_is_set_to_delete_and_deleted_while_the_host_is_down_leaves_an_orpha
     let id = handle(&claim);
     assert_eq!(orphans(&world), [Value::Null; 0]);
     drop(host);
-    set_policy(&claim, "Delete");
+    claim.set_policy("Delete");
     delete_with_its_pv(&claim);
 
     let listed = orphans(&world);
@@ -55,7 +51,7 @@ fn a_pv_that_is_set_to_delete_and_deleted_while_the_host_is_down_leaves_an_orpha
 fn a_retained_volume_is_an_orphan_once_its_pv_goes_and_a_deleted_one_never_is() {
     let (world, driver, _host) = running(json!({ "reclaimPolicy": "Retain" }));
     let [kept, deleted] = ["kept", "deleted"].map(|name| retained(&world, name));
-    set_policy(&deleted, "Delete");
+    deleted.set_policy("Delete");
     deleted.reclaim();
     delete_with_its_pv(&kept);
 

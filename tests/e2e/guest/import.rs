@@ -50,7 +50,7 @@ fn an_lv_is_imported_with_its_real_size_and_filesystem_unless_it_is_in_use_or_an
     assert_eq!(rig.on_client(&digest(&rig.mount(&claim))), before);
     rig.unmount(&claim);
     assert_fails(import(&format!("vg-a/{}", claim.volume), &greedy), &format!("of claim {}/data", world.name));
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claim.set_policy("Delete");
     rig.reclaim(&[&claim, &greedy, &shared]);
 }
 
@@ -78,6 +78,6 @@ fn an_imported_directory_comes_under_a_quota() {
     ));
     let clone = world.clone_of(&claim, "clone", spec);
     clone.refused("the source's files take up");
-    claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+    claim.set_policy("Delete");
     rig.reclaim(&[&clone, &claim]);
 }

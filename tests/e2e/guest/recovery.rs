@@ -60,7 +60,7 @@ fn a_cluster_is_thrown_away_and_its_volumes_are_recovered_and_read_back() {
     for (claim, before) in claims.iter().zip(before) {
         assert_eq!(rig.on_client(&digest(&rig.mount(claim))), before);
         rig.unmount(claim);
-        claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+        claim.set_policy("Delete");
     }
     rig.reclaim(&claims.iter().collect::<Vec<_>>());
     eventually("the root's export is gone", || !rig.inventory().contains("/srv/xfs/survivor"));

@@ -166,7 +166,7 @@ impl Soak {
                 let tracked = self.live.get_mut(pick).filter(|tracked| tracked.proof.is_some())?;
                 tracked.is_retained ^= true;
                 let policy = if tracked.is_retained { "Retain" } else { "Delete" };
-                tracked.claim.patch_pv(json!({ "spec": { "persistentVolumeReclaimPolicy": policy } }));
+                tracked.claim.set_policy(policy);
                 "change policy"
             }
             68..92 if !self.live.is_empty() => {

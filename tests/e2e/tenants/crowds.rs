@@ -3,7 +3,6 @@
 use serde_json::json;
 use wharfinger_tests::{in_own_process, run};
 
-use super::odd_objects::peak_mib;
 use crate::world::*;
 
 #[test]
@@ -12,7 +11,7 @@ fn a_claim_beyond_a_namespaces_limit_is_told_and_is_served_once_there_is_room() 
     in_own_process(|| {
         let (world, host) = World::running("local", json!({}));
         world.round_trip();
-        let usual = peak_mib(host.daemon.id()).unwrap();
+        let usual = host.peak_memory().unwrap();
         let idle = format!("{}-idle", world.name);
         world.class(json!({ "metadata": { "name": idle }, "volumeBindingMode": "WaitForFirstConsumer" }));
         let annotations =
@@ -30,7 +29,7 @@ fn a_claim_beyond_a_namespaces_limit_is_told_and_is_served_once_there_is_room() 
         late.refused("a host takes 5000 of one namespace");
         World::new("local").claim_with("data", json!({ "spec": { "storageClassName": world.name } })).bound();
         assert!(late.pv().is_null());
-        println!("the peak is {} MiB, and {usual} MiB without them", peak_mib(host.daemon.id()).unwrap());
+        println!("the peak is {} MiB, and {usual} MiB without them", host.peak_memory().unwrap());
 
         run(&mut PLANE.kubectl(&["delete", "--raw", &format!("{}?labelSelector=half%3D0", world.claims())])).unwrap();
         late.bound();

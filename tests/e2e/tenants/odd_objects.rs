@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use wharfinger_tests::{built, eventually, in_own_process};
+use wharfinger_tests::{built, eventually, in_own_process, peak_kib};
 
 use crate::csi::rig::{self, STORAGE};
 use crate::import::inherited;
@@ -24,19 +24,12 @@ fn annotated(annotations: impl Into<Value>) -> Value {
     json!({ "metadata": { "annotations": annotations.into() } })
 }
 
-/// `None` once it has ended.
-pub fn peak_mib(process: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kib.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10)
-}
-
 fn peak_mib_of_listing_claims() -> u64 {
     let mut command = Command::new(built("wharfinger"));
     command.args(["claims", "-A"]).env("KUBECONFIG", PLANE.admin_kubeconfig()).stdout(Stdio::null());
     let (mut child, mut peak) = (command.spawn().unwrap(), 0);
-    while let Some(so_far) = peak_mib(child.id()) {
-        peak = so_far;
+    while let Ok(so_far) = peak_kib(child.id()) {
+        peak = so_far >> 10;
         std::thread::sleep(Duration::from_millis(2));
     }
     assert!(child.wait().unwrap().success());
@@ -61,7 +54,7 @@ fn serve_huge_claims() {
     let (copies, most_mib) = if std::env::var_os("WHARFINGER_TEST_EVERY_POINT").is_some() { (70, 48) } else { (5, 24) };
     let (world, host) = World::running("local", json!({}));
     world.round_trip();
-    let usual = [peak_mib(host.daemon.id()).unwrap(), peak_mib_of_listing_claims()];
+    let usual = [host.peak_memory().unwrap(), peak_mib_of_listing_claims()];
     drop(host);
 
     // JSON spends six bytes on each of these.
@@ -87,7 +80,7 @@ fn serve_huge_claims() {
     grown.resize("2Gi");
     grown.wait_for_capacity("2Gi");
 
-    let peaks = [peak_mib(host.daemon.id()).unwrap(), peak_mib_of_listing_claims()];
+    let peaks = [host.peak_memory().unwrap(), peak_mib_of_listing_claims()];
     println!("the host and a command peak at {peaks:?} MiB, and at {usual:?} MiB without these claims");
     assert!(peaks.iter().zip(usual).all(|(peak, usual)| *peak < usual + most_mib));
     assert_eq!(claims[3].pv()["spec"]["accessModes"], json!(["ReadWriteOnce"]));
