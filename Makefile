@@ -1,8 +1,8 @@
 # Every target installs the tools that it needs: see scripts/with-tools.
 TOOLS := scripts/with-tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-PLUGINS := local shared nfs lvm-iscsi cephfs csi-forward
-PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs zvol wayward)
+PLUGINS := local shared nfs lvm-local lvm-iscsi cephfs csi-forward
+PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs rawfile zvol wayward)
 # That of `wharfinger plugin build`, so that it and clippy compile the SDK's macros once between them.
 PLUGIN_PROFILE := --profile=plugin \
 	$(addprefix --config=profile.plugin.,inherits=\"release\" opt-level=\"s\" lto=true codegen-units=1 strip=true)
@@ -13,11 +13,11 @@ RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
 E2E := $(TOOLS) cargo test --locked --test e2e --
 RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
-SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest) \
-	$(addprefix tests/,guest/build-image guest/init guest/start-node ceph/install filesystems/install)
+SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest) host/storage/src/stop-clients.sh \
+	$(addprefix tests/,guest/build-image guest/init guest/configure-node guest/load-images ceph/install filesystems/install monitoring/install)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
-.PHONY: check test test-all test-local test-filesystems test-ceph test-guest test-cluster soak bench
+.PHONY: check test test-all test-local test-filesystems test-ceph test-guest test-kubelet test-cluster soak bench
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
@@ -30,6 +30,7 @@ build:
 install: | dist/bin/wharfinger
 	install -D dist/bin/wharfinger "$(DESTDIR)$(PREFIX)/bin/wharfinger"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/wharfinger/plugins" $(PLUGINS:%=dist/plugins/%.wasm)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/wharfinger.service
 
 dist/bin/wharfinger:
 	$(MAKE) build
@@ -57,7 +58,7 @@ demo: debug-build
 	$(TOOLS) $(TARGET)/debug/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
 # Nobody watches these run, so a wait that gives up too soon costs more than one that gives up late.
-test-all test-cluster soak: export WHARFINGER_TEST_PATIENCE ?= 240
+test-all test-kubelet test-cluster soak: export WHARFINGER_TEST_PATIENCE ?= 240
 
 # With ONLY=words, each of these runs just the tests whose names contain one of the words.
 ## The unit tests.
@@ -66,7 +67,7 @@ check:
 
 ## What CI runs.
 test:
-	$(RUN_TESTS) unit local filesystems ceph chosen-guest
+	$(RUN_TESTS) unit local filesystems ceph chosen-guest chosen-kubelet
 
 ## Every test, with the crash sweeps in full.
 test-all:
@@ -85,7 +86,11 @@ test-ceph:
 test-guest:
 	$(RUN_TESTS) guest
 
-## The tarball, the image and the chart, under a real kubelet. It needs a release build, which CI has no time for.
+## A debug build and the chart, under a real kubelet and systemd.
+test-kubelet:
+	$(RUN_TESTS) kubelet
+
+## The same with the release's image, and its tarball too. CI has no time for a release build.
 test-cluster:
 	$(RUN_TESTS) cluster
 
@@ -109,7 +114,7 @@ lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) ruff check scripts plugins
 	$(TOOLS) ruff format --check scripts plugins
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
-	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w expandable-plugin bindings $(PYTHON)/bindings
+	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w validating-expandable-plugin bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
 	RUSTC_WORKSPACE_WRAPPER=$(abspath scripts/clippy) $(TOOLS) cargo build --locked --tests --bins
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_PROFILE) $(PLUGIN_CRATES) -- --deny warnings
@@ -128,7 +133,7 @@ debug-build:
 	done
 
 test-build: debug-build $(TARGET)/debug/plugins/python.wasm
-	for plugin in tests/plugin plugins/examples/btrfs plugins/examples/zvol; do \
+	for plugin in tests/plugin $(addprefix plugins/examples/,btrfs rawfile zvol); do \
 		$(TOOLS) $(TARGET)/debug/wharfinger plugin build $$plugin --out $(TARGET)/debug/plugins || exit; \
 	done
 

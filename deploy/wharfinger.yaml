@@ -7,6 +7,19 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: wharfinger-priority
+  namespace: wharfinger
+  labels:
+    app.kubernetes.io/name: wharfinger
+    app.kubernetes.io/instance: wharfinger
+spec:
+  scopeSelector:
+    matchExpressions:
+      - { scopeName: PriorityClass, operator: In, values: [system-node-critical] }
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: wharfinger
@@ -142,7 +155,11 @@ spec:
         - name: wharfinger
           image: "localhost/wharfinger:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [run, "--listen=:9808", --log-format=text, --log-level=info]
+          args:
+            - run
+            - --listen=:9808
+            - --log-format=text
+            - --log-level=info
           env:
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
             - { name: WHARFINGER_MEMORY_LIMIT, valueFrom: { resourceFieldRef: { resource: limits.memory } } }
@@ -158,12 +175,19 @@ spec:
               cpu: 10m
               memory: 64Mi
           securityContext:
-            runAsUser: 0
-            readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            seccompProfile: { type: RuntimeDefault }
-            # To set owners and modes, and to remove tenants' files.
-            capabilities: { drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID] }
+            capabilities:
+              add:
+              - CHOWN
+              - DAC_OVERRIDE
+              - FOWNER
+              - FSETID
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
           volumeMounts:
             - { name: config, mountPath: /etc/wharfinger, readOnly: true }
             - { name: compiled-plugins, mountPath: /var/cache/wharfinger }

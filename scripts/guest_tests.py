@@ -29,6 +29,7 @@ SHARES = [
     ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::", "guest::upgrade::"),
     ("guest::sweep::lvm_iscsi_",),
     ("guest::sweep::nfs_",),
+    ("guest::local::", "guest::local_import::", "guest::sweep::lvm_local_"),
     ("guest::lvm::", "guest::neighbours::an_operators_snapshot", "guest::nfs::", "guest::restore::"),
 ]
 # An emulated server keeps one core busy, and a pair of guests may take 3 GiB.

@@ -13,9 +13,18 @@ from pathlib import Path
 
 import guest_tests
 
-PHASES = ["unit", "local", "filesystems", "ceph", "chosen-guest", "guest", "cluster"]
+PHASES = ["unit", "local", "filesystems", "ceph", "chosen-guest", "guest", "chosen-kubelet", "kubelet", "cluster"]
 # The modules of tests/e2e that need more than a control plane.
-PHASE_OF_MODULE = {"filesystems": "filesystems", "ceph": "ceph", "guest": "guest", "kubelet": "cluster"}
+PHASE_OF_MODULE = {
+    "filesystems": "filesystems",
+    "loops": "filesystems",
+    "ceph": "ceph",
+    "guest": "guest",
+    "kubelet": "kubelet",
+}
+# What `make test` runs of the slow phases.
+CHOSEN = {"guest": guest_tests.CHOSEN, "kubelet": ["kubelet::chart::a_pod_writes_to_each_kind"]}
+NEED_RELEASE = "kubelet::release::"
 # How tests/*/install and tests/guest/build-image say that this machine will not do.
 IMPOSSIBLE_HERE = 3
 # A test's control plane is thrown away, so it need not sync, and may trade memory for CPU time.
@@ -70,13 +79,16 @@ def require_matches(tests: list[Test], words: list[str], where: str) -> None:
 
 
 def select(tests: list[Test], phase: str, words: list[str]) -> list[Test]:
-    """Words may pick any guest test, chosen or not."""
-    own = [test for test in tests if test.phase == phase.removeprefix("chosen-")]
+    """Words may pick any slow test, chosen or not. The phase `cluster` is the kubelet's tests, on a release build."""
+    kind = "kubelet" if phase == "cluster" else phase.removeprefix("chosen-")
+    own = [test for test in tests if test.phase == kind]
+    if phase != "cluster":
+        own = [test for test in own if not test.name.startswith(NEED_RELEASE)]
     if words:
         return matching(own, words)
-    if phase == "chosen-guest":
-        require_matches(own, guest_tests.CHOSEN, "the guest")
-        return matching(own, guest_tests.CHOSEN)
+    if phase.startswith("chosen-"):
+        require_matches(own, CHOSEN[kind], f"the phase {kind}")
+        return matching(own, CHOSEN[kind])
     return own
 
 
@@ -90,6 +102,12 @@ def run_programs(tests: list[Test], *flags: str, **settings: str) -> bool:
         command = [program.file, *flags, *slow, "--exact", *names]
         statuses.append(subprocess.call(command, cwd=program.package, env=environment))
     return not any(statuses)
+
+
+def run_with_kubelet(tests: list[Test], **settings: str) -> bool:
+    """A process has one control plane, with room for one node."""
+    outcomes = [run_programs([test], "--nocapture", WHARFINGER_TEST_KUBELET="1", **settings) for test in tests]
+    return all(outcomes)
 
 
 def prepare(*command: str) -> bool:
@@ -118,7 +136,11 @@ def run_phase(phase: str, tests: list[Test]) -> str:
     elif phase == "cluster":
         subprocess.run(["tests/guest/build-image", "node"], stdout=subprocess.DEVNULL, check=True)
         subprocess.run(["make", "dist", "image"], check=True)
-        passed = run_programs(tests, "--test-threads=1", "--nocapture", WHARFINGER_TEST_KUBELET="1")
+        passed = run_with_kubelet(tests, WHARFINGER_TEST_RELEASE="1")
+    elif phase.endswith("kubelet"):
+        if not prepare("tests/guest/build-image", "node"):
+            return NOT_TESTED
+        passed = run_with_kubelet(tests)
     else:
         if not prepare("tests/guest/build-image"):
             return NOT_TESTED

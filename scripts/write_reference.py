@@ -43,6 +43,7 @@ def plugin(built: Path, name: str) -> Iterator[str]:
     about = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     yield f"\n### `{name}`\n\n{about['summary']}.\n"
     yield f"- Scope: {about['scope']}. Expansion: {'yes' if about['expansion'] else 'no'}."
+    yield f"- Checks parameter values with no volume: {'yes' if about['validation'] else 'no'}."
     yield f"- Volume modes: {', '.join(about['volumeModes'])}. Access modes: {', '.join(about['accessModes'])}."
     for grant in about["grants"]:
         yield f"- {'Needs' if grant['required'] else 'Can use'} `{grant['name']}: {grant['example']}`"

@@ -7,7 +7,8 @@ image:
   pullSecrets: []
 
 # The DaemonSet's backends, as in the config file. Set one to null to drop it; with none, there is no
-# DaemonSet. Helm reads 0770 as a number, so put modes in quotes.
+# DaemonSet. Here and in a class's parameters, quote what must arrive as you typed it: Helm reads
+# 0770 as 504, 4.0 as 4, and `off` as false.
 backends:
   local:
     grants:
@@ -16,6 +17,10 @@ backends:
 # Whether each node grows the iSCSI volumes that are attached to it. By default, if a backend serves iSCSI.
 growAttached: auto
 
+# Has each systemd node serve its volumes at boot, before the API server answers and this pod can start.
+# It leaves a service on the node: see docs/reboots.md.
+bootService: false
+
 # Lets the hosts' pods list all pods, which `wharfinger import` and `migrate` need in order to replace a PV.
 allowImport: false
 
@@ -23,14 +28,16 @@ allowImport: false
 config: {}
 
 # By name. `backend` or `provisioner` says who serves the class, by default the backend of its name.
-# `default: true` makes it the cluster's default. Other keys are a StorageClass's own.
+# `default: true` makes it the cluster's default. `annotations`, `labels` and the other keys are a
+# StorageClass's own.
 storageClasses:
   local:
     volumeBindingMode: WaitForFirstConsumer
 
 # Backends whose root is a NAS or a CephFS, in Deployments of their own, so that a dead mount cannot stop
 # the DaemonSet. By name, each with `backends`, `volumes`, `volumeMounts`, and perhaps `replicas`,
-# `nodeSelector` and `tolerations`.
+# `nodeSelector`, `tolerations`, `affinity` and `updateStrategy`. One may also replace any of the values
+# from `podAnnotations` to `extraEnv` with its own.
 deployments: {}
 
 # Hosts that you run in a pod of your own, as beside a CSI driver. By name, each with `backends` and the
@@ -46,11 +53,37 @@ extraPlugins:
   # An image with .wasm files in /plugins, and a `cp` to copy them out.
   image: ""
 
+# These four are the DaemonSet's.
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
+affinity: {}
+updateStrategy: {}
+
 priorityClassName: system-node-critical
+# Some clusters, such as GKE's, admit a `system-` priority only where a ResourceQuota names it. This makes
+# one that sets no limit.
+priorityQuota: true
+
+# The values from here to `extraVolumeMounts` are for every pod of the chart.
+podAnnotations: {}
+podLabels: {}
+podSecurityContext: {}
+# Each key replaces the chart's own for the host's container, and null removes it. But `capabilities` adds to
+# those that the host needs, and drops from them. Where SELinux is enforcing, an unprivileged host needs
+# `seLinuxOptions: { type: spc_t }` to reach its roots.
+securityContext: {}
+# As a container's `env`.
+extraEnv: []
+# A mount at a root's path, or at /var/cache/wharfinger, takes the place of the chart's own. A privileged
+# host looks for a grant's paths on the node, and not in these.
+extraVolumes: []
+extraVolumeMounts: []
+
+# Of the roots that the DaemonSet mounts. Set None if a pod cannot start because a path "is not a shared or
+# slave mount". An unprivileged host then sees a disk that is mounted at its root only after a restart.
+mountPropagation: HostToContainer
 
 # Plugins share all but 128Mi of the memory limit, or with no limit, of the node's memory.
 resources:
@@ -60,9 +93,17 @@ resources:
 logFormat: text
 logLevel: info
 
-# Both need the Prometheus Operator.
 monitoring:
+  # These two need the Prometheus Operator. Without it, load monitoring/alerts.yaml as a rule file.
   podMonitor: false
   alerts: false
   # For the operator to select them by.
   labels: {}
+  # A ConfigMap with monitoring/dashboard.json, for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    # By default the release's.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}

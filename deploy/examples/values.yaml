@@ -1,5 +1,9 @@
 # Helm values with every kind of backend.
 backends:
+  lvm-local:
+    grants:
+      lvm: { volumeGroups: [vg-local] }
+      filesystem: {}
   lvm-iscsi:
     nodes: [storage-1, storage-2]
     grants:
@@ -12,6 +16,8 @@ backends:
       lvm: { volumeGroups: [vg-kube] }
       filesystem: {}
       nfs: { clients: [192.0.2.0/24] }
+
+bootService: true
 
 deployments:
   nas:
@@ -54,6 +60,7 @@ sidecars:
           csi: { socket: /csi/csi.sock }
 
 storageClasses:
+  lvm-local: { volumeBindingMode: WaitForFirstConsumer, parameters: { stripes: 2 } }
   block: { backend: lvm-iscsi, default: true, parameters: { fsType: ext4, mirror: true } }
   nfs: { reclaimPolicy: Retain }
   shared: { parameters: { mode: "2770", gid: 1000000 } }
@@ -62,3 +69,4 @@ storageClasses:
 monitoring:
   podMonitor: true
   alerts: true
+  dashboard: { enabled: true }

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -76,7 +78,19 @@ pub fn count_relist() {
 /// The counters, and the gauges that are read for this one answer.
 pub struct Scrape(Registry);
 
+#[derive(Clone, Debug, Default)]
 pub struct Gauges(Family<Labels, Gauge<u64, AtomicU64>>);
+
+/// A bare family is left out while it has no series. This is always described, so any host shows which metrics exist.
+impl EncodeMetric for Gauges {
+    fn encode(&self, encoder: MetricEncoder) -> std::fmt::Result {
+        self.0.encode(encoder)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
+    }
+}
 
 impl Gauges {
     pub fn set(&self, labels: &[(&'static str, &str)], value: u64) {
@@ -102,9 +116,9 @@ impl Scrape {
     }
 
     pub fn gauges(&mut self, name: &str, help: &str) -> Gauges {
-        let family = Family::default();
-        self.0.register(name, help, family.clone());
-        Gauges(family)
+        let gauges = Gauges::default();
+        self.0.register(name, help, gauges.clone());
+        gauges
     }
 
     /// In the OpenMetrics text format.

@@ -1,11 +1,13 @@
 //! What a plugin's author is promised.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
 use wharfinger_tests::{Scratch, allow_waits_of, built, repository, run};
 
+use crate::conformance::assert_keeps_every_rule;
 use crate::world::*;
 
 #[test]
@@ -67,6 +69,11 @@ fn a_python_plugin_serves_and_holds_up_no_other_backend_while_it_compiles() {
     world
         .claim_with("bad", json!({ "spec": { "storageClassName": format!("{python}-bad") } }))
         .refused("starts with a dot");
+    let mut validate = Command::new(built("wharfinger"));
+    validate.args(["class", "validate", &format!("{python}-bad")]).env("KUBECONFIG", PLANE.admin_kubeconfig());
+    wharfinger_tests::eventually("its check refuses the class", || {
+        run(&mut validate).is_err_and(|error| error.to_string().contains("name a folder below the root"))
+    });
     claim.resize("2Gi");
     claim.wait_for_capacity("2Gi");
     claim.reclaim();
@@ -83,6 +90,28 @@ fn a_component_that_imports_all_of_wit_1_0_0_still_serves() {
 }
 
 #[test]
+fn a_new_plugin_checks_its_values_and_source_for_the_first_sdk_still_builds() {
+    // In the same place each time, and with our versions and our target folder, so that little is compiled.
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sample");
+    let _ = fs::remove_dir_all(&folder);
+    let plugin = |verb: &str, path: &Path| {
+        let mut command = Command::new(built("wharfinger"));
+        command.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+        run(command.args(["plugin", verb]).arg(path)).unwrap()
+    };
+    plugin("new", &folder);
+    fs::copy(repository().join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    plugin("build", &folder);
+    let file = folder.join("sample.wasm");
+    assert!(plugin("inspect", &file).contains("Checks parameter values: yes"));
+
+    fs::write(folder.join("src/lib.rs"), include_str!("../fixtures/sdk-0.1.0/lib.rs")).unwrap();
+    plugin("build", &folder);
+    assert!(plugin("inspect", &file).contains("Checks parameter values: no"));
+    assert_keeps_every_rule(&plugin("test", &file));
+}
+
+#[test]
 fn the_reference_says_what_the_wit_and_the_plugins_say() {
     let mut python = Command::new("python");
     let fresh =
@@ -94,10 +123,10 @@ fn the_reference_says_what_the_wit_and_the_plugins_say() {
 #[test]
 fn the_configs_in_the_manual_of_commands_are_valid() {
     let (manual, folder) =
-        (fs::read_to_string(repository().join("docs/commands.md")).unwrap(), Scratch::new().unwrap());
+        (fs::read_to_string(repository().join("docs/command-templates.md")).unwrap(), Scratch::new().unwrap());
     let configs: Vec<&str> =
         manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    assert_eq!(configs.len(), 2);
+    assert_eq!(configs.len(), 3);
     for config in configs {
         fs::write(folder.path().join("c.yaml"), format!("plugins: {}\n{config}", built("plugins").display())).unwrap();
         let report =

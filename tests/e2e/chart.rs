@@ -1,5 +1,10 @@
 //! What the chart renders. `kubelet` installs it.
 
+mod numbers;
+mod pods;
+mod released;
+mod schema;
+
 use std::fs;
 use std::process::Command;
 
@@ -13,8 +18,23 @@ fn render(namespace: &str, flags: &[&str]) -> Result<String, String> {
     run(helm.args(["--namespace", namespace]).args(flags).current_dir(repository())).map_err(|error| error.to_string())
 }
 
+/// `values` is the text of a values file.
+pub fn render_values(namespace: &str, values: impl ToString) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, values.to_string()).unwrap();
+    render(namespace, &["--values", file.path().to_str().unwrap()])
+}
+
+/// As they are written, so their kinds need not be installed.
+pub fn parsed(manifest: &str) -> Vec<Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, manifest).unwrap();
+    let json = run(PLANE.kubectl(&["patch", "--local", "--type=merge", "--patch={}", "-ojson", "-f"]).arg(file.path()));
+    serde_json::Deserializer::from_str(&json.unwrap()).into_iter().map(Result::unwrap).collect()
+}
+
 /// As the API server would store them.
-fn objects(world: &World, manifest: &str) -> Vec<Value> {
+pub fn objects(world: &World, manifest: &str) -> Vec<Value> {
     let file = world.folder.join("manifest.yaml");
     fs::write(&file, manifest).unwrap();
     let stored = run(PLANE
@@ -24,7 +44,7 @@ fn objects(world: &World, manifest: &str) -> Vec<Value> {
     serde_json::Deserializer::from_str(&stored).into_iter().map(Result::unwrap).collect()
 }
 
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind && text(&object["metadata"]["name"]).ends_with(name)).unwrap()
 }
 
@@ -83,6 +103,26 @@ fn each_host_of_the_example_gets_a_valid_config_and_only_what_its_grants_need() 
 }
 
 #[test]
+fn local_lvm_needs_privilege_but_no_secret_and_no_growth_of_attached_volumes() {
+    let world = World::new("local");
+    let flags = [
+        "--values=deploy/examples/values.yaml",
+        "--set=backends.lvm-iscsi=null,storageClasses.block=null,monitoring.podMonitor=false,monitoring.alerts=false",
+    ];
+    let all = objects(&world, &render(&world.name, &flags).unwrap());
+    let config = text(&find(&all, "ConfigMap", "wharfinger")["data"]["config.yaml"]);
+    assert!(config.contains("lvm-local:") && !config.contains("growAttached"), "{config}");
+    assert_eq!(find(&all, "DaemonSet", "wharfinger")["spec"]["template"]["spec"]["hostPID"], true);
+    assert!(!find(&all, "Role", "wharfinger").to_string().contains("secrets"));
+    let class = find(&all, "StorageClass", "lvm-local");
+    assert_eq!(class["provisioner"], "lvm-local.wharfinger.dev");
+    assert_eq!(
+        (&class["volumeBindingMode"], &class["allowVolumeExpansion"]),
+        (&json!("WaitForFirstConsumer"), &json!(true))
+    );
+}
+
+#[test]
 fn a_host_learns_what_memory_it_has_whatever_its_resources() {
     let world = World::new("local");
     for value in ["resources=null", "resources={}", "resources.limits=null", "resources.limits.memory=null"] {
@@ -107,7 +147,7 @@ fn wrong_values_are_refused_and_the_examples_are_accepted() {
         ("backends.local.grant={}", "grant"),
         ("storageClasses.fast={}", "there is no backend fast"),
         ("backends.local=null", "set the class to null"),
-        (r#"deployments.a={"backends":{"b":{"grants":{"lvm":{}}}}}"#, "move it to the top-level"),
+        (r#"deployments.a={"backends":{"b":{"grants":{"lvm":{"volumeGroups":"vg"}}}}}"#, "move it to the top-level"),
     ];
     for (value, words) in cases {
         assert_fails(render("any", &["--set-json", value]), words);
@@ -115,7 +155,7 @@ fn wrong_values_are_refused_and_the_examples_are_accepted() {
     assert_eq!(render("any", &["--set=backends.local=null,storageClasses.local=null"]).unwrap().trim(), "");
 
     let world = World::new("local");
-    for name in ["local", "shared", "nfs", "lvm-iscsi", "cephfs", "csi-forward", "csi-controller", "pod"] {
+    for name in ["local", "shared", "nfs", "lvm-local", "lvm-iscsi", "cephfs", "csi-forward", "csi-controller", "pod"] {
         let example = fs::read_to_string(repository().join(format!("deploy/examples/{name}.yaml"))).unwrap();
         assert!(!objects(&world, &example).is_empty());
     }

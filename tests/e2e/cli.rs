@@ -1,3 +1,6 @@
+mod printing;
+mod values;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;

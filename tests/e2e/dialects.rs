@@ -1,10 +1,11 @@
-//! `when` and `aliases`.
+//! Classes and claims that were written for another provisioner: `when`, `aliases`, and empty selectors.
 
 use std::fs;
 
 use serde_json::{Value, json};
-use wharfinger_tests::eventually;
+use wharfinger_tests::{built, eventually, repository};
 
+use crate::import::inherited;
 use crate::world::*;
 
 fn class(world: &World, name: &str, parameters: Value) -> Value {
@@ -111,4 +112,65 @@ fn a_host_leaves_a_class_to_the_peer_whose_backend_asks_more_of_it() {
     let special = class(&world, "special", json!({ "onDelete": "archive" }));
     let claims: Vec<Claim> = (0..8).map(|index| world.claim_with(&format!("c{index}"), special.clone())).collect();
     assert!(claims.iter().all(|claim| claim.bound()["spec"]["local"]["path"] == json!(root.join(&claim.volume))));
+}
+
+#[test]
+fn a_selector_that_selects_everything_is_no_obstacle() {
+    let (world, _host) = World::running("local", json!({}));
+    let selecting = |name: &str, selector: Value| world.claim_with(name, json!({ "spec": { "selector": selector } }));
+    selecting("empty", json!({})).bound();
+    selecting("empty-parts", json!({ "matchLabels": {}, "matchExpressions": [] })).bound();
+    selecting("blank-value", json!({ "matchLabels": { "a": "" } })).refused("remove the claim's selector");
+}
+
+#[test]
+fn a_kept_class_of_nfs_subdir_external_provisioner_archives_unless_it_says_not_to() {
+    let world = World::new("shared");
+    let server = format!("{}.example.com", world.name);
+    let recipe = fs::read_to_string(repository().join("deploy/examples/nfs-subdir-config.yaml")).unwrap();
+    let recipe = recipe
+        .replace("k8s-sigs.io/nfs-subdir-external-provisioner", &world.provisioner())
+        .replace("/mnt/nas", world.root.to_str().unwrap())
+        .replace("nas.example.com", &server);
+    fs::write(world.config_file(), format!("plugins: {}\n{recipe}", built("plugins").display())).unwrap();
+    let folder = |claim: &str, volume: &str| format!("{}-{claim}-{volume}", world.name);
+    let old = inherited(
+        &world,
+        "old",
+        &world.provisioner(),
+        &[],
+        |volume| json!({ "spec": { "nfs": { "server": server, "path": format!("/export/k8s/{}", folder("old", volume)) } } }),
+    );
+    let old_path = world.root.join(folder("old", &old.volume));
+    fs::create_dir(&old_path).unwrap();
+    let _host = world.host();
+
+    let cases = [
+        ("bare", json!({}), true),
+        ("true", json!({ "archiveOnDelete": "true", "pathPattern": "${.PVC.namespace}/${.PVC.name}" }), true),
+        ("false", json!({ "archiveOnDelete": "false" }), false),
+        ("overruled", json!({ "archiveOnDelete": "true", "onDelete": "delete" }), false),
+    ];
+    let mut claims = Vec::new();
+    for (name, parameters, is_archived) in cases {
+        let claim = world.claim_with(name, class(&world, name, parameters));
+        claim.bound();
+        claims.push((claim, is_archived));
+    }
+    let retaining = class(&world, "retain", json!({ "archiveOnDelete": "false", "onDelete": "retain" }));
+    world.claim_with("retain", retaining).refused("parameter onDelete");
+    world.on_node(&format!("import {} --claim {}/old --yes", old_path.display(), world.name), "").unwrap();
+    old.bound();
+    old.set_policy("Delete");
+    claims.push((old, true));
+
+    for (claim, _) in &claims {
+        fs::write(world.root.join(folder(&claim.name, &claim.volume)).join("file"), "precious").unwrap();
+        claim.reclaim();
+    }
+    world.wait_until_clean();
+    for (claim, is_archived) in &claims {
+        let file = world.root.join(".wharfinger/archive").join(&claim.volume).join("data/file");
+        assert_eq!(file.exists(), *is_archived, "{}", claim.name);
+    }
 }

@@ -1,5 +1,7 @@
 //! Roots on small filesystems of their own, and other things that only root may do.
 
+mod capabilities;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -293,4 +295,30 @@ fn a_root_survives_rsync_zip_and_cp_whatever_they_drop() {
 fn the_manuals_rsync_command_restores_a_volume_as_it_was() {
     let rsync = "rsync -aHAXS --numeric-ids --modify-window=-1";
     assert_restores_exactly(&format!("{rsync} old/ backup; {rsync} backup/ root"));
+}
+
+#[test]
+fn an_immutable_file_that_stops_a_delete_or_a_purge_is_named_where_it_now_lies() {
+    let (world, _mounted, _host) = world_on(EXT4, json!({ "claimParameters": "onDelete" }));
+    let deleted = world.claim_setting("deleted", "onDelete", "delete");
+    let archived = world.claim_setting("archived", "onDelete", "archive");
+    for claim in [&deleted, &archived] {
+        claim.bound();
+        sh(&world.root.join(&claim.volume), "mkdir db; touch db/pinned; chattr +i db/pinned");
+        claim.delete();
+    }
+
+    let stuck = world.root.join(format!(".wharfinger/volumes/{}/trash/data/db/pinned", deleted.volume));
+    wait_for_pv_warning(&deleted.volume, "VolumeFailedDelete", &format!("{stuck:?} stays"));
+    wait_for_pv_warning(&deleted.volume, "VolumeFailedDelete", "chattr -ia");
+    sh(&world.folder, &format!("chattr -ia {stuck:?}"));
+    deleted.wait_until_pv_is_gone();
+
+    archived.wait_until_pv_is_gone();
+    eventually("its mark is gone", || world.mark(&archived).is_null());
+    let stuck = world.root.join(format!(".wharfinger/archive/{}/data/db/pinned", archived.volume));
+    let purge = || world.on_node(&format!("orphans purge {} --yes", archived.volume), "");
+    assert_fails(purge(), &format!("{stuck:?} stays"));
+    sh(&world.folder, &format!("chattr -ia {stuck:?}"));
+    purge().unwrap();
 }

@@ -2,11 +2,13 @@
 //!
 //! All tests share one control plane. Each has a provisioner name, a namespace and a root of its own.
 
+mod advice;
 mod authoring;
 mod bounds;
 mod ceph;
 mod chart;
 mod cli;
+mod clients;
 mod clones;
 mod commands;
 mod conformance;
@@ -20,7 +22,11 @@ mod guest;
 mod health;
 mod import;
 mod kubelet;
+mod listening;
+mod loops;
 mod metrics;
+mod monitoring;
+mod moves;
 mod orphans;
 mod outages;
 mod paths;

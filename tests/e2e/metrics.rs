@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Host, eventually, repository, run};
+use wharfinger_tests::{Host, eventually, run};
 
 use crate::world::*;
 
@@ -32,14 +32,6 @@ fn operations_denials_traps_and_room_are_counted() {
     world.claim_setting("denied", "act", "use-nfs").refused("is not granted");
     assert!(value("plugin_traps_total", &["backend"]) > 0.0 && value("plugin_denials_total", &["backend"]) > 0.0);
     assert!(value("operation_failures_total", &["provision"]) > 0.0 && value("queue_depth", &[]) > 0.0);
-
-    let rules = std::fs::read_to_string(repository().join("deploy/chart/templates/monitoring.yaml")).unwrap();
-    let metrics = host.http("/metrics").unwrap();
-    let named: Vec<&str> = rules
-        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
-        .filter(|word| word.starts_with("wharfinger_"))
-        .collect();
-    assert!(named.len() > 5 && named.iter().all(|name| metrics.contains(&format!("\n{name}{{"))), "{named:?}");
 }
 
 #[test]

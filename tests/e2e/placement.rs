@@ -233,3 +233,53 @@ fn import_and_recover_refuse_a_node_that_does_not_exist() {
         assert_ne!(claim.pv(), Value::Null);
     }
 }
+
+fn set_cordon(node: &str, is_cordoned: bool) {
+    API.patch("/api/v1/nodes", node, &json!({ "spec": { "unschedulable": is_cordoned } })).unwrap();
+}
+
+/// Waits until the node's host has told its peers.
+fn cordon(world: &World, node: &str) {
+    set_cordon(node, true);
+    let lease = world.lease_of(node);
+    eventually("its Lease says so", || {
+        text(&API.get(LEASES, &lease).unwrap()["metadata"]["annotations"]["wharfinger.dev/host"])
+            .contains("\"cordoned\":true")
+    });
+}
+
+#[test]
+fn a_cordoned_node_gets_only_the_claims_that_are_meant_for_it() {
+    let (world, _hosts) = three_hosts(json!({}), "");
+    let [a, b, c] = ['a', 'b', 'c'].map(|letter| node(&world, letter));
+    cordon(&world, &a);
+
+    assert_eq!(homes(&world, &world.name, 30), "bc");
+
+    let named = world.claim_setting("named", "node", &a);
+    let scheduled = world.claim_with("scheduled", json!({ "metadata": { "annotations": { SELECTED: a } } }));
+    let clone = world.clone_of(&named, "clone", json!({}));
+    assert_eq!([&named, &scheduled, &clone].map(home), ['a'; 3]);
+
+    cordon(&world, &b);
+    cordon(&world, &c);
+    let waiting = world.claim("waiting");
+    assert_eq!(waiting.refused("no host can take the claim").matches("the node is cordoned: uncordon it").count(), 3);
+    set_cordon(&b, false);
+    assert_eq!(home(&waiting), 'b');
+}
+
+#[test]
+fn a_cordoned_node_is_the_last_resort_of_a_volume_that_other_nodes_can_use() {
+    let mut world = World::shared();
+    world.configure(json!({ "scope": "node" }));
+    world.class(json!({}));
+    let _host = world.host();
+    world.wait_for_hosts(1);
+    cordon(&world, &world.name);
+
+    let claim = world.claim("data");
+
+    claim.bound();
+    claim.wait_for_warning("NodeCordoned", &format!("node {} is cordoned, but gets the volume", world.name));
+}

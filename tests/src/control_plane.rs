@@ -15,8 +15,7 @@ use crate::{Api, Daemon, Scratch, free_port, repository, run};
 const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
 
-const POD_CONTROLLERS: &str =
-    "daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher,attachdetach,garbagecollector";
+const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,serviceaccount,serviceaccount-token,root-ca-cert-publisher,attachdetach,garbagecollector";
 
 const ETCD_MEMBER: &str = "--data-dir=etcd --initial-advertise-peer-urls=unix://peer:0 \
                            --initial-cluster=default=unix://peer:0";
@@ -54,13 +53,17 @@ impl ControlPlane {
         Self::start_with("--audit-policy-file=audit.json --audit-log-path=audit.log")
     }
 
-    fn start_with(flags: &str) -> Result<Self> {
+    /// With more flags for the API server.
+    pub fn start_with(flags: &str) -> Result<Self> {
         let plane = Self::launch(
             &format!("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition {flags}"),
             CONTROLLERS,
         )?;
         // The rights of a host that has every grant, and may import.
-        let grants = "--set-json=backends.all={\"grants\":{\"iscsi\":{},\"csi\":{}}}";
+        let grants = r#"--set-json={"backends": {
+            "iscsi": {"grants": {"lvm": {"volumeGroups": "vg"}, "iscsi": {}}},
+            "csi": {"grants": {"csi": {"socket": "/csi/csi.sock"}}}
+        }}"#;
         let rights =
             run(plane.helm("template").args(["--show-only=templates/rbac.yaml", "--set=allowImport=true", grants]))?;
         fs::write(plane.file("rbac.yaml"), rights)?;
@@ -123,7 +126,8 @@ impl ControlPlane {
         let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 \
                       --kube-api-burst=1000";
         let flags = format!(
-            "{common} --controllers={} --root-ca-file=apiserver.crt --pvclaimbinder-sync-period=3s",
+            "{common} --controllers={} --root-ca-file=apiserver.crt --pvclaimbinder-sync-period=3s \
+             --service-account-private-key-file=accounts.key",
             self.controllers
         );
         let manager = self.spawn("kube-controller-manager", &flags)?;

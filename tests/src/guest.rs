@@ -25,6 +25,7 @@ pub struct Guest {
     link: [u16; 2],
     ssh_port: u16,
     api_port: u16,
+    has_systemd: bool,
     /// QEMU, and the ssh connection that all others share.
     running: Vec<Daemon>,
 }
@@ -39,9 +40,14 @@ impl Guest {
         Self::prepare("guest", plane, &plane.host_kubeconfig(), &[built("wharfinger"), built("plugins")], disks)
     }
 
-    /// A guest with containerd, whose /opt holds these files and an admin's kubeconfig.
-    pub fn node(plane: &ControlPlane, files: &[PathBuf], disks: &[u64]) -> Result<Self> {
-        Self::prepare("node", plane, &plane.admin_kubeconfig(), files, disks).map(|[first, _]| first)
+    /// A guest with systemd, whose containerd has these images. Its /opt holds `files` and an admin's kubeconfig.
+    pub fn node(plane: &ControlPlane, files: &[PathBuf], images: &[PathBuf], disks: &[u64]) -> Result<Self> {
+        let port = plane.file("api-port");
+        fs::write(&port, format!("PORT={}\n", plane.port))?;
+        let [mut node, _] = Self::prepare("node", plane, &plane.admin_kubeconfig(), &[files, &[port]].concat(), disks)?;
+        node.has_systemd = true;
+        run(Command::new(repository().join("tests/guest/load-images")).arg(node.folder.join("0.img")).args(images))?;
+        Ok(node)
     }
 
     /// The folder of a `guest` or a `node`, which is built if need be.
@@ -74,24 +80,43 @@ impl Guest {
                 fs::File::create(folder.join(format!("{index}.img")))?.set_len(size << 20)?;
             }
             let (image, api_port) = (image.clone(), plane.port);
-            anyhow::Ok(Self { image, folder, number, link, ssh_port: free_port()?, api_port, running: Vec::new() })
+            anyhow::Ok(Self {
+                image,
+                folder,
+                number,
+                link,
+                ssh_port: free_port()?,
+                api_port,
+                has_systemd: false,
+                running: Vec::new(),
+            })
         };
         Ok([prepare(1, disks)?, prepare(2, &[])?])
     }
 
     pub fn boot(&mut self) -> Result<()> {
-        allow_waits_of(Self::PATIENCE);
+        self.boot_without_api()?;
+        self.connect_api()
+    }
+
+    /// Until [`Self::connect_api`], the API server is down as far as the guest can tell.
+    pub fn boot_without_api(&mut self) -> Result<()> {
+        // One wait there may span an image being started, its plugins compiled, and several volumes made.
+        allow_waits_of(if self.has_systemd { 3 * Self::PATIENCE } else { Self::PATIENCE });
         let mut qemu = Daemon::start(self.qemu(), &self.folder.join("console.log"))?;
         qemu.wait_for("the guest has booted", |qemu| qemu.log().contains("GUEST-READY").then_some(()))?;
         self.running.push(qemu);
 
         let socket = self.folder.join("ssh");
         let _ = fs::remove_file(&socket);
-        let mut master = self.ssh(&["-M", "-N", "-R", &format!("{0}:127.0.0.1:{0}", self.api_port)]);
+        let mut master = self.ssh(&["-M", "-N"]);
         master.arg("root@127.0.0.1");
         let mut master = Daemon::start(master, &self.folder.join("ssh.log"))?;
         master.wait_for("ssh is connected", |_| socket.exists().then_some(()))?;
         self.running.push(master);
+        if self.has_systemd {
+            return Ok(());
+        }
         let number = self.number;
         self.sh(&format!(
             "mount -o ro /dev/vdb /opt
@@ -102,9 +127,17 @@ impl Guest {
         .map(drop)
     }
 
+    pub fn connect_api(&self) -> Result<()> {
+        self.forward(self.api_port)
+    }
+
+    fn forward(&self, port: u16) -> Result<()> {
+        run(&mut self.ssh(&["-O", "forward", "-R", &format!("{port}:127.0.0.1:{port}"), "root@127.0.0.1"])).map(drop)
+    }
+
     /// Opens a way to one more control plane, until the next boot, and returns the path of the hosts' kubeconfig for it.
     pub fn reach(&self, plane: &ControlPlane) -> Result<String> {
-        run(&mut self.ssh(&["-O", "forward", "-R", &format!("{0}:127.0.0.1:{0}", plane.port), "root@127.0.0.1"]))?;
+        self.forward(plane.port)?;
         let folder = format!("/run/plane-{}/", plane.port);
         let kubeconfig =
             fs::read_to_string(plane.host_kubeconfig())?.replace(&*plane.file("").to_string_lossy(), &folder);
@@ -113,6 +146,16 @@ impl Guest {
             "mkdir {folder}; cd {folder}\ncat >kubeconfig <<'EOF'\n{kubeconfig}\nEOF\ncat >apiserver.crt <<'EOF'\n{certificate}\nEOF"
         ))?;
         Ok(folder + "kubeconfig")
+    }
+
+    /// Runs `systemctl reboot`, and leaves the guest off where it would start again. Returns what its console said.
+    pub fn shut_down_for_reboot(&mut self) -> Result<String> {
+        self.sh("systemd-run --quiet --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot")?;
+        let qemu = self.running.first_mut().context("the guest is off")?;
+        qemu.exit_status()?;
+        let console = qemu.log();
+        self.kill();
+        Ok(console)
     }
 
     /// Pulls the plug.
@@ -159,12 +202,13 @@ impl Guest {
         let (number, ssh) = (self.number, self.ssh_port);
         let (own, peer) = (self.link[number - 1], self.link[2 - number]);
         let machine = format!(
-            "{} -m 1536 -nodefaults -display none -no-reboot -serial stdio -device virtio-rng-pci
+            "{} {} -nodefaults -display none -no-reboot -serial stdio -device virtio-rng-pci
              -netdev user,id=ssh,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh}-10.0.2.15:22
              -device virtio-net-pci,netdev=ssh,romfile=
              -netdev socket,id=link,udp=127.0.0.1:{peer},localaddr=127.0.0.1:{own}
              -device virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{number}",
-            if has_kvm() { "-accel kvm -cpu host" } else { "-accel tcg -cpu qemu64" }
+            if has_kvm() { "-accel kvm -cpu host" } else { "-accel tcg -cpu qemu64" },
+            if self.has_systemd { "-m 3072 -smp 2" } else { "-m 1536" }
         );
         command.args(machine.split_whitespace());
         command

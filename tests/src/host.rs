@@ -37,6 +37,7 @@ impl Host {
         command.env("KUBECONFIG", kubeconfig).envs(faults.map(|faults| ("WHARFINGER_FAULTS", faults)));
         // The hosts of one cluster share a cache, as those of one machine would.
         command.env("XDG_CACHE_HOME", kubeconfig.with_file_name("caches"));
+        command.env("WHARFINGER_NODE_STATE", config.with_file_name(format!("{node}.state")));
         let log = config.with_file_name(format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
         let mut daemon = Daemon::start(command, &log)?;
         let port = daemon.wait_for("the host listens", |daemon| {

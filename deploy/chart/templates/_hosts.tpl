@@ -15,8 +15,10 @@
       {{- $_ := set $backends $name $backend -}}
       {{- $grants := $backend.grants | default dict -}}
       {{- $dirs := $grants.dirs | default dict -}}
+      {{- /* With --reuse-values, the null that removed the default is still here. */ -}}
+      {{- if not $dirs }}{{ $_ := unset $grants "dirs" }}{{ end -}}
       {{- $exports := hasKey ($grants.nfs | default dict) "clients" -}}
-      {{- $quota := lower ($dirs.quota | default "") -}}
+      {{- $quota := $dirs.quota | default "" | trim | lower -}}
       {{- if or (hasKey $grants "lvm") (hasKey $grants "commands") $exports (eq $quota "xfs") -}}
         {{- if ne $host.kind "DaemonSet" -}}
           {{- fail (printf "backend %s works on a node's own disks: move it to the top-level `backends`" $name) -}}
@@ -26,8 +28,8 @@
       {{- range $grant := list "iscsi" "csi" -}}
         {{- if hasKey $grants $grant }}{{ $_ := set $host $grant true }}{{ end -}}
       {{- end -}}
-      {{- with $dirs.root }}{{ $roots = append $roots (clean .) }}{{ end -}}
-      {{- with ($grants.csi | default dict).socket }}{{ $roots = append $roots (dir (trimPrefix "unix://" .)) }}{{ end -}}
+      {{- with $dirs.root }}{{ $roots = append $roots (clean (trim .)) }}{{ end -}}
+      {{- with ($grants.csi | default dict).socket }}{{ $roots = append $roots (dir (trimPrefix "unix://" (trim .))) }}{{ end -}}
     {{- end -}}
   {{- end -}}
   {{- $grows := ternary $host.iscsi $.Values.growAttached (eq (toString $.Values.growAttached) "auto") -}}
@@ -41,15 +43,28 @@
 {{- toJson (dict "all" $all) -}}
 {{- end -}}
 
+{{/* Here and elsewhere, toYaml quotes a name that would be read as a number or a flag. */}}
 {{- define "wharfinger.labels" -}}
 app.kubernetes.io/name: wharfinger
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ toYaml .Release.Name }}
+{{- end -}}
+
+{{/* Takes the chart's labels as YAML, and a map of the operator's. */}}
+{{- define "wharfinger.moreLabels" -}}
+{{- $own := first . -}}
+{{- $own -}}
+{{- range $key, $value := last . -}}
+  {{- if hasKey (fromYaml $own) $key -}}
+    {{- fail (printf "the chart sets the label %s itself: remove it from your values" $key) -}}
+  {{- end -}}
+  {{- if not (kindIs "invalid" $value) }}{{ dict $key $value | toYaml | nindent 0 }}{{ end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Takes the root context and a host. */}}
 {{- define "wharfinger.metadata" -}}
-name: {{ (last .).name }}
-namespace: {{ (first .).Release.Namespace }}
+name: {{ toYaml (last .).name }}
+namespace: {{ toYaml (first .).Release.Namespace }}
 labels:
   {{- include "wharfinger.labels" (first .) | nindent 2 }}
 {{- end -}}

@@ -10,13 +10,16 @@
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: {{ $name }}
+  name: {{ toYaml $name }}
   labels:
-    {{- include "wharfinger.labels" $ | nindent 4 }}
-  {{- if $class.default }}
-  annotations: { storageclass.kubernetes.io/is-default-class: "true" }
+    {{- include "wharfinger.moreLabels" (list (include "wharfinger.labels" $) $class.labels) | nindent 4 }}
+  {{- $annotations := deepCopy ($class.annotations | default dict) }}
+  {{- if $class.default }}{{ $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" }}{{ end }}
+  {{- with $annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
   {{- end }}
-provisioner: {{ $class.provisioner | default (get $backends $backend | default dict).provisioner | default (printf "%s.wharfinger.dev" $backend) }}
+provisioner: {{ $class.provisioner | default (get $backends $backend | default dict).provisioner | default (printf "%s.wharfinger.dev" $backend) | trim | toYaml }}
 allowVolumeExpansion: {{ ternary $class.allowVolumeExpansion true (hasKey $class "allowVolumeExpansion") }}
 {{- with pick $class "reclaimPolicy" "volumeBindingMode" "mountOptions" "allowedTopologies" }}
 {{ toYaml . }}
@@ -24,7 +27,9 @@ allowVolumeExpansion: {{ ternary $class.allowVolumeExpansion true (hasKey $class
 {{- with $class.parameters }}
 parameters:
   {{- range $key, $value := . }}
+  {{- if not (kindIs "invalid" $value) }}
   {{ quote $key }}: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+  {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

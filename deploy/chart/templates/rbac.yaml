@@ -11,7 +11,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $clusterName }}
+  name: {{ toYaml $clusterName }}
   labels:
     {{- include "wharfinger.labels" $ | nindent 4 }}
 rules:
@@ -64,12 +64,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $clusterName }}
+  name: {{ toYaml $clusterName }}
   labels:
     {{- include "wharfinger.labels" $ | nindent 4 }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $clusterName }} }
 subjects:
-  - { kind: ServiceAccount, name: {{ $host.serviceAccount | default $host.name }}, namespace: {{ $.Release.Namespace }} }
+  - { kind: ServiceAccount, name: {{ $host.serviceAccount | default $host.name | toYaml }}, namespace: {{ toYaml $.Release.Namespace }} }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -99,7 +99,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "wharfinger.metadata" (list $ $host) | nindent 2 }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $host.name }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ toYaml $host.name }} }
 subjects:
-  - { kind: ServiceAccount, name: {{ $host.serviceAccount | default $host.name }}, namespace: {{ $.Release.Namespace }} }
+  - { kind: ServiceAccount, name: {{ $host.serviceAccount | default $host.name | toYaml }}, namespace: {{ toYaml $.Release.Namespace }} }
 {{- end }}

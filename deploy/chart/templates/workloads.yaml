@@ -2,16 +2,24 @@
 {{- if ne $host.kind "Sidecar" }}
 {{- $isDaemon := eq $host.kind "DaemonSet" }}
 {{- $extra := $.Values.extraPlugins }}
+{{- $pod := pick $.Values "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "extraEnv" }}
+{{- if $isDaemon }}{{ $pod = merge $pod (pick $.Values "nodeSelector" "tolerations" "affinity" "updateStrategy") }}{{ end }}
+{{- range $key, $value := $host }}{{ $_ := set $pod $key $value }}{{ end }}
+{{- $mounts := concat ($host.volumeMounts | default list) ($.Values.extraVolumeMounts | default list) }}
+{{- /* Two mounts cannot have one path, nor two variables one name. The operator's win. */}}
+{{- $mounted := list }}
+{{- range $mounts }}{{ $mounted = append $mounted (clean .mountPath) }}{{ end }}
+{{- $variables := list }}
+{{- range $pod.extraEnv }}{{ $variables = append $variables .name }}{{ end }}
 {{- $paths := list }}
 {{- range $host.paths }}
   {{- /* A privileged host needs no mounts, but kubelet makes our own folder. */}}
-  {{- if and $isDaemon (or (not $host.privileged) (hasPrefix "/var/lib/wharfinger/" .)) }}{{ $paths = append $paths . }}{{ end }}
+  {{- if and $isDaemon (not (has . $mounted)) (or (not $host.privileged) (hasPrefix "/var/lib/wharfinger/" .)) }}
+    {{- $paths = append $paths . }}
+  {{- end }}
 {{- end }}
-{{- /* Two mounts cannot have one path. */}}
-{{- $hasCache := not (has "/var/cache/wharfinger" $paths) }}
-{{- range $host.volumeMounts }}
-  {{- if eq .mountPath "/var/cache/wharfinger" }}{{ $hasCache = false }}{{ end }}
-{{- end }}
+{{- $hasCache := not (has "/var/cache/wharfinger" (concat $paths $mounted)) }}
+{{- $labels := printf "%s\napp.kubernetes.io/component: %s" (include "wharfinger.labels" $) (toYaml $host.name) }}
 ---
 apiVersion: apps/v1
 kind: {{ $host.kind }}
@@ -21,35 +29,49 @@ spec:
   {{- if not $isDaemon }}
   replicas: {{ ternary $host.replicas 1 (hasKey $host "replicas") }}
   {{- end }}
+  {{- with $pod.updateStrategy }}
+  {{ ternary "updateStrategy" "strategy" $isDaemon }}:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
     matchLabels:
-      {{- include "wharfinger.labels" $ | nindent 6 }}
-      app.kubernetes.io/component: {{ $host.name }}
+      {{- $labels | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "wharfinger.labels" $ | nindent 8 }}
-        app.kubernetes.io/component: {{ $host.name }}
+        {{- include "wharfinger.moreLabels" (list $labels $pod.podLabels) | nindent 8 }}
+      {{- with $pod.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
-      serviceAccountName: {{ $host.name }}
+      serviceAccountName: {{ toYaml $host.name }}
       {{- if $host.privileged }}
       hostPID: true
       {{- end }}
       {{- with $.Values.priorityClassName }}
-      priorityClassName: {{ . }}
+      priorityClassName: {{ toYaml . }}
       {{- end }}
-      {{- with ternary $.Values.nodeSelector $host.nodeSelector $isDaemon }}
+      {{- with $pod.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with ternary $.Values.tolerations $host.tolerations $isDaemon }}
+      {{- with $pod.tolerations }}
       tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $pod.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $pod.podSecurityContext }}
+      securityContext:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with $.Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
-        - name: {{ . }}
+        - name: {{ toYaml . }}
         {{- end }}
       {{- end }}
       {{- with $extra.image }}
@@ -73,13 +95,27 @@ spec:
         - name: wharfinger
           image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
-          args: [run, "--listen=:9808", --log-format={{ $.Values.logFormat }}, --log-level={{ $.Values.logLevel }}]
+          args:
+            - run
+            - --listen=:9808
+            - --log-format={{ $.Values.logFormat }}
+            - --log-level={{ $.Values.logLevel }}
+            {{- if and $.Values.bootService $host.privileged }}
+            - --boot-service={{ $host.name }}
+            {{- end }}
           env:
+            {{- if not (has "NODE_NAME" $variables) }}
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            {{- end }}
+            {{- if not (has "WHARFINGER_MEMORY_LIMIT" $variables) }}
             {{- /* With no limit, kubelet gives the node's memory. */}}
             - { name: WHARFINGER_MEMORY_LIMIT, valueFrom: { resourceFieldRef: { resource: limits.memory } } }
-            {{- if $host.privileged }}
+            {{- end }}
+            {{- if and $host.privileged (not (has "WHARFINGER_ENTER_NODE" $variables)) }}
             - { name: WHARFINGER_ENTER_NODE, value: "true" }
+            {{- end }}
+            {{- with $pod.extraEnv }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - { name: http, containerPort: 9808 }
@@ -89,16 +125,7 @@ spec:
           resources:
             {{- toYaml $.Values.resources | nindent 12 }}
           securityContext:
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            {{- if $host.privileged }}
-            privileged: true
-            {{- else }}
-            allowPrivilegeEscalation: false
-            seccompProfile: { type: RuntimeDefault }
-            # To set owners and modes, and to remove tenants' files.
-            capabilities: { drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID] }
-            {{- end }}
+            {{- include "wharfinger.securityContext" $pod | nindent 12 }}
           volumeMounts:
             - { name: config, mountPath: /etc/wharfinger, readOnly: true }
             {{- if $hasCache }}
@@ -110,13 +137,13 @@ spec:
             {{- end }}
             {{- end }}
             {{- range $index, $path := $paths }}
-            - { name: node-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer }
+            - { name: node-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: {{ $.Values.mountPropagation | default "HostToContainer" }} }
             {{- end }}
-            {{- with $host.volumeMounts }}
+            {{- with $mounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - { name: config, configMap: { name: {{ $host.name }} } }
+        - { name: config, configMap: { name: {{ toYaml $host.name }} } }
         {{- if $hasCache }}
         - { name: compiled-plugins, emptyDir: {} }
         {{- end }}
@@ -133,7 +160,7 @@ spec:
         {{- range $index, $path := $paths }}
         - { name: node-{{ $index }}, hostPath: { path: {{ quote $path }}, type: DirectoryOrCreate } }
         {{- end }}
-        {{- with $host.volumes }}
+        {{- with concat ($host.volumes | default list) ($.Values.extraVolumes | default list) }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- end }}

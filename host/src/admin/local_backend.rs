@@ -6,13 +6,13 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::Mark;
 use wharfinger_storage::model::node::NodeInfo;
-use wharfinger_storage::{Access, LockedVolume, Reading};
+use wharfinger_storage::{Access, LockedVolume, MarkHome, Reading};
 
 use crate::backend::Backend;
 use crate::backend::steps::Steps;
 use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::KnownVolumes;
-use crate::cluster::objects::Node;
+use crate::cluster::objects::{Advert, Node};
 use crate::cluster::verified_store::{self, StoreVerifier, VerifiedStore};
 
 pub struct LocalBackend<'a> {
@@ -22,6 +22,19 @@ pub struct LocalBackend<'a> {
     is_node_registered: bool,
     pub(super) access: Access,
     pub cluster: String,
+}
+
+/// What the cluster shows of another node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Presence {
+    /// A host runs there, with or without a Node.
+    Running,
+    Registered,
+    Gone,
+}
+
+pub(super) fn still_served_by(node: &str) -> String {
+    format!("it is node {node}'s, whose host runs: stop that, and wait a minute")
 }
 
 impl<'a> LocalBackend<'a> {
@@ -60,6 +73,24 @@ impl<'a> LocalBackend<'a> {
             Ok(self.access.ids.clone())
         };
         StoreVerifier::default().verify(self.kube, &self.node.name, &self.backend, store, ids).await
+    }
+
+    pub(super) async fn presence_of(&self, node: &str) -> Result<Presence> {
+        let adverts = self.kube.visible_adverts().await?;
+        if adverts.iter().any(|(_, host, age)| host.node == node && !Advert::is_silent(*age)) {
+            return Ok(Presence::Running);
+        }
+        Ok(if self.kube.node(node).await?.is_some() { Presence::Registered } else { Presence::Gone })
+    }
+
+    /// Whether another node's volume may become this one's. The operator can name a volume group's, since nothing else
+    /// gets that back from a node that lives on without it.
+    pub(super) fn may_take_from(&self, former: Presence, is_named: bool) -> bool {
+        match former {
+            Presence::Running => false,
+            Presence::Registered => is_named && self.backend.features().marks == MarkHome::OnStorage,
+            Presence::Gone => true,
+        }
     }
 
     pub(super) fn known_volumes(&self) -> KnownVolumes {

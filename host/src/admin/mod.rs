@@ -5,5 +5,6 @@ pub mod import;
 mod local_backend;
 mod orphans;
 pub mod recovery;
+pub mod relocate;
 
 pub use local_backend::LocalBackend;

@@ -13,11 +13,13 @@ use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
 use wharfinger_storage::model::source::Source;
 
-use crate::admin::local_backend::LocalBackend;
+use crate::admin::local_backend::{LocalBackend, Presence, still_served_by};
 use crate::backend::conformance;
 use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::Known;
 use crate::cluster::objects::{Advert, Claim, Pv, claim_digest, new_pv};
+use crate::cluster::relocation::former_node;
+use crate::cluster::relocation::successor::Successors;
 use crate::cluster::{guard, verified_store};
 
 const HAS_ANOTHER: &str = "its claim has another PV. To give it this one, delete both, and run this again";
@@ -57,6 +59,7 @@ pub async fn survey<'a>(
     locals: &'a [LocalBackend<'a>],
     named: &[String],
     from: Option<&str>,
+    successors: &Successors,
 ) -> Result<Vec<Find<'a>>> {
     let pvs: HashMap<String, Pv> = kube.pvs("", |_| true).await?.into_iter().map(|pv| (pv.name.clone(), pv)).collect();
     let mut finds = Vec::new();
@@ -66,7 +69,9 @@ pub async fn survey<'a>(
         };
         let marks = local.marks().await?;
         let known = local.known_volumes().read(&local.access.ids).await?;
-        for mark in marks.into_iter().filter(|mark| is_wanted(&mark.cluster)) {
+        // One whose PV is being replaced has not lost it.
+        let is_being_replaced = |mark: &Mark| mark.cluster == local.cluster && successors.of(mark).is_some();
+        for mark in marks.into_iter().filter(|mark| is_wanted(&mark.cluster) && !is_being_replaced(mark)) {
             let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
             finds.extend(Find::new(local, mark, pv, is_named, &known).await?);
         }
@@ -155,6 +160,18 @@ impl<'a> Find<'a> {
         if !is_due {
             return Ok(None);
         }
+        if let Some(former) = former_node(&local.backend, &local.node, &find.mark, find.pv.as_ref())
+            && is_own
+        {
+            let presence = local.presence_of(&former).await?;
+            if presence == Presence::Running {
+                find.step = Step::Blocked(still_served_by(&former));
+                return Ok(is_named.then_some(find));
+            }
+            if find.is_another_hosts() && !local.may_take_from(presence, is_named) {
+                return Ok(None);
+            }
+        }
         match find.source(is_named) {
             Ok(source) => find.source = Some(source),
             Err(step) => find.step = step,
@@ -164,15 +181,12 @@ impl<'a> Find<'a> {
 
     /// For a published volume of this cluster.
     async fn is_due(&self, is_named: bool) -> Result<bool> {
-        let LocalBackend { kube, backend, node, .. } = self.local;
-        if backend.features().marks == MarkHome::OnStorage && self.mark.host != node.name {
-            return Ok(is_named || kube.node(&self.mark.host).await?.is_none());
-        }
+        let LocalBackend { kube, backend, .. } = self.local;
         // With a fixed clusterID, the old cluster's marks look like our own.
         let may_be_old = is_named || backend.settings.cluster_id.is_some();
         Ok(match &self.pv {
             _ if self.is_forgotten => true,
-            None => may_be_old,
+            None => may_be_old || self.is_another_hosts(),
             // Kubernetes binds a claim that was restored as bound only to a PV that has its UID.
             Some(pv) if pv.reserved_for.is_some() => {
                 // An ordinary binding writes the PV before the claim, and may have come after the listing.
@@ -182,6 +196,11 @@ impl<'a> Find<'a> {
             Some(pv) if pv.orders_deletion() && guard::check_current(&self.mark, pv).is_err() => true,
             Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
         })
+    }
+
+    /// Whether no host here would touch it.
+    fn is_another_hosts(&self) -> bool {
+        self.local.backend.features().marks == MarkHome::OnStorage && self.mark.host != self.local.node.name
     }
 
     pub fn is_foreign(&self) -> bool {

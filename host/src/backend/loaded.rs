@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wharfinger_storage::config::grants::DirsGrant;
 use wharfinger_storage::config::{BackendConfig, Settings};
 use wharfinger_storage::model::description::Scope;
-use wharfinger_storage::model::error::{Error, Result};
+use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::{Features, StoreHandle};
 
 use crate::runtime::Plugin;
@@ -56,16 +56,27 @@ impl Backend {
     pub fn equipped(&self) -> Result<&Arc<Plugin>> {
         let plugin = self.plugin.as_ref().map_err(Clone::clone)?;
         let BackendConfig { name, grants, .. } = &*self.config;
-        match plugin.description.grants.iter().find(|grant| grant.required && !grants.has(&grant.name)) {
-            Some(lack) => Err(Error::ungranted(name, &lack.name, &lack.example)),
-            None => Ok(plugin),
-        }
+        let lacking = plugin.description.grants.iter().filter(|grant| grant.required && !grants.has(&grant.name));
+        let lacking: Vec<_> = lacking.map(|grant| (&*grant.name, &*grant.example)).collect();
+        if lacking.is_empty() { Ok(plugin) } else { Err(lacks(name, &lacking)) }
     }
 
     pub fn store(&self) -> Result<&StoreHandle> {
         match &self.store {
             Some(store) => Ok(store),
-            None => self.equipped().and(Err(Error::ungranted(&self.config.name, "dirs", DirsGrant::EXAMPLE))),
+            None => self.equipped().and(Err(lacks(&self.config.name, &[("dirs", DirsGrant::EXAMPLE)]))),
         }
     }
+}
+
+/// Each grant comes with an example. The names go first, since a long message is cut.
+fn lacks(backend: &str, grants: &[(&str, &str)]) -> Error {
+    let names: Vec<String> = grants.iter().map(|(name, _)| format!("`{name}`")).collect();
+    let entries: Vec<String> = grants.iter().map(|(name, example)| format!("{name}: {example}")).collect();
+    Kind::Denied.error(format!(
+        "backend {backend} is not granted {}, which its plugin needs. Add to the config, under \
+         backends.{backend}.grants: {}",
+        names.join(", "),
+        entries.join(", and ")
+    ))
 }

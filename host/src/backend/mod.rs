@@ -4,6 +4,7 @@ mod catalog;
 pub mod conformance;
 mod loaded;
 pub mod steps;
+mod values;
 
 pub use catalog::{Catalog, Plan};
 pub use loaded::{Backend, Backends};

@@ -24,12 +24,14 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Row {
     pub namespace: String,
     pub name: String,
     pub phase: String,
     /// What it has, or until it is bound what it asks for.
     pub size: String,
+    size_enforced: Option<bool>,
     pub class: String,
     pub volume: Option<String>,
     node: Option<String>,
@@ -45,6 +47,7 @@ impl From<PersistentVolumeClaim> for Row {
             name: id.name,
             phase: if is_deleting { "Terminating".into() } else { phase },
             size: resize.and_then(|resize| resize.capacity).unwrap_or(spec.size),
+            size_enforced: None,
             class: spec.class,
             volume,
             node: None,
@@ -55,6 +58,7 @@ impl From<PersistentVolumeClaim> for Row {
 
 impl Row {
     pub fn add(&mut self, volume: &volumes::Row) {
+        self.size_enforced = volume.size_enforced;
         self.node = volume.node.clone();
         self.handle = volume.handle.clone();
     }
@@ -90,5 +94,7 @@ pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {
     } else {
         format!(" in namespace {}", kube.client.default_namespace())
     };
-    output.list(&rows, &columns[usize::from(!selection.all_namespaces)..], &format!("No claims found{scope}."))
+    output.list(&rows, &columns[usize::from(!selection.all_namespaces)..], &format!("No claims found{scope}."))?;
+    output.below_table(volumes::footnote(rows.iter().map(|row| row.size_enforced)));
+    Ok(())
 }

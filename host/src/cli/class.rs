@@ -1,13 +1,12 @@
 //! `wharfinger class` and `wharfinger classes`
 
-use std::collections::BTreeSet;
+mod validate;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use wharfinger_storage::model::class_match;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::choose;
@@ -16,7 +15,7 @@ use super::output::{Output, report};
 use super::remote::{MANAGED_BY, Remote};
 use super::values::pair;
 use crate::cluster::api::{self, KubeApi, ask, find};
-use crate::cluster::objects::Advert;
+use crate::cluster::objects::Class;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -43,7 +42,7 @@ pub struct Args {
 enum Command {
     /// Make a class unless it exists. Fails if the one that exists differs
     Ensure(Wanted),
-    /// Check that a class exists, and that the plugin that serves it takes its parameters
+    /// Check that a class exists, and that the plugin that serves it takes its parameters and their values
     Validate {
         name: String,
         /// The provisioner that it must have
@@ -129,53 +128,11 @@ pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
     match command {
         Command::Ensure(wanted) => report(&output, "storageclass", &wanted.name, ensure(&kube, &wanted).await?),
         Command::Validate { name, provisioner } => {
-            let class = Row::from(
-                find("read the class", classes(&kube).get(&name))
-                    .await?
-                    .with_context(|| format!("there is no class {name}"))?,
-            );
-            let (mut problems, checked) = examine(&kube, &class, remote.namespace.as_deref()).await?;
-            let wrong = provisioner.filter(|wanted| *wanted != class.provisioner);
-            problems.extend(wrong.map(|wanted| format!("its provisioner is {}, not {wanted}", class.provisioner)));
-            let verdict = match checked {
-                true => format!("Class {name} is valid."),
-                false => format!(
-                    "Class {name} exists. No Wharfinger host describes {}, so its parameters are unchecked.",
-                    class.provisioner
-                ),
-            };
-            let text = if problems.is_empty() { vec![verdict] } else { problems.iter().cloned().collect() };
-            output.one(&json!({ "name": name, "valid": problems.is_empty(), "parametersChecked": checked, "problems": problems }), &text)?;
-            ensure!(problems.is_empty(), "class {name} is not valid");
-            Ok(())
+            let class = find("read the class", classes(&kube).get(&name)).await?;
+            let class = Class::from(class.with_context(|| format!("there is no class {name}"))?);
+            validate::run(&kube, &class, provisioner, remote.namespace.as_deref(), &output).await
         }
     }
-}
-
-/// What is wrong, and whether a plugin could be asked.
-async fn examine(kube: &KubeApi, class: &Row, namespace: Option<&str>) -> Result<(BTreeSet<String>, bool)> {
-    let mut hosts = kube.adverts(namespace).await?;
-    hosts.retain(|(_, advert, age)| advert.provisioner == class.provisioner && !Advert::is_silent(*age));
-    let whens: Vec<_> = hosts.iter().map(|(_, advert, _)| advert.class_match.when.clone()).collect();
-    let taker = class_match::pick(&whens, |when| when, &class.parameters);
-    if taker.is_none() && !hosts.is_empty() {
-        return Ok(([class_match::explain(whens.iter())].into(), true));
-    }
-    hosts.retain(|(_, advert, _)| Some(&advert.class_match.when) == taker);
-    let check = |advert: &Advert| advert.plugin.as_ref()?.check(&class.parameters, &advert.class_match);
-    let answers: Vec<Vec<String>> = hosts.iter().filter_map(|(_, advert, _)| check(advert)).collect();
-    let mut problems: BTreeSet<String> = answers.iter().flatten().cloned().collect();
-    if hosts.is_empty() && class.provisioner.ends_with(".wharfinger.dev") {
-        problems.insert(format!("no host serves {}: see `wharfinger status`", class.provisioner));
-    }
-    if hosts.iter().all(|(_, advert, _)| advert.problem.is_some()) {
-        problems.extend(
-            hosts
-                .iter()
-                .filter_map(|(_, advert, _)| Some(format!("on node {}: {}", advert.node, advert.problem.as_ref()?))),
-        );
-    }
-    Ok((problems, !answers.is_empty()))
 }
 
 async fn ensure(kube: &KubeApi, wanted: &Wanted) -> Result<&'static str> {

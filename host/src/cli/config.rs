@@ -1,12 +1,14 @@
 //! `wharfinger config`
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
+use serde_json::{Value, json};
 use wharfinger_storage::StoreHandle;
-use wharfinger_storage::config::{BackendConfig, Problem, Settings};
+use wharfinger_storage::config::{BackendConfig, Problem, Settings, shown};
+use wharfinger_storage::model::parameters;
 
 use super::engine::with_engine;
 use super::output::print;
@@ -16,40 +18,121 @@ use crate::runtime::{Engine, Plugin};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check a config file, and the plugins of it that are at hand. Needs no cluster
-    Check { file: PathBuf },
+    Check {
+        file: PathBuf,
+        /// Print the config as the host reads it, with defaults filled in and secrets hidden. The report goes to stderr
+        #[arg(long)]
+        print: bool,
+    },
 }
 
-pub fn run(Command::Check { file }: Command) -> Result<()> {
+/// All that is wrong with one backend.
+pub(super) struct Problems(Vec<Problem>);
+
+impl Problems {
+    /// A line for each.
+    pub(super) fn in_file(&self, file: &Path) -> String {
+        self.0.iter().map(|problem| problem.in_file(file)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub fn run(Command::Check { file, print: prints_config }: Command) -> Result<()> {
     let config = Catalog::read_config(&file).map_err(Error::msg)?;
-    let mut report = String::new();
+    let (mut report, mut problems, mut as_read) = (String::new(), Vec::new(), config.shown());
     with_engine(&config.runtime, |engine| {
         for entry in &config.backends {
-            let plugin =
-                check(engine, entry, &config.settings).map_err(|problem| Error::msg(problem.in_file(&file)))?;
-            writeln!(report, "{}: serves {}\n  plugin: {plugin}", entry.name, entry.key())?;
-            for (name, value) in entry.defaults() {
+            let backend = match load(engine, entry, &config.settings) {
+                Ok(backend) => backend,
+                Err(problem) => {
+                    problems.push(problem);
+                    continue;
+                }
+            };
+            if let Some(backend) = &backend {
+                problems.extend(examine(backend));
+                add_plugins_defaults(&mut as_read["backends"][&entry.name], backend);
+            }
+            writeln!(
+                report,
+                "{}: serves {}\n  plugin: {}",
+                entry.name,
+                entry.key(),
+                name_plugin(entry, backend.as_ref())
+            )?;
+            for (name, value) in shown::parameters(&entry.defaults()) {
                 writeln!(report, "  default {name}: {value}")?;
             }
         }
         Ok(())
     })?;
-    print(&format!("{report}The config is valid.\n"))
+    if prints_config {
+        print(&serde_saphyr::to_string(&as_read)?)?;
+    }
+    if !problems.is_empty() {
+        bail!(Problems(problems).in_file(&file));
+    }
+    report += "The config is valid.\n";
+    if prints_config {
+        eprint!("{report}");
+        return Ok(());
+    }
+    print(&report)
 }
 
-/// Says which plugin it found.
-pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<String, Problem> {
+/// Passes an entry whose plugin is not here.
+pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<(), Problems> {
+    let problems = match load(engine, entry, settings) {
+        Ok(backend) => backend.as_ref().map(examine).unwrap_or_default(),
+        Err(problem) => vec![problem],
+    };
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+}
+
+/// `None` if the plugin is not here.
+fn load(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<Option<Backend>, Problem> {
     if !entry.plugin().exists() {
-        return Ok(format!("{} is not here, so the defaults and grants are unchecked", entry.plugin().display()));
+        return Ok(None);
     }
     let plugin = Plugin::load(engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
-    let plugin = Arc::new(plugin.map_err(|error| entry.problem(error.message))?);
-    entry.check_defaults(&plugin.description)?;
-    let backend = Backend {
+    Ok(Some(Backend {
         config: Arc::new(entry.clone()),
         settings: settings.clone(),
-        plugin: Ok(plugin.clone()),
+        plugin: Ok(Arc::new(plugin.map_err(|error| entry.problem(error.message))?)),
         store: StoreHandle::granted(&entry.grants),
-    };
-    backend.equipped().and(backend.store()).map_err(|error| entry.problem(error.message))?;
-    Ok(format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest))
+    }))
+}
+
+fn examine(backend: &Backend) -> Vec<Problem> {
+    let entry = &backend.config;
+    let mut problems: Vec<Problem> =
+        backend.plugin.iter().flat_map(|plugin| entry.unknown_defaults(&plugin.description)).collect();
+    match tokio::runtime::Handle::current().block_on(backend.refused_defaults()) {
+        Ok(refused) => problems.extend(refused),
+        Err(error) => problems.push(entry.problem(error.message)),
+    }
+    if let Err(error) = backend.equipped().and(backend.store()) {
+        problems.push(entry.problem(error.message));
+    }
+    problems.sort_by_key(|problem| problem.line);
+    problems
+}
+
+fn name_plugin(entry: &BackendConfig, backend: Option<&Backend>) -> String {
+    match backend.and_then(|backend| backend.plugin.as_ref().ok()) {
+        Some(plugin) => format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest),
+        None => format!("{} is not here, so the defaults and grants are unchecked", entry.plugin().display()),
+    }
+}
+
+/// Fills in what only the plugin can tell, and spells each choice as it does.
+fn add_plugins_defaults(entry: &mut Value, backend: &Backend) {
+    let Ok(plugin) = &backend.plugin else { return };
+    let about = &plugin.description;
+    let own = about.parameters.iter().filter_map(|known| Some((known.name.clone(), known.default.clone()?)));
+    let given = backend.config.defaults().into_iter().map(|(name, typed)| {
+        let value = parameters::check(about, &name, &typed).unwrap_or(typed);
+        (name, value)
+    });
+    entry["defaults"] = json!(shown::parameters(&own.chain(given).collect()));
+    entry["scope"] = json!(backend.scope());
 }

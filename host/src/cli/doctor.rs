@@ -6,7 +6,7 @@ use anyhow::{Error, Result, ensure};
 use wharfinger_storage::config::{BackendConfig, Settings};
 use wharfinger_storage::health::Finding;
 use wharfinger_storage::model::error::Kind;
-use wharfinger_storage::{StoreHandle, mounted};
+use wharfinger_storage::{StoreHandle, advice, mounted};
 
 use super::config;
 use super::engine::with_engine;
@@ -20,23 +20,32 @@ pub fn run(args: &NodeArgs) -> Result<()> {
     let mut lacks = 0;
     let mut report = |title: &str, findings: Vec<Finding>| {
         lacks += findings.iter().filter(|finding| finding.result.is_err()).count();
-        let line = |finding: &Finding| match &finding.result {
-            Ok(()) => format!("  ok       {}\n", finding.need),
-            Err(error) => format!("  LACKING  {error}\n"),
-        };
-        print(&format!("{title}\n{}", findings.iter().map(line).collect::<String>()))
+        print(&section(title, "LACKING", &findings))
     };
     with_engine(&config.runtime, |engine| {
         config.backends.iter().try_for_each(|entry| match entry.runs_on(&args.node) {
             true => report(&entry.name, examine(engine, entry, &config.settings, args)),
-            false => report(&format!("{}: not for this node", entry.name), Vec::new()),
+            false => report(&format!("{}: not for this node, {}", entry.name, args.node), Vec::new()),
         })
     })?;
     if config.grow_attached {
         report("growAttached", [Finding::root_user()].into_iter().chain(mounted::tools_for_growth()).collect())?;
     }
+    let own = config.backends.iter().filter(|entry| entry.runs_on(&args.node));
+    let advice = advice::for_node(&own.map(|entry| &entry.grants).collect::<Vec<_>>());
+    if !advice.is_empty() {
+        print(&section(&format!("node {}", args.node), "ADVICE", &advice))?;
+    }
     ensure!(lacks == 0, "this node lacks {lacks} of the things that its config needs");
     Ok(())
+}
+
+fn section(title: &str, verdict: &str, findings: &[Finding]) -> String {
+    let line = |finding: &Finding| match &finding.result {
+        Ok(()) => format!("  ok       {}\n", finding.need),
+        Err(error) => format!("  {verdict:<8} {}\n", error.message.replace('\n', "\n           ")),
+    };
+    format!("{title}\n{}", findings.iter().map(line).collect::<String>())
 }
 
 fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &NodeArgs) -> Vec<Finding> {

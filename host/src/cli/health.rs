@@ -45,6 +45,9 @@ pub async fn serve(listener: TcpListener, controller: Arc<Controller>) {
             if oldest.accepted.elapsed() < LEAST_LIFE {
                 sleep_until(oldest.accepted + LEAST_LIFE).await;
             }
+            // An aborted task holds its socket until a worker gets to it, which a busy one may not for a while.
+            oldest.task.abort();
+            let _ = oldest.task.await;
         }
         let has_asked = Arc::new(AtomicBool::new(false));
         let task = tokio::spawn(converse(stream, controller.clone(), has_asked.clone()));

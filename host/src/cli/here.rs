@@ -1,6 +1,7 @@
 //! The flags of every command that works on a node.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use wharfinger_storage::config::OWN_ROOT;
@@ -24,9 +25,23 @@ pub fn node_name(text: &str) -> Result<String, &'static str> {
     is_dns_name(text).then(|| text.into()).ok_or("it is not a node name: use one that `kubectl get nodes` shows")
 }
 
+/// As kubelet names its node. Only for a command that changes nothing, since the guess may be wrong.
+pub fn default_to_host_name(node: clap::Arg) -> clap::Arg {
+    static HOST_NAME: LazyLock<String> = LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_lowercase()
+    });
+    let help = "The name of this node in the cluster [default: the host name]";
+    node.required(false).default_value(HOST_NAME.as_str()).hide_default_value(true).help(help)
+}
+
 impl NodeArgs {
     pub fn config(&self) -> PathBuf {
         self.own(&self.config)
+    }
+
+    /// Whether [`Self::work`] has all the node's files before it, and not just a pod's volumes.
+    pub fn sees_node(&self) -> bool {
+        self.enter_node || std::env::var_os("KUBERNETES_SERVICE_HOST").is_none()
     }
 
     /// Runs `work` where the storage is. Any runtime must be started inside it, since threads keep the

@@ -8,13 +8,16 @@ mod doctor;
 mod engine;
 mod health;
 mod here;
+mod hosts;
 mod import;
+mod kubeconfig;
 mod logs;
 mod migrate;
 mod node;
 mod orphans;
 mod output;
 mod plugin;
+mod proxy;
 mod recover;
 mod remote;
 mod run;
@@ -61,6 +64,7 @@ enum Command {
     #[command(subcommand)]
     Migrate(migrate::Command),
     /// On a node: check that it has what its backends need. Changes nothing, and needs no cluster
+    #[command(mut_arg("node", here::default_to_host_name))]
     Doctor(NodeArgs),
     /// Work with a config file
     #[command(subcommand)]
@@ -72,7 +76,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// To be called before any thread is started.
 pub fn main() -> ExitCode {
+    proxy::tidy_environment();
     // No subcommand, since completion scripts offer even the hidden ones.
     let is_compiler = std::env::args_os().nth(1).is_some_and(|word| word == child::COMMAND);
     let result = if is_compiler {

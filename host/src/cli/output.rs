@@ -33,6 +33,13 @@ impl Output {
         self.one(&json!({ "items": items }), &table(items, columns))
     }
 
+    /// On stderr, so that a pipe gets only rows.
+    pub fn below_table(&self, note: Option<String>) {
+        if let Some(note) = note.filter(|_| self.output == Format::Table) {
+            eprintln!("{note}");
+        }
+    }
+
     /// `text` is for people. A stranger's words in it can neither steer the terminal nor add lines.
     pub fn one(&self, value: &impl Serialize, text: &[String]) -> Result<()> {
         print(&match self.output {

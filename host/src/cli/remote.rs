@@ -1,11 +1,12 @@
 //! Reaching a cluster, as kubectl does.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, Result, anyhow};
+use kube::client::RustlsTlsError;
 
-use crate::cluster::api::KubeApi;
+pub use super::kubeconfig::find_cluster;
+use crate::cluster::api::{KubeApi, tls};
 use crate::cluster::trim;
 
 /// On what a command makes.
@@ -52,20 +53,18 @@ impl Remote {
 }
 
 pub fn connect(config: kube::Config) -> Result<KubeApi> {
-    Ok(KubeApi { client: trim::for_command(config.try_into().context("cannot use the kubeconfig")?) })
+    Ok(KubeApi { client: trim::for_command(client(config)?) })
 }
 
-pub async fn find_cluster(file: Option<&Path>, context: Option<String>) -> Result<kube::Config> {
-    let options = KubeConfigOptions { context, ..Default::default() };
-    let chosen = match file {
-        Some(file) => Kubeconfig::read_from(file),
-        None if options.context.is_some() => Kubeconfig::read(),
-        None => return kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a pod"),
-    };
-    let chosen = chosen.context("cannot read the kubeconfig")?;
-    kube::Config::from_custom_kubeconfig(chosen, &options)
-        .await
-        .context("cannot use the kubeconfig: see `kubectl config get-contexts`")
+pub fn client(config: kube::Config) -> Result<kube::Client> {
+    let client = kube::Client::try_from(config).map_err(|error| match &error {
+        // kube blames the key for any fault of the pair.
+        kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause)) => {
+            anyhow!("the user's client certificate cannot be used: {}", tls::explain(&cause.to_string()))
+        }
+        _ => error.into(),
+    });
+    client.context("cannot use the kubeconfig")
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,12 +1,16 @@
 //! `wharfinger status`
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 use wharfinger_storage::model::size;
 
+use super::hosts;
 use super::output::Output;
 use super::remote::Remote;
-use crate::cluster::objects::Advert;
+use crate::cluster::api::{KubeApi, visit};
+use crate::cluster::objects::{Advert, Pv};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +20,7 @@ pub struct Args {
     remote: Remote,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
     node: String,
@@ -30,20 +34,29 @@ struct Row {
     health: String,
 }
 
-pub fn health(advert: &Advert, age: i64) -> String {
-    match &advert.problem {
-        _ if Advert::is_silent(age) => format!("silent for {age} s"),
-        Some(problem) => problem.clone(),
-        None if advert.plugin.is_none() => "starting".into(),
-        None if advert.is_behind => "catching up".into(),
-        None if advert.is_standing_by() => "standing by".into(),
-        None => "serving".into(),
-    }
+/// A host that is stopped withdraws its Lease, so only its PVs tell of it.
+async fn stopped_hosts(kube: &KubeApi, adverts: &[(String, Advert, i64)]) -> Result<Vec<Row>> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    let count = |pv| {
+        let pv = Pv::from(pv);
+        let is_its = |(_, advert, _): &(_, Advert, _)| hosts::looks_after(advert, &pv.provisioner, pv.node());
+        if hosts::made(&pv) && !adverts.iter().any(is_its) {
+            let node = pv.node().cloned().unwrap_or_default();
+            let backend = pv.record.map(|record| record.backend).unwrap_or_default();
+            *counts.entry((node, backend, pv.provisioner)).or_default() += 1;
+        }
+    };
+    visit("list the PVs", &kube.volumes(), Default::default(), count).await?;
+    let row = |((node, backend, provisioner), count)| {
+        let volumes = if count == 1 { "its volume".into() } else { format!("its {count} volumes") };
+        Row { node, backend, provisioner, health: format!("down: no host was found for {volumes}"), ..Row::default() }
+    };
+    Ok(counts.into_iter().map(row).collect())
 }
 
 pub async fn run(Args { output, remote }: Args) -> Result<()> {
     let row = |(_, advert, age): (String, Advert, i64)| Row {
-        health: health(&advert, age),
+        health: hosts::health(&advert, age),
         plugin: advert.plugin.as_ref().map(|plugin| plugin.name.clone()),
         version: advert.plugin.as_ref().map(|plugin| plugin.version.clone()),
         digest: advert.plugin.map(|plugin| plugin.digest),
@@ -53,8 +66,13 @@ pub async fn run(Args { output, remote }: Args) -> Result<()> {
         provisioner: advert.provisioner,
         room_bytes: advert.room,
     };
-    let mut rows: Vec<Row> =
-        remote.connect().await?.adverts(remote.namespace.as_deref()).await?.into_iter().map(row).collect();
+    let kube = remote.connect().await?;
+    let shown = kube.adverts(remote.namespace.as_deref()).await?;
+    // A host in another namespace is not down.
+    let elsewhere = if remote.namespace.is_some() { kube.adverts(None).await.ok() } else { None };
+    let stopped = stopped_hosts(&kube, elsewhere.as_ref().unwrap_or(&shown)).await;
+    let mut rows = stopped.inspect_err(|error| eprintln!("Stopped hosts are left out: {error}")).unwrap_or_default();
+    rows.extend(shown.into_iter().map(row));
     rows.sort_by(|a, b| (&a.node, &a.backend).cmp(&(&b.node, &b.backend)));
     let columns: [(_, fn(&Row) -> _); _] = [
         ("NODE", |row| Some(row.node.clone())),

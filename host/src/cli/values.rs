@@ -3,6 +3,7 @@
 use wharfinger_storage::model::size;
 
 pub fn positive_size(text: &str) -> Result<u64, String> {
+    size::check_unit(text)?;
     Some(size::parse(text)?).filter(|bytes| *bytes > 0).ok_or_else(|| "it must be more than zero".into())
 }
 

@@ -2,17 +2,26 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec};
+use kube::ResourceExt;
 use serde::Serialize;
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::request::Policy;
+use wharfinger_storage::model::text::comma_list;
 
+use super::here::node_name;
 use super::output::Output;
 use super::remote::{Remote, Selection};
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::Pv;
 
+pub const NOT_ENFORCED: &str = "Its size is not enforced: a pod can fill the whole filesystem that it lies on.";
+const SIZE_ENFORCED: &str = "wharfinger.dev/size-enforced";
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// List only what lies on this node
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    node: Option<String>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -27,6 +36,8 @@ pub struct Row {
     pub name: String,
     pub phase: String,
     pub size: String,
+    /// `None` if its PV does not say.
+    pub size_enforced: Option<bool>,
     pub class: Option<String>,
     /// `namespace/name`
     pub claim: Option<String>,
@@ -40,6 +51,7 @@ pub struct Row {
 
 impl From<PersistentVolume> for Row {
     fn from(object: PersistentVolume) -> Self {
+        let size_enforced = object.annotations().get(SIZE_ENFORCED).and_then(|text| text.parse().ok());
         let (spec, pv) = (object.spec.clone().unwrap_or_default(), Pv::from(object));
         let place = pv.record.as_ref().ok().map(|record| &record.place);
         Self {
@@ -58,6 +70,7 @@ impl From<PersistentVolume> for Row {
             reclaim_policy: spec.persistent_volume_reclaim_policy,
             provisioner: (!pv.is_static).then_some(pv.provisioner),
             size: pv.capacity,
+            size_enforced,
             name: pv.name,
         }
     }
@@ -87,10 +100,19 @@ pub async fn rows(kube: &KubeApi, labels: &str) -> Result<Vec<Row>> {
     Ok(list("list the PVs", &kube.volumes(), labels, |pv| Some(Row::from(pv))).await?)
 }
 
-pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {
+/// For below a table, given what each row says of its size.
+pub fn footnote(enforced: impl Iterator<Item = Option<bool>>) -> Option<String> {
+    let count = enforced.filter(|enforced| *enforced == Some(false)).count();
+    (count > 0).then(|| format!("The size is not enforced for {count} of these. `-o yaml` shows which."))
+}
+
+pub async fn run(Args { node, selection, output, remote }: Args) -> Result<()> {
     let mut rows = rows(&remote.connect().await?, &selection.selector).await?;
     if let Some(namespace) = remote.namespace.filter(|_| !selection.all_namespaces) {
         rows.retain(|row| row.claim.as_ref().is_some_and(|claim| claim.starts_with(&format!("{namespace}/"))));
+    }
+    if let Some(node) = node {
+        rows.retain(|row| row.node.as_ref().is_some_and(|nodes| comma_list(nodes).any(|one| one == node)));
     }
     let columns: [(_, fn(&Row) -> _); _] = [
         ("NAME", |row| Some(row.name.clone())),
@@ -101,5 +123,7 @@ pub async fn run(Args { selection, output, remote }: Args) -> Result<()> {
         ("NODE", |row| row.node.clone()),
         ("HANDLE", |row| row.handle.clone()),
     ];
-    output.list(&rows, &columns, "No volumes found.")
+    output.list(&rows, &columns, "No volumes found.")?;
+    output.below_table(footnote(rows.iter().map(|row| row.size_enforced)));
+    Ok(())
 }

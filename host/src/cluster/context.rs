@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use kube::Client;
 use tokio::sync::watch;
+use wharfinger_storage::config::grants::Quota;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::node::NodeInfo;
@@ -15,7 +16,7 @@ use super::api::KubeApi;
 use super::backend_state::{BackendState, BackendStatus};
 use super::cache::Cache;
 use super::events::Recorder;
-use super::objects::{Advert, Node, Offered};
+use super::objects::{Advert, Leadership, Node, Offered};
 use super::trim;
 use super::vitals::Vitals;
 
@@ -124,6 +125,9 @@ impl Context {
         outside.sort();
         // A plugin that is being compiled will serve in a moment.
         let problem = self.check_takes_claims(status).err().filter(|error| error.kind != Kind::Pending);
+        // What a host knew when it last led is out of date.
+        let (unhealthy, unhealthy_count) =
+            if status.leadership == Leadership::Leading { state.index.unhealthy() } else { Default::default() };
         Advert {
             node: node.name.clone(),
             provisioner: provisioner.clone(),
@@ -136,9 +140,13 @@ impl Context {
             class_match: status.backend.config.class_match.clone(),
             awaited: status.awaited.clone(),
             is_behind: !self.is_current(status),
+            is_cordoned: Some(node.is_cordoned),
             outside,
             making: state.index.slow_volumes(),
             refusals: state.index.refusals(),
+            unhealthy,
+            unhealthy_count,
+            has_no_quota: status.backend.config.grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::None),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The metrics that describe how things stand.
 
+use wharfinger_storage::model::fill::{Fill, Usage};
 use wharfinger_storage::model::mark::State;
 
 use super::context::Context;
@@ -9,13 +10,20 @@ use crate::metrics::Scrape;
 /// For each backend: the fullest volumes.
 const MAX_VOLUMES: usize = 500;
 
+fn thousandths(fill: Fill) -> u64 {
+    fill.used / fill.bytes.div_ceil(1000).max(1)
+}
+
 pub fn scrape(context: &Context, waiting: &Queue) -> String {
     let mut scrape = Scrape::begin();
     let ready = scrape.gauges("backend_ready", "Whether this host could serve the backend");
     let queue = scrape.gauges("queue_depth", "Volumes that wait for work, are at work, or back off");
     let free = scrape.gauges("pool_free_bytes", "Free space of a root, a volume group or a thin pool");
     let size = scrape.gauges("pool_size_bytes", "Size of a root, a volume group or a thin pool");
-    let used = scrape.gauges("volume_used_bytes", "Space that a volume uses");
+    let metadata_used = scrape.gauges("pool_metadata_used_bytes", "Space that a thin pool's metadata uses");
+    let metadata_size = scrape.gauges("pool_metadata_size_bytes", "Space that a thin pool has for its metadata");
+    let volume_used = scrape.gauges("volume_used_bytes", "Space that a volume uses");
+    let volume_size = scrape.gauges("volume_size_bytes", "Space that a volume can use");
     let unhealthy =
         scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
     let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
@@ -25,18 +33,38 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
         ready.set(&[backend], status.as_ref().is_some_and(|status| context.check_takes_claims(status).is_ok()).into());
         queue.set(&[backend], waiting.depth(&config.key()) as u64);
         for pool in status.iter().flat_map(|status| &status.pools) {
-            free.set(&[backend, ("pool", &pool.name)], pool.free);
-            size.set(&[backend, ("pool", &pool.name)], pool.bytes);
+            let labels = [backend, ("pool", &pool.name)];
+            free.set(&labels, pool.free);
+            size.set(&labels, pool.bytes);
+            if let Some(metadata) = pool.metadata {
+                metadata_used.set(&labels, metadata.used);
+                metadata_size.set(&labels, metadata.bytes);
+            }
         }
         let (missing, unserved) = state.index.count_unhealthy();
         unhealthy.set(&[backend, ("reason", "missing")], missing as u64);
         unhealthy.set(&[backend, ("reason", "unserved")], unserved as u64);
 
         let last_sweep = state.last_sweep.borrow();
-        let mut fullest: Vec<_> = last_sweep.iter().filter_map(|found| Some((found.used?, found))).collect();
-        fullest.sort_by_key(|(used, found)| std::cmp::Reverse(*used / found.summary.bytes.div_ceil(1000).max(1)));
-        for (bytes, found) in fullest.into_iter().take(MAX_VOLUMES) {
-            used.set(&[backend, ("volume", &found.volume)], bytes);
+        let mut fullest: Vec<_> =
+            last_sweep.iter().filter_map(|found| Some((found, found.measured.as_ref()?))).collect();
+        fullest.sort_by_key(|(_, measured)| std::cmp::Reverse(thousandths(measured.usage.fill())));
+        for (found, measured) in fullest.into_iter().take(MAX_VOLUMES) {
+            let claim = context.cache.pvs.get(&found.volume).map(|_| &measured.claim);
+            let measure = match measured.usage {
+                Usage::Filesystem(_) => "filesystem",
+                Usage::Allocated(_) => "allocated",
+            };
+            let labels = [
+                backend,
+                ("volume", &found.volume),
+                ("claim", claim.map_or("", |claim| &claim.name)),
+                // Prometheus gives `namespace` to the host's pod.
+                ("claim_namespace", claim.map_or("", |claim| &claim.namespace)),
+                ("measure", measure),
+            ];
+            volume_used.set(&labels, measured.usage.fill().used);
+            volume_size.set(&labels, measured.usage.fill().bytes);
         }
         let is_orphan = |marked, volume: &str| {
             marked == State::Kept

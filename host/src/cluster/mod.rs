@@ -21,6 +21,7 @@ mod placement;
 pub mod pv_index;
 mod queue;
 mod reconcile;
+pub mod relocation;
 mod renewals;
 mod rewound;
 mod secrets;

@@ -67,12 +67,18 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
         }
         _ => {}
     }
-    let hindrance =
-        |host: &'a Advert| obstacle(case, host).or_else(|| is_full(host).map(|refusal| refusal.reason.clone()));
+    let heeds_cordons = heeds_cordons(case, hosts);
+    let is_shunned = |host: &Advert| heeds_cordons && host.is_cordoned == Some(true) && !has_begun(host);
+    // No pod could start beside a local volume there. Other volumes work, so such a node is their last resort.
+    let cordon = |host: &Advert| (case.is_local && is_shunned(host)).then(|| CORDONED.into());
+    let hindrance = |host: &'a Advert| {
+        obstacle(case, host).or_else(|| is_full(host).map(|refusal| refusal.reason.clone())).or_else(|| cordon(host))
+    };
     // Room is only a hint: a host that seems to have too little is tried last, and says so itself.
     // One that has begun goes first, since taking the storage has lowered its room.
     // One that is behind starts no work, and nothing says for how long.
-    let rank = |host: &Advert| (has_begun(host), host.room >= bytes, !host.is_behind, score(case.id, host));
+    let rank =
+        |host: &Advert| (has_begun(host), !is_shunned(host), host.room >= bytes, !host.is_behind, score(case.id, host));
     let able = hosts.iter().filter(|host| hindrance(host).is_none());
     if let Some(host) = able.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)) {
         return Verdict::Host(&host.node, Chooser::Room);
@@ -117,6 +123,17 @@ impl<'a> Change<'a> {
 }
 
 const LEFT_OUT: &str = "the class's `nodes` or allowedTopologies leave that node out";
+const CORDONED: &str = "the node is cordoned: uncordon it, or name it in the claim's wharfinger.dev/node";
+
+/// A host that knows no cordons would leave a claim to a cordoned one, which would leave it to that host.
+fn heeds_cordons(case: &Case, hosts: &[Advert]) -> bool {
+    !names_one_node(case.nodes) && hosts.iter().all(|host| host.is_cordoned.is_some())
+}
+
+/// For a class's `nodes`.
+pub fn names_one_node(nodes: Option<&str>) -> bool {
+    nodes.is_some_and(|nodes| comma_list(nodes).count() == 1)
+}
 
 fn obstacle(case: &Case, host: &Advert) -> Option<String> {
     let is_listed = case.nodes.is_none_or(|nodes| comma_list(nodes).any(|name| name == host.node));
@@ -213,6 +230,41 @@ mod tests {
         }
     }
 
+    fn with_cordon(node: &str, gibibytes: u64, is_cordoned: bool) -> Advert {
+        Advert { is_cordoned: Some(is_cordoned), ..host(node, gibibytes) }
+    }
+
+    #[test]
+    fn a_cordoned_node_gets_only_the_claims_that_are_meant_for_it_or_that_it_has_begun() {
+        let hosts = [with_cordon("cordoned", 1 << 20, true), with_cordon("open", 1, false)];
+        let begun = [Advert { making: vec!["id".into()], ..hosts[0].clone() }, hosts[1].clone()];
+        let it = Some("cordoned");
+        let cases = [
+            (None, None, None, &hosts, Verdict::Host("open", Chooser::Room)),
+            (None, None, Some("cordoned,open"), &hosts, Verdict::Host("open", Chooser::Room)),
+            (it, None, None, &hosts, Verdict::Host("cordoned", Chooser::Fixed)),
+            (None, it, None, &hosts, Verdict::Host("cordoned", Chooser::Scheduler)),
+            (None, None, it, &hosts, Verdict::Host("cordoned", Chooser::Room)),
+            (None, None, None, &begun, Verdict::Host("cordoned", Chooser::Room)),
+        ];
+        for (node, selected, nodes, hosts, expected) in cases {
+            let spec = ClaimSpec { node: node.map(Into::into), selected_node: selected.map(Into::into), ..spec() };
+            for is_local in [true, false] {
+                assert_eq!(place(&Case { id: "id", spec: &spec, kind: "kind", nodes, is_local }, hosts), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn beside_a_host_that_knows_no_cordons_every_claim_goes_where_that_host_expects() {
+        let hosts = [with_cordon("a", 8, true), with_cordon("b", 8, false), host("released", 8)];
+        let as_it_reads_them = hosts.clone().map(|host| Advert { is_cordoned: None, ..host });
+        for id in (0..100).map(|index| index.to_string()) {
+            let case = Case { id: &id, spec: &spec(), kind: "kind", nodes: None, is_local: true };
+            assert_eq!(place(&case, &hosts), place(&case, &as_it_reads_them));
+        }
+    }
+
     #[test]
     fn only_a_change_that_placement_heeds_may_move_a_claim() {
         let (old, spec) = (host("a", 10), ClaimSpec { size: "9Gi".into(), ..spec() });
@@ -226,6 +278,7 @@ mod tests {
             (making("id"), [true, false]),
             (full(old.clone(), 1), [true, false]),
             (Advert { is_behind: true, ..old.clone() }, [true, true]),
+            (Advert { is_cordoned: Some(true), ..old.clone() }, [true, true]),
             (Advert { problem: Some("no disk".into()), ..old.clone() }, [true, true]),
         ];
         for (new, expected) in cases {

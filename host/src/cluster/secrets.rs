@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
+use wharfinger_storage::exports::iscsi;
 use wharfinger_storage::model::chap::Chap;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
@@ -38,11 +39,29 @@ impl KubeApi {
 
     /// Sees to it that a volume is served, and that its Secret is there.
     pub async fn restore(&self, locked: &mut LockedVolume, fence: &Fence, node: &str) -> Result<()> {
+        self.restore_and_warn(locked, fence, node, async {}).await
+    }
+
+    /// `warn` is awaited before an edited Secret is applied to a volume in use, since nothing shows the edit afterwards.
+    pub async fn restore_and_warn(
+        &self,
+        locked: &mut LockedVolume,
+        fence: &Fence,
+        node: &str,
+        warn: impl Future<Output = ()>,
+    ) -> Result<()> {
         let secret = locked.mark().and_then(|mark| mark.source()?.secret().cloned());
         let known = match &secret {
             Some(secret) => self.chap(secret).await?,
             None => None,
         };
+        if let Some(chap) = known.clone() {
+            let asked = chap.clone();
+            if locked.step(move |volume| iscsi::would_lock_out(volume, &asked)).await? {
+                warn.await;
+                locked.step(move |volume| iscsi::replace_chap(volume, &chap)).await?;
+            }
+        }
         let is_lost = known.is_none();
         match (secret, locked.step(|volume| exports::restore(volume, known)).await?) {
             (Some(secret), Some(chap)) if is_lost => {

@@ -1,6 +1,6 @@
 //! What a host remembers of one backend's volumes between looks. The marks have the last word.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,8 @@ pub enum Condition {
 #[derive(Default)]
 struct Entries {
     volumes: HashMap<String, Condition>,
+    /// Those that are missing or unserved, so that an advert costs no scan.
+    unhealthy: BTreeSet<String>,
     /// The volumes whose PV the watch has shown deleted since their last look, each with that PV's claim.
     deleted_pvs: HashMap<String, Option<ClaimRef>>,
     surveyed_list: u64,
@@ -48,6 +50,11 @@ impl VolumeIndex {
     }
 
     pub fn set(&self, volume: &str, condition: Option<Condition>) {
+        if matches!(condition, Some(Condition::Missing | Condition::Unserved)) {
+            self.entries().unhealthy.insert(volume.into());
+        } else {
+            self.entries().unhealthy.remove(volume);
+        }
         match condition {
             Some(condition) => self.entries().volumes.insert(volume.into(), condition),
             None => {
@@ -106,6 +113,12 @@ impl VolumeIndex {
     /// How many entries the list of known volumes has gained since it was last pruned.
     pub fn known_since_survey(&self) -> usize {
         self.entries().known_since_survey
+    }
+
+    /// The first few by name, and how many there are.
+    pub fn unhealthy(&self) -> (Vec<String>, usize) {
+        let unhealthy = &self.entries().unhealthy;
+        (unhealthy.iter().take(MAX_ADVERTISED).cloned().collect(), unhealthy.len())
     }
 
     /// Those missing, and those unserved.

@@ -20,6 +20,7 @@ use super::objects::{
 use super::old_data;
 use super::placement::Change;
 use super::queue::Urgency;
+use super::relocation;
 use super::waiting_room;
 use super::workers::Workers;
 
@@ -55,7 +56,8 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
         follow_for_ever,
         tend_waiting_room(context),
         notice_silent_peers(&workers),
-        warn_of_unserved(context, &served)
+        warn_of_unserved(context, &served),
+        relocation::warn_for_ever(&workers.context)
     );
 }
 

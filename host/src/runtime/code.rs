@@ -1,6 +1,8 @@
 //! What the host can ask of a plugin's code.
 
+use wharfinger_storage::config::Limits;
 use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::source::Source;
 
 use super::memory::Allowance;
@@ -13,9 +15,25 @@ pub struct Outcome {
     pub needs_node_step: bool,
 }
 
+/// A parameter that a plugin would refuse whatever the claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub parameter: String,
+    pub message: String,
+}
+
 pub trait Code: Send + Sync {
     fn can_expand(&self) -> bool;
 
     /// Blocks, and needs a tokio runtime. A delete gives an empty outcome.
     fn call(&self, call: Call, memory: Allowance) -> Result<Outcome>;
+
+    fn can_check(&self) -> bool {
+        false
+    }
+
+    /// Blocks, and needs a tokio runtime.
+    fn check_parameters(&self, _: Parameters, _: Allowance, _: Limits) -> Result<Vec<Refusal>> {
+        Ok(Vec::new())
+    }
 }

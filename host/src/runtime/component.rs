@@ -8,9 +8,10 @@ use wasmtime::{Store, Trap};
 use wharfinger_storage::config::Limits;
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Cause, Error, Kind, Result};
+use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::clip;
 
-use super::code::{Code, Outcome};
+use super::code::{Code, Outcome, Refusal};
 use super::compile::Loaded;
 use super::engine::Engine;
 use super::guest::Guest;
@@ -19,10 +20,17 @@ use super::memory::{Allowance, CallMemory, Reservation};
 use crate::capabilities::{Call, Operation};
 use crate::metrics;
 
+// Each finds any 1.x of its interface.
 const BACKEND: &str = "wharfinger:plugin/backend@1.0.0";
 const EXPANSION: &str = "wharfinger:plugin/expansion@1.0.0";
+const VALIDATION: &str = "wharfinger:plugin/validation@1.1.0";
+
+const MAX_REFUSALS: usize = 16;
+const MAX_REFUSAL_BYTES: usize = 512;
 
 type OnVolume<T> = TypedFunc<(Resource<VolumeHandle>,), (Result<T, Resource<Error>>,)>;
+type Pairs = Vec<(String, String)>;
+type OnParameters = TypedFunc<(Pairs,), (Pairs,)>;
 
 pub struct Component {
     /// What it calls itself.
@@ -31,6 +39,7 @@ pub struct Component {
     provision: ComponentExportIndex,
     delete: ComponentExportIndex,
     expand: Option<ComponentExportIndex>,
+    check: Option<ComponentExportIndex>,
     loaded: Arc<Loaded>,
     description_memory: Option<Reservation>,
 }
@@ -54,8 +63,9 @@ impl Component {
         };
         let describe = require("describe")?;
         let (provision, delete, expand) = (require("provision")?, require("delete")?, find(EXPANSION, "expand"));
+        let check = find(VALIDATION, "check-parameters");
         let mut plugin =
-            Self { name: String::new(), code, provision, delete, expand, loaded, description_memory: None };
+            Self { name: String::new(), code, provision, delete, expand, check, loaded, description_memory: None };
 
         let (runtime, digest) = (tokio::runtime::Handle::current(), &plugin.loaded.digest);
         let mut described =
@@ -82,6 +92,9 @@ impl Component {
             let _: OnVolume<()> = instance.get_typed_func(&mut *store, self.delete)?;
             for export in self.expand.iter().chain([&self.provision]) {
                 let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
+            }
+            if let Some(export) = self.check {
+                let _: OnParameters = instance.get_typed_func(&mut *store, export)?;
             }
             let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, export)?;
             let (description,) = describe.call_async(&mut *store, ()).await?;
@@ -170,5 +183,27 @@ impl Code for Component {
             message: format!("plugin {name} failed in {}: {error}", operation.name()),
             ..error
         })?
+    }
+
+    fn can_check(&self) -> bool {
+        self.check.is_some()
+    }
+
+    fn check_parameters(&self, parameters: Parameters, memory: Allowance, limits: Limits) -> Result<Vec<Refusal>> {
+        let Some(export) = self.check else { return Ok(Vec::new()) };
+        let deadline = Instant::now() + limits.timeout;
+        let (finished, _) = self.instantiate(None, memory, limits, deadline, async |store, instance| {
+            let check: OnParameters = instance.get_typed_func(&mut *store, export)?;
+            let (refused,) = check.call_async(&mut *store, (parameters.into_iter().collect(),)).await?;
+            let refusal = |(parameter, message): &(String, String)| Refusal {
+                parameter: clip(parameter, MAX_REFUSAL_BYTES),
+                message: clip(message, MAX_REFUSAL_BYTES),
+            };
+            Ok(refused.iter().take(MAX_REFUSALS).map(refusal).collect())
+        });
+        finished.map_err(|error| Error {
+            cause: error.cause,
+            ..Kind::Failed.error(format!("plugin {} failed in check-parameters: {error}", self.name))
+        })
     }
 }

@@ -25,7 +25,7 @@ const MAX_COMPONENT_HANDLES: usize = 16 * MAX_HANDLES;
 pub struct Guest {
     pub table: ResourceTable,
     pub output: Output,
-    /// `None` in `describe`.
+    /// `None` in `describe` and `check-parameters`.
     pub call: Option<Call>,
     pub audit: Audit,
     wasi: WasiCtx,
@@ -71,7 +71,7 @@ impl Guest {
     pub fn call(&mut self) -> wasmtime::Result<&mut Call> {
         match &mut self.call {
             Some(call) => Ok(call),
-            None => bail!("describe has no volume, and may use no capability"),
+            None => bail!("this call has no volume, and may use no capability"),
         }
     }
 

@@ -1,16 +1,18 @@
 //! A plugin that has been loaded.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use wharfinger_storage::config::Limits;
+use wharfinger_storage::config::{BackendConfig, Limits};
 use wharfinger_storage::model::description::Description;
-use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::error::{Cause, Kind, Result};
+use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::clip;
 
-use super::code::Code;
+use super::code::{Code, Refusal};
 use super::component::Component;
 use super::engine::Engine;
-use super::memory::CallMemory;
+use super::memory::{Allowance, CallMemory};
 
 pub struct Plugin {
     pub description: Description,
@@ -31,5 +33,28 @@ impl Plugin {
         };
         load()
             .map_err(|error| error.kind.error(format!("cannot load {}: {}", file.display(), clip(&error.message, 600))))
+    }
+
+    /// An error of the kind `retry` is for want of memory. Any other is the plugin's fault.
+    pub async fn check_parameters(
+        self: &Arc<Self>,
+        parameters: &Parameters,
+        backend: &BackendConfig,
+    ) -> Result<Vec<Refusal>> {
+        if !self.code.can_check() {
+            return Ok(Vec::new());
+        }
+        let (name, limits) = (&backend.name, backend.limits);
+        let check = async |memory: Allowance| {
+            let (plugin, parameters) = (self.clone(), parameters.clone());
+            let checked = tokio::task::spawn_blocking(move || plugin.code.check_parameters(parameters, memory, limits));
+            checked.await.map_err(|crash| Kind::Failed.error(format!("cannot check the parameters: {crash}")))?
+        };
+        match check(self.memory.reserve_likely(name, "", limits.memory).await?).await {
+            Err(error) if error.cause == Some(Cause::NoMemory) => {
+                check(self.memory.reserve_all(name, "", limits.memory).await?).await
+            }
+            checked => checked,
+        }
     }
 }

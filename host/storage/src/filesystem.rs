@@ -6,6 +6,7 @@ use crate::model::mark::{Copying, Mark};
 use crate::model::request::VolumeMode;
 use crate::model::source::FsType;
 use crate::parts::{Directory, Disk};
+use crate::system::filesystem::MountedBy;
 use crate::system::ownership::{self, Ownership};
 use crate::system::{files, filesystem};
 use crate::volume::Volume;
@@ -31,7 +32,8 @@ pub fn format(volume: &mut Volume, disk: &Disk, kind: FsType) -> Result<()> {
         volume.ask_for_long_job(|volume| volume.effect("renew the filesystem", renew));
         return Err(Kind::Pending.error("Checking the copy's filesystem"));
     }
-    filesystem::format(&disk.path, kind, volume.node_lock()?)?;
+    let mounted_by = if volume.backend.grants.iscsi.is_some() { MountedBy::AnyNode } else { MountedBy::ThisNode };
+    filesystem::format(&disk.path, kind, mounted_by, volume.node_lock()?)?;
     // Even past the call's deadline, or a slow mkfs would be run for ever.
     volume.update(|mark| mark.filesystem = Some(kind))
 }

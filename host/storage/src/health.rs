@@ -1,6 +1,7 @@
 //! What a backend needs of its node, and whether the node has it. Changes nothing.
 
 use crate::model::error::{Error, Kind, Result};
+use crate::model::fill::Fill;
 use crate::system::command;
 
 /// How a backend's store stands.
@@ -30,6 +31,8 @@ pub struct Pool {
     pub name: String,
     pub free: u64,
     pub bytes: u64,
+    /// A thin pool's. When that is full, so is the pool.
+    pub metadata: Option<Fill>,
 }
 
 pub struct Finding {

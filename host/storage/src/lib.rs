@@ -4,6 +4,7 @@
 // A new kind of store, place, source or state must not slip through an arm that was written for the old ones.
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
+pub mod advice;
 pub mod config;
 pub mod exports;
 pub mod fault;
@@ -12,6 +13,9 @@ pub mod health;
 pub mod import;
 pub mod model;
 pub mod mounted;
+pub mod node_state;
+pub mod offline;
+pub mod shutdown;
 pub mod stores;
 pub mod system;
 

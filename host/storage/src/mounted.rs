@@ -3,10 +3,12 @@
 use crate::config::grants::Grants;
 use crate::health::Finding;
 use crate::model::error::{Kind, Result};
+use crate::model::fill::Usage;
 use crate::model::mark::Mark;
-use crate::model::source::FsType;
+use crate::model::source::{FsType, Source};
 use crate::parts::Disk;
 use crate::system::lock::Lock;
+use crate::system::mounts::Mount;
 use crate::system::{filesystem, fstab, mounts};
 use crate::volume::Volume;
 
@@ -37,6 +39,17 @@ pub(crate) fn remove(volume: &Volume) -> Result<()> {
 pub(crate) fn restore(volume: &Volume) -> Result<()> {
     let Mark { mount: Some(path), filesystem: Some(kind), .. } = volume.mark()? else { return Ok(()) };
     ensure(&volume.disk()?, *kind, path, volume.node_lock()?)
+}
+
+/// Of a filesystem that the host or kubelet has mounted on this node, from the volume's own device.
+pub(crate) fn usage(mark: &Mark, mounts: &[Mount]) -> Option<Usage> {
+    let fill = match mark.source()? {
+        Source::Device { path, .. } => mounts::fill_of_device(path, mounts),
+        Source::Local { .. } | Source::Nfs { .. } | Source::Iscsi(_) | Source::Published(_) | Source::Csi(_) => {
+            mounts::fill(mark.mount.as_ref()?)
+        }
+    };
+    fill.map(Usage::Filesystem)
 }
 
 pub(crate) fn check_unmounted(disk: &Disk, lock: &Lock) -> Result<()> {

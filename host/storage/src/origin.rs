@@ -1,8 +1,9 @@
 //! The volume that a new one is to be a copy of. No plugin has a part in the copy, or learns which volume that is.
 
 use crate::fault;
-use crate::model::error::{Error, Kind, Result};
+use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
+use crate::system::copy;
 use crate::volume::Volume;
 
 pub(crate) fn gone(name: &str) -> Error {
@@ -42,4 +43,19 @@ pub(crate) fn check_may_go_on(volume: &Volume) -> Result<()> {
         return Err(Kind::Retry.error("the claim no longer waits"));
     }
     fault::around(&volume.mark()?.volume, "copy a piece", || volume.fence.check())
+}
+
+impl Volume {
+    /// What a finished copy may lack, and how to get a whole one.
+    pub fn possible_omission(&self) -> Result<Option<String>> {
+        let (Some(_), Some(dirs)) = (&self.mark()?.request.origin, &self.backend.grants.dirs) else { return Ok(None) };
+        if !copy::hides_trusted_xattrs(&dirs.root).during(format_args!("examine {}", dirs.root))? {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "the host cannot see trusted.* xattrs, so the clone lacks any that its source has. Only a privileged pod, \
+             such as one that runs overlayfs, writes those. If they matter, clone again after you {}",
+            copy::how_to_grant("SYS_ADMIN")
+        )))
+    }
 }

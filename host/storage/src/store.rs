@@ -10,7 +10,9 @@ use crate::health::StoreHealth;
 use crate::import::Importer;
 use crate::model::chap::Chap;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::fill::Usage;
 use crate::model::mark::{Mark, State};
+use crate::model::request::ClaimRef;
 use crate::model::secret::SecretRef;
 use crate::model::summary::MarkSummary;
 use crate::storage::Storage;
@@ -87,7 +89,13 @@ pub struct Listed {
     pub is_sound: bool,
     pub summary: MarkSummary,
     /// Where that is cheap to learn.
-    pub used: Option<u64>,
+    pub measured: Option<Box<Measured>>,
+}
+
+pub struct Measured {
+    pub usage: Usage,
+    /// The last that the volume had.
+    pub claim: ClaimRef,
 }
 
 impl Listed {
@@ -96,7 +104,8 @@ impl Listed {
         !matches!(self.state, State::Kept | State::Importing)
     }
 
-    pub(crate) fn new(mark: Mark, is_sound: bool, used: Option<u64>) -> Self {
-        Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, used }
+    pub(crate) fn new(mark: Mark, is_sound: bool, usage: Option<Usage>) -> Self {
+        let measured = usage.map(|usage| Measured { usage, claim: mark.holder().claim }.into());
+        Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, measured }
     }
 }

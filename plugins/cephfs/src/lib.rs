@@ -1,8 +1,8 @@
 //! A directory with a quota in a mounted CephFS, which pods reach as a static ceph-csi volume.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Error, ErrorKind, Expand, Outcome, Result, Scope, Volume, VolumeMode, directory,
-    dirs, publish,
+    AccessMode, Backend, Check, Description, Error, ErrorKind, Expand, Outcome, Result, Scope, Validate, Volume,
+    VolumeMode, directory, dirs, publish,
 };
 
 /// `rootPath` starts with where the `dirs` root lies in the CephFS.
@@ -48,4 +48,10 @@ impl Expand for CephFs {
     }
 }
 
-wharfinger_sdk::export!(CephFs: Expand);
+impl Validate for CephFs {
+    fn check_parameters(check: &mut Check) {
+        directory::check(check);
+    }
+}
+
+wharfinger_sdk::export!(CephFs: Expand, Validate);

@@ -4,7 +4,8 @@ mod parameters;
 
 use wharfinger_sdk::csi::{self, AccessMode as CsiMode, Reply};
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Error, ErrorKind, Expand, Outcome, Result, Scope, Volume, VolumeMode,
+    AccessMode, Backend, Check, Description, Error, ErrorKind, Expand, Outcome, Result, Scope, Validate, Volume,
+    VolumeMode,
 };
 
 /// The controller capability.
@@ -93,4 +94,12 @@ fn check(reply: Reply, kinds: &[(u32, ErrorKind)]) -> Result<Reply> {
     Err(Error::new(kind, &reply.message()))
 }
 
-wharfinger_sdk::export!(CsiForward: Expand);
+impl Validate for CsiForward {
+    fn check_parameters(check: &mut Check) {
+        for (name, message) in parameters::mistakes(&check.parameters()) {
+            check.refuse(&name, message);
+        }
+    }
+}
+
+wharfinger_sdk::export!(CsiForward: Expand, Validate);

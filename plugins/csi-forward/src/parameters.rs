@@ -33,23 +33,30 @@ pub fn described() -> [Parameter; 4] {
     ]
 }
 
+/// Each with the name of the parameter to change. Only the driver can judge its own.
+pub fn mistakes(parameters: &[(String, String)]) -> Vec<(String, String)> {
+    let names = || parameters.iter().map(|(name, _)| name);
+    let mut mistakes = Vec::new();
+    for name in names().filter(|name| !is_drivers(name) && !is_known(name)) {
+        mistakes.push((name.clone(), format!("parameter {name} is unknown, and its prefix is reserved: correct it")));
+    }
+    if let Some(name) = names().filter(|name| names_filesystem(name)).nth(1) {
+        mistakes.push((name.clone(), format!("the class names a filesystem twice: keep only {FS_TYPE}")));
+    }
+    mistakes
+}
+
 pub fn request(volume: &Volume) -> Result<Request> {
+    let parameters = volume.parameters();
+    if let Some((_, message)) = mistakes(&parameters).first() {
+        return Err(Error::invalid(message));
+    }
     let request = Request::new();
-    let mut fs_types = Vec::new();
-    for (name, value) in volume.parameters() {
-        if name == FS_TYPE || name.eq_ignore_ascii_case("fstype") {
-            fs_types.push(value.clone());
-        }
-        if !name.starts_with(RESERVED) && !name.starts_with(OURS) {
-            request.set_parameter(&name, &value);
-        } else if !is_known(&name) {
-            return Err(Error::invalid(format!("parameter {name} is unknown, and its prefix is reserved: correct it")));
-        }
+    for (name, value) in parameters.iter().filter(|(name, _)| is_drivers(name)) {
+        request.set_parameter(name, value);
     }
-    if fs_types.len() > 1 {
-        return Err(Error::invalid(format!("the class names a filesystem twice: keep only {FS_TYPE}")));
-    }
-    let fs_type = fs_types.pop().filter(|name| !name.is_empty()).or_else(|| volume.parameter(DEFAULT_FS_TYPE));
+    let fs_type = parameters.into_iter().find(|(name, _)| names_filesystem(name)).map(|(_, value)| value);
+    let fs_type = fs_type.filter(|name| !name.is_empty()).or_else(|| volume.parameter(DEFAULT_FS_TYPE));
     request.set_fs_type(&fs_type.unwrap_or_default());
 
     let is_set = |name| volume.parameter(name).as_deref() == Some("true");
@@ -62,6 +69,14 @@ pub fn request(volume: &Volume) -> Result<Request> {
         request.set_read_only();
     }
     Ok(request)
+}
+
+fn is_drivers(name: &str) -> bool {
+    !name.starts_with(RESERVED) && !name.starts_with(OURS)
+}
+
+fn names_filesystem(name: &str) -> bool {
+    name == FS_TYPE || name.eq_ignore_ascii_case("fstype")
 }
 
 fn is_known(name: &str) -> bool {

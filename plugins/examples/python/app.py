@@ -32,3 +32,11 @@ class Expansion(exports.Expansion):
     def expand(self, volume: Volume) -> Outcome:
         dirs.limit(dirs.open(), volume.size())
         return Outcome(volume.size())
+
+
+class Validation(exports.Validation):
+    def check_parameters(self, parameters: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        folder = dict(parameters).get("folder", "")
+        if folder.startswith(("/", ".")):
+            return [("folder", f'parameter folder is "{folder}": name a folder below the root')]
+        return []

@@ -1,6 +1,8 @@
 //! A directory on one node, for the pods of that node.
 
-use wharfinger_sdk::{AccessMode, Backend, Description, Expand, Outcome, Result, Volume, VolumeMode, directory, local};
+use wharfinger_sdk::{
+    AccessMode, Backend, Check, Description, Expand, Outcome, Result, Validate, Volume, VolumeMode, directory, local,
+};
 
 struct Local;
 
@@ -30,4 +32,10 @@ impl Expand for Local {
     }
 }
 
-wharfinger_sdk::export!(Local: Expand);
+impl Validate for Local {
+    fn check_parameters(check: &mut Check) {
+        directory::check(check);
+    }
+}
+
+wharfinger_sdk::export!(Local: Expand, Validate);

@@ -1,7 +1,8 @@
 //! A logical volume behind an iSCSI target of its own.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Error, Expand, Outcome, Result, Volume, VolumeMode, iscsi, logical, lvm,
+    AccessMode, Backend, Check, Description, Error, Expand, Outcome, Result, Validate, Volume, VolumeMode, iscsi,
+    logical, lvm,
 };
 
 struct LvmIscsi;
@@ -43,4 +44,10 @@ impl Expand for LvmIscsi {
     }
 }
 
-wharfinger_sdk::export!(LvmIscsi: Expand);
+impl Validate for LvmIscsi {
+    fn check_parameters(check: &mut Check) {
+        logical::check(check);
+    }
+}
+
+wharfinger_sdk::export!(LvmIscsi: Expand, Validate);

@@ -1,8 +1,8 @@
 //! A logical volume with a filesystem, mounted on its node and exported over NFS.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Expand, Outcome, Result, Volume, VolumeMode, directory, filesystem, logical, lvm,
-    nfs,
+    AccessMode, Backend, Check, Description, Expand, Outcome, Result, Validate, Volume, VolumeMode, directory,
+    filesystem, logical, lvm, nfs,
 };
 
 struct Nfs;
@@ -40,4 +40,11 @@ impl Expand for Nfs {
     }
 }
 
-wharfinger_sdk::export!(Nfs: Expand);
+impl Validate for Nfs {
+    fn check_parameters(check: &mut Check) {
+        logical::check(check);
+        directory::check_ownership(check);
+    }
+}
+
+wharfinger_sdk::export!(Nfs: Expand, Validate);

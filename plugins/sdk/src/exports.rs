@@ -2,13 +2,16 @@
 
 use std::marker::PhantomData;
 
-use crate::{Backend, Description, Expand, Outcome, Result, Volume, log};
+use crate::{Backend, Check, Description, Expand, Outcome, Result, Validate, Volume, log};
 
-/// Exports a backend, with the optional traits that it implements: `export!(Local: Expand)`.
+/// Exports a backend, with the optional traits that it implements: `export!(Local: Expand, Validate)`.
 #[macro_export]
 macro_rules! export {
     (@optional Expand) => {
         $crate::exports::expansion::export_expansion!(WharfingerExports with_types_in $crate::exports::expansion);
+    };
+    (@optional Validate) => {
+        $crate::exports::validation::export_validation!(WharfingerExports with_types_in $crate::exports::validation);
     };
     ($plugin:ty $(: $($optional:ident),+)?) => {
         type WharfingerExports = $crate::exports::Exports<$plugin>;
@@ -27,7 +30,7 @@ macro_rules! bindings {
                 pub_export_macro: true,
                 export_macro_name: $export,
                 with: {
-                    "wharfinger:plugin/types@1.0.0": crate::imports::wharfinger::plugin::types,
+                    "wharfinger:plugin/types@1.1.0": crate::imports::wharfinger::plugin::types,
                 },
                 generate_all,
             });
@@ -37,14 +40,24 @@ macro_rules! bindings {
 
 bindings!(
     backend,
-    "package wharfinger:sdk-backend; world backend-exports { export wharfinger:plugin/backend@1.0.0; }",
+    "package wharfinger:sdk-backend; world backend-exports { export wharfinger:plugin/backend@1.1.0; }",
     "export_backend"
 );
 bindings!(
     expansion,
-    "package wharfinger:sdk-expansion; world expansion-exports { export wharfinger:plugin/expansion@1.0.0; }",
+    "package wharfinger:sdk-expansion; world expansion-exports { export wharfinger:plugin/expansion@1.1.0; }",
     "export_expansion"
 );
+// It uses none of the host's types.
+pub mod validation {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package wharfinger:sdk-validation; world validation-exports { export wharfinger:plugin/validation@1.1.0; }",
+        pub_export_macro: true,
+        export_macro_name: "export_validation",
+        generate_all,
+    });
+}
 
 pub struct Exports<T>(PhantomData<T>);
 
@@ -71,5 +84,13 @@ impl<T: Backend> backend::exports::wharfinger::plugin::backend::Guest for Export
 impl<T: Expand> expansion::exports::wharfinger::plugin::expansion::Guest for Exports<T> {
     fn expand(volume: &Volume) -> Result<Outcome> {
         logging_panics(|| T::expand(volume))
+    }
+}
+
+impl<T: Validate> validation::exports::wharfinger::plugin::validation::Guest for Exports<T> {
+    fn check_parameters(parameters: Vec<(String, String)>) -> Vec<(String, String)> {
+        let mut check = Check::new(parameters);
+        logging_panics(|| T::check_parameters(&mut check));
+        check.refusals
     }
 }

@@ -6,16 +6,19 @@
 //! host what to do next, so pass a capability's error on with `?`.
 
 mod builders;
+mod check;
 pub mod directory;
 #[doc(hidden)]
 pub mod exports;
 pub mod logical;
+mod spelling;
 pub mod template;
 
 mod imports {
     wit_bindgen::generate!({ path: "../../wit", world: "host" });
 }
 
+pub use check::{Check, Parsed};
 // Keeps this one module out of the `*` below.
 #[allow(hidden_glob_reexports)]
 use imports::wharfinger::plugin::types;
@@ -44,4 +47,10 @@ pub trait Backend {
 pub trait Expand {
     /// Grows the storage to at least `volume.size()`.
     fn expand(volume: &Volume) -> Result<Outcome>;
+}
+
+/// A backend that can tell bad parameter values with no volume, so that `config check` and `class validate` refuse them.
+pub trait Validate {
+    /// Refuses what `provision` would refuse whatever the claim. It may use no capability.
+    fn check_parameters(check: &mut Check);
 }

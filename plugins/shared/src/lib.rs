@@ -1,7 +1,8 @@
 //! A directory below one NFS export: the claim's own, or a share that many claims name.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Expand, Outcome, Parameter, Result, Volume, VolumeMode, directory, dirs, nfs,
+    AccessMode, Backend, Check, Description, Expand, Outcome, Parameter, Result, Validate, Volume, VolumeMode,
+    directory, dirs, nfs,
 };
 
 struct Shared;
@@ -44,4 +45,12 @@ impl Expand for Shared {
     }
 }
 
-wharfinger_sdk::export!(Shared: Expand);
+impl Validate for Shared {
+    fn check_parameters(check: &mut Check) {
+        let is_share = check.parameter("path").is_some();
+        directory::check_path(check, if is_share { "path" } else { "pathPattern" });
+        directory::check_ownership(check);
+    }
+}
+
+wharfinger_sdk::export!(Shared: Expand, Validate);

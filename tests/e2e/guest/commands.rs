@@ -14,7 +14,7 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
         "lvcreate -qy -L 256M -n butter vg-a; mkfs.btrfs -q /dev/vg-a/butter
          mkdir -p /srv/pool; mount /dev/vg-a/butter /srv/pool; btrfs quota enable /srv/pool",
     );
-    let manual = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/command-templates.md")).unwrap();
     let backends = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let _host = Beside::start(&rig, backends);
     let world = world_of("btrfs", json!({ "serve": "nfs", "compression": "zstd" }));

@@ -163,3 +163,26 @@ fn an_ipv6_portal_admits_only_listed_initiators_and_keep_data_keeps_the_lv() {
     orphans(&format!("purge {} --yes", claim.volume));
     rig.reclaim(&[&claim]);
 }
+
+#[test]
+fn a_secret_that_is_edited_under_a_login_is_applied_with_a_warning_to_restart_the_pod() {
+    let rig = rig();
+    let claim = block(&world_of("block", json!({})), "data", "4Mi");
+    let (old, target) = (chap(&claim), iqn(&claim));
+    rig.login(&claim);
+
+    let edit = json!({ "stringData": { "node.session.auth.password": "an-edited-password" } });
+    API.patch(SECRETS, &secret_name(&claim), &edit).unwrap();
+
+    claim.wait_for_warning("CHAPSecretChanged", "restart its pod");
+    for file in
+        [format!("{TARGETS}/{target}/tpgt_1/auth/password"), format!("/var/lib/wharfinger-node/targets/{target}.json")]
+    {
+        eventually("it is applied", || rig.server.sh(&format!("grep an-edited-password {file}")).is_ok());
+    }
+    logout(&rig.client, &target);
+    assert!(login_with(&rig.client, &claim, &old).is_err());
+    rig.login(&claim);
+    logout(&rig.client, &target);
+    rig.reclaim(&[&claim]);
+}

@@ -5,7 +5,7 @@ use super::rig::*;
 use crate::world::*;
 
 /// Leaves old data and an old signature on the group's next free extents.
-fn soil(rig: &Rig, arguments: &str, group: &str) {
+pub fn soil(rig: &Rig, arguments: &str, group: &str) {
     rig.on_server(&format!(
         "lvcreate -qy -n dirt {arguments} {group}; size=$(blockdev --getsize64 /dev/{group}/dirt)
          head -c $size < <(yes secret) >/dev/{group}/dirt; mkfs.ext4 -qF -E nodiscard /dev/{group}/dirt 2M
@@ -101,6 +101,13 @@ fn a_thin_pool_gives_back_discards_and_refuses_when_overcommitted_or_nearly_full
     let world = world_of("block", json!({ "thinPool": "pool" }));
     let first = block(&world, "first", "24Mi");
     let device = rig.login(&first);
+    eventually("the pool's metadata and the volume are measured", || {
+        let metrics = rig.http("metrics");
+        let [used, size] =
+            ["used", "size"].map(|what| sample(&metrics, &format!("pool_metadata_{what}_bytes"), &["vg-a/pool"]));
+        let allocated = sample(&metrics, "volume_size_bytes", &["first", &world.name, "allocated"]);
+        Some(0.0) < used && used < size && allocated == Some(f64::from(24 << 20))
+    });
     let over = block(&world, "over", "12Mi");
     over.refused("would pass its overcommit ratio of 2");
     over.delete();
@@ -174,4 +181,29 @@ fn claims_go_to_the_host_that_has_room_and_a_full_root_can_be_freed() {
     greedy.reclaim();
     rig.on_client("kill $(cat /run/small.pid /run/large.pid)");
     hosts.into_iter().for_each(|mut host| assert!(host.exit_status().unwrap().success()));
+}
+
+#[test]
+fn a_filesystem_that_other_nodes_mount_gets_no_late_feature_whatever_the_servers_defaults() {
+    let rig = rig();
+    // The defaults of e2fsprogs 1.47 and of xfsprogs 6.5.
+    rig.on_server(
+        r#"sed -i.old 's/features = has_journal/&,orphan_file,metadata_csum_seed/' /etc/mke2fs.conf
+           echo '#!/bin/sh
+                 case $* in *nrext64*) ;; *) set -- -i nrext64=1 "$@" ;; esac
+                 exec /usr/sbin/mkfs.xfs "$@"' >/usr/local/sbin/mkfs.xfs; chmod +x /usr/local/sbin/mkfs.xfs"#,
+    );
+    let claim_of =
+        |backend: &str, kind: &str| sized(&world_of(backend, json!({ "fsType": kind })), "data", "16Mi", json!({}));
+    let claims = [claim_of("block", "ext4"), claim_of("block", "xfs"), claim_of("nfs", "ext4"), claim_of("nfs", "xfs")];
+
+    let has_late_features = claims.each_ref().map(|claim| {
+        claim.bound();
+        let features = rig.on_server(&format!("dumpe2fs -h /dev/vg-a/{0} || xfs_info /dev/vg-a/{0}", claim.volume));
+        features.contains("orphan_file") || features.contains("nrext64=1")
+    });
+
+    rig.on_server("mv /etc/mke2fs.conf.old /etc/mke2fs.conf; rm /usr/local/sbin/mkfs.xfs");
+    assert_eq!(has_late_features, [false, false, true, true]);
+    rig.reclaim(&claims.each_ref());
 }

@@ -160,3 +160,37 @@ fn a_volume_that_is_gone_or_broken_is_reported_and_never_made_or_formatted_again
             .eq([true; 8])
     });
 }
+
+#[test]
+fn with_no_cluster_a_target_gets_the_nodes_copy_of_its_secret_or_stays_down_until_a_host_takes_over() {
+    let mut rig = rig();
+    let world = world_of("block", json!({}));
+    let [stale, uncopied] = ["stale", "uncopied"].map(|name| block(&world, name, "4Mi"));
+    for claim in [&stale, &uncopied] {
+        eventually("it is published", || !claim.events("ProvisioningSucceeded").is_empty());
+    }
+    rig.kill_host();
+    // targetctl may restore a password that has since been changed.
+    rig.on_server(&format!(
+        "printf an-old-password >{TARGETS}/{}/tpgt_1/auth/password; rm /var/lib/wharfinger-node/targets/{}.json; {}",
+        iqn(&stale),
+        iqn(&uncopied),
+        remove_target(&iqn(&uncopied))
+    ));
+
+    let command = "/opt/wharfinger run --offline --config /etc/server.yaml --node server";
+    let mut stand_in = rig.server.start(command, "offline.log").unwrap();
+
+    stand_in
+        .wait_for("it says what is left", |it| it.log().contains("no copy of its CHAP Secret").then_some(()))
+        .unwrap();
+    assert!(!rig.on_server(&format!("ls {TARGETS}")).contains(&uncopied.volume));
+    rig.login(&stale);
+    logout(&rig.client, &iqn(&stale));
+    rig.start_host();
+    assert!(stand_in.exit_status().unwrap().success());
+    eventually("the other is back", || {
+        rig.server.sh(&format!("grep 1 {TARGETS}/{}/tpgt_1/enable", iqn(&uncopied))).is_ok()
+    });
+    rig.reclaim(&[&stale, &uncopied]);
+}

@@ -98,7 +98,7 @@ pub fn start_host_with_faults(guest: &Guest, node: &str, port: u16, config: &Val
 }
 
 pub fn configure(guest: &Guest, node: &str, config: &Value) {
-    guest.sh(&format!("echo '{config}' >/etc/new.yaml; mv /etc/new.yaml /etc/{node}.yaml")).unwrap();
+    guest.sh(&format!("echo '{config}' >/etc/{node}.part; mv /etc/{node}.part /etc/{node}.yaml")).unwrap();
 }
 
 /// A world whose class is served by one of the server's backends.
@@ -292,7 +292,8 @@ impl Rig {
         secrets
             + &self.on_server(&format!(
                 "lvs -o lv_full_name; set +e
-                 ls -d {TARGETS}/* /sys/kernel/config/target/core/*/* /var/lib/wharfinger/mounts/* /srv/xfs/root/*
+                 ls -d {TARGETS}/* /sys/kernel/config/target/core/*/*/ /var/lib/wharfinger/mounts/* /srv/xfs/root/* \
+                       /var/lib/wharfinger-node/targets/*
                  cat /var/lib/nfs/etab /etc/exports.d/* /proc/mounts /etc/fstab; true"
             ))
     }

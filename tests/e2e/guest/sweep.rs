@@ -30,7 +30,7 @@ impl Disks {
         format!("/dev/vg-a/{}", claim.volume)
     }
 
-    /// An iSCSI volume's goes into the boot sector, which ext4 leaves alone.
+    /// A device's goes into the boot sector, which ext4 leaves alone.
     fn marker(&self, claim: &Claim) -> String {
         if self.backend == "nfs" {
             format!("/var/lib/wharfinger/mounts/{}/marker", claim.volume)
@@ -66,6 +66,7 @@ impl Stage for Disks {
 
     fn start(&mut self, faults: &str) {
         let mut config = config();
+        config["backends"]["lvm-local"] = super::local::backend();
         let entry = merged(config["backends"][self.backend].take(), json!({ "limits": { "concurrency": 64 } }));
         config["backends"] = json!({ self.backend: entry });
         // Each resync runs lvm, and the sweep waits for resyncs only in a host that has no faults.
@@ -88,10 +89,10 @@ impl Stage for Disks {
         }
         let names: BTreeSet<&str> =
             inventory.match_indices("pvc-").filter_map(|(at, _)| inventory.get(at..at + 40)).collect();
-        let parts: &[&str] = if self.backend == "nfs" {
-            &["vg-a/{}", "mounts/{}\t192", "mounts/{} ext4 rw"]
-        } else {
-            &["vg-a/{}", "whole iqn.2026-01.dev.wharfinger:{}", "chap-{}"]
+        let parts: &[&str] = match self.backend {
+            "nfs" => &["vg-a/{}", "mounts/{}\t192", "mounts/{} ext4 rw"],
+            "block" => &["vg-a/{}", "whole iqn.2026-01.dev.wharfinger:{}", "chap-{}"],
+            _ => &["vg-a/{}"],
         };
         let is_whole = |name: &str| parts.iter().all(|part| inventory.contains(&part.replace("{}", name)));
         // The dashes of a device's name are doubled.
@@ -154,4 +155,9 @@ fn lvm_iscsi_loses_and_leaks_nothing_at_any_host_call() {
 #[test]
 fn nfs_loses_and_leaks_nothing_at_any_host_call() {
     sweep_disks("nfs", &effects::NFS);
+}
+
+#[test]
+fn lvm_local_loses_and_leaks_nothing_at_any_host_call() {
+    sweep_disks("lvm-local", &effects::LVM_LOCAL);
 }

@@ -142,3 +142,9 @@ pub const LVM_ISCSI: Effects = Effects {
         "end-the-mark",
     ],
 };
+
+pub const LVM_LOCAL: Effects = Effects {
+    provision: &["lvm.create", "filesystem.format", "mark-Making", "mark-Offered", "create-the-PV", "mark-Published"],
+    expand: LVM_ISCSI.expand,
+    delete: &["delete-the-PV", "mark-Deleting", "lvm.remove", "clear-the-storage", "update-the-PV", "end-the-mark"],
+};

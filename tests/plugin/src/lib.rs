@@ -6,8 +6,9 @@ use std::hint::black_box;
 
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter, Result,
-    Source, Volume, VolumeMode, commands, csi, directory, dirs, local, log, lvm, nfs, publish,
+    AccessMode, Backend, Check, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter,
+    Result, Source, Validate, Volume, VolumeMode, commands, csi, directory, dirs, local, log, lvm, nfs, publish,
+    template,
 };
 
 struct Wayward;
@@ -126,6 +127,17 @@ impl Backend for Wayward {
             "open-after-copy" if volume.has_origin() => {
                 dirs::open().map_err(|error| Error::new(ErrorKind::Retry, &error.message()))?
             }
+            // These two leave out the SDK's checks, and so meet the host's.
+            "publish" => {
+                let path = volume
+                    .parse_parameter("pathPattern", |text| template::fill(text, &[("pv.name", &volume.name())]))?;
+                dirs::create(&path.unwrap_or_default(), &Ownership::new())?
+            }
+            "huge-mode" => {
+                let ownership = Ownership::new();
+                ownership.set_mode(0o17777);
+                dirs::create(&volume.name(), &ownership)?
+            }
             "path-with-nul" => dirs::create("a\0b", &Ownership::new())?,
             _ => directory::create(volume)?,
         };
@@ -196,4 +208,22 @@ impl Expand for Wayward {
     }
 }
 
-wharfinger_sdk::export!(Wayward: Expand);
+impl Validate for Wayward {
+    fn check_parameters(check: &mut Check) {
+        match check.parameter("act").unwrap_or_default().as_str() {
+            "check-loops" => loop {
+                black_box(());
+            },
+            "check-traps" => panic!("as requested"),
+            "check-removes" => drop(dirs::remove()),
+            "check-floods" => {
+                (0..100).for_each(|line| check.refuse("act", format!("flood {line}\n{}", "x".repeat(2000))))
+            }
+            "check-refuses" => check.refuse("act", "refused for no reason"),
+            "check-needs-with" if check.parameter("with").is_none() => check.refuse("with", "set the parameter with"),
+            _ => {}
+        }
+    }
+}
+
+wharfinger_sdk::export!(Wayward: Expand, Validate);

@@ -1,5 +1,6 @@
 //! Binds storage that exists to a claim.
 
+mod drivers;
 mod mention;
 mod plan;
 mod pods;

@@ -15,7 +15,7 @@ use wharfinger_storage::model::text::is_dns_name;
 
 use super::predecessor::Predecessor;
 use super::takeover::{Import, PATIENCE, Wanted};
-use super::{mention, pods};
+use super::{drivers, mention, pods};
 use crate::admin::local_backend::LocalBackend;
 use crate::cluster::admission;
 use crate::cluster::api::{KubeApi, find, list};
@@ -178,6 +178,7 @@ async fn request(
     let spec = ClaimSpec { awaits_import: false, has_selector: false, data_source: None, limit: None, ..spec };
     let mut request = admission::admit(&Claim { spec, ..claim.clone() }, &class, &local.backend)?;
 
+    let driver = old.and_then(|old| drivers::named(old.provisioner()));
     let old = old.and_then(|old| old.object.spec.clone()).unwrap_or_default();
     if wanted.storage.lv_name().is_none() {
         let had = old.capacity.and_then(|capacity| size::parse(&capacity.get("storage")?.0).ok()).unwrap_or(0);
@@ -191,6 +192,14 @@ async fn request(
         request.bytes = contents.bytes;
     }
     request.mount_options = old.mount_options.unwrap_or(request.mount_options);
+    // Their clones are snapshots, which keep their origin's UUID.
+    let may_have_twin = driver.is_some() && contents.format == "xfs";
+    if may_have_twin
+        && request.mode == VolumeMode::Filesystem
+        && !request.mount_options.iter().any(|name| name == "nouuid")
+    {
+        request.mount_options.push("nouuid".into());
+    }
     Ok(Request { policy: Policy::Retain, ..request })
 }
 

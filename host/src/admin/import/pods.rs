@@ -5,6 +5,7 @@ use kube::{Api, ResourceExt};
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::ClaimRef;
 
+use super::drivers;
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::caps::POD_VOLUMES;
 
@@ -43,7 +44,10 @@ fn is_of(container: &Container, provisioner: &str) -> bool {
     let mut words = values.chain(container.command.iter().flatten()).chain(container.args.iter().flatten());
     let short = provisioner.rsplit('/').next().unwrap_or_default();
     let image = container.image.as_deref().and_then(|image| image.rsplit('/').next()?.split([':', '@']).next());
+    let known_images = drivers::named(provisioner).map_or(&[][..], |driver| driver.images);
     !provisioner.is_empty()
         && (words.any(|word| word.rsplit('=').next() == Some(provisioner))
-            || image.is_some_and(|image| image == short || image.strip_suffix("-provisioner") == Some(short)))
+            || image.is_some_and(|image| {
+                image == short || known_images.contains(&image) || image.strip_suffix("-provisioner") == Some(short)
+            }))
 }

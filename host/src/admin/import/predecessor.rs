@@ -11,7 +11,7 @@ use wharfinger_storage::model::error::{IoResult, Kind, Result};
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::system::files;
 
-use super::pods;
+use super::{drivers, pods};
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::{Claim, Pv};
 
@@ -42,10 +42,12 @@ impl Predecessor {
     /// Those of the claim's that have the provisioner's domain, or that the PV has too.
     pub fn finalizers_on_claim(&self) -> Vec<String> {
         let domain = |name: &str| name.split('/').next().unwrap_or_default().to_string();
+        let known = drivers::named(self.provisioner()).map_or(&[][..], |driver| driver.finalizers);
         let is_theirs = |name: &&String| {
             let is_kubernetes =
                 domain(name) == "kubernetes.io" || domain(name).ends_with(".kubernetes.io") || !name.contains('/');
-            !is_kubernetes && (domain(name) == domain(self.provisioner()) || self.object.finalizers().contains(name))
+            let is_in_domain = domain(name) == domain(self.provisioner()) || known.contains(&name.as_str());
+            !is_kubernetes && (is_in_domain || self.object.finalizers().contains(name))
         };
         self.claim_object.finalizers().iter().filter(is_theirs).cloned().collect()
     }

@@ -143,6 +143,14 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         try_out(&mut report, request, Trial::Whole).await;
     }
     if report.broken.iter().all(|(rule, _)| *rule == Rule::Describes) {
+        let false_alarms = match plugin.check_parameters(&first.parameters, &backend.config).await {
+            Ok(refusals) => refusals
+                .iter()
+                .map(|found| format!("check-parameters refuses what provision takes: {}", found.message))
+                .collect(),
+            Err(error) => vec![error.message],
+        };
+        report.broken.extend(false_alarms.into_iter().map(|how| (Rule::Describes, how)));
         try_out(&mut report, first, Trial::Nothing).await;
         for trial in [Trial::Resumed, Trial::Undone] {
             let mut calls = 1;

@@ -6,9 +6,9 @@ use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::size;
 use wharfinger_storage::model::text::choose;
 
-use super::expand;
 use super::lookup::{claims, read};
 use super::waiting::Waiting;
+use super::{expand, quota};
 use crate::cli::output::{Output, report};
 use crate::cli::remote::MANAGED_BY;
 use crate::cli::values::positive_size;
@@ -51,7 +51,9 @@ pub async fn run(kube: &KubeApi, args: &Args, output: &Output) -> Result<()> {
         },
     };
     report(output, "persistentvolumeclaim", name, result)?;
-    args.waiting.until_it_has(kube, name, if args.grow { args.size } else { 0 }).await
+    args.waiting.until_it_has(kube, name, if args.grow { args.size } else { 0 }).await?;
+    quota::note_if_unenforced(kube, name).await;
+    Ok(())
 }
 
 /// `false` if someone else was first.

@@ -1,8 +1,14 @@
 //! `wharfinger claim`
 
+mod bound;
 mod ensure;
+mod events;
 mod expand;
+mod findings;
 mod lookup;
+mod pending;
+mod pods;
+mod quota;
 mod status;
 mod waiting;
 

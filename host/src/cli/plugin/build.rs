@@ -50,10 +50,9 @@ fn build_rust(dir: &Path) -> Result<(String, Vec<u8>)> {
 fn build_python(dir: &Path) -> Result<(String, Vec<u8>)> {
     let (dir, scratch) = (dir.canonicalize()?, tempfile::tempdir()?);
     new::write(scratch.path(), new::WIT)?;
-    let can_expand =
-        std::fs::read_to_string(dir.join("app.py"))?.lines().any(|line| line.starts_with("class Expansion"));
+    let world = python_world(&std::fs::read_to_string(dir.join("app.py"))?);
     let status = process::Command::new("componentize-py")
-        .args(["--quiet", "--wit-path=wit", if can_expand { "--world=expandable-plugin" } else { "--world=plugin" }])
+        .args(["--quiet", "--wit-path=wit", "--world", world])
         .args(["componentize", "app", "--output=app.wasm", "--python-path"])
         .arg(&dir)
         .current_dir(scratch.path())
@@ -61,6 +60,19 @@ fn build_python(dir: &Path) -> Result<(String, Vec<u8>)> {
         .context("cannot run componentize-py: install it with pip")?;
     ensure!(status.success(), "componentize-py could not build {}", dir.display());
     Ok((dir.file_name().unwrap_or_default().display().to_string(), std::fs::read(scratch.path().join("app.wasm"))?))
+}
+
+/// The world with the optional exports that the source has classes for.
+fn python_world(source: &str) -> &'static str {
+    let has_class = |start: &str| source.lines().any(|line| line.starts_with(start));
+    // A plugin may have a class of that name for some other purpose.
+    let can_check = has_class("class Validation") && source.contains("def check_parameters(");
+    match (has_class("class Expansion"), can_check) {
+        (false, false) => "plugin",
+        (true, false) => "expandable-plugin",
+        (false, true) => "validating-plugin",
+        (true, true) => "validating-expandable-plugin",
+    }
 }
 
 fn build_module(dir: &Path) -> Result<PathBuf> {
@@ -81,4 +93,25 @@ fn build_module(dir: &Path) -> Result<PathBuf> {
     let files = lines.filter_map(|line| serde_json::from_slice::<Artifact>(line).ok()).flat_map(|made| made.filenames);
     let mut modules = files.filter(|file| file.extension().is_some_and(|extension| extension == "wasm"));
     modules.next_back().context("cargo made no .wasm file: set crate-type = [\"cdylib\"] under [lib]")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_python_plugin_exports_only_what_it_has_a_class_for() {
+        let (expansion, validation) =
+            ("class Expansion(X):\n", "class Validation(X):\n    def check_parameters(self, all):\n");
+        let cases = [
+            ("class ValidationError(Exception):\n".to_string(), "plugin"),
+            (expansion.into(), "expandable-plugin"),
+            (validation.into(), "validating-plugin"),
+            (format!("{validation}{expansion}"), "validating-expandable-plugin"),
+        ];
+        for (source, world) in cases {
+            assert_eq!(python_world(&source), world);
+            assert!(new::WIT.iter().any(|(_, text)| text.contains(&format!("world {world} {{"))), "{world}");
+        }
+    }
 }

@@ -30,6 +30,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         format!("Volume modes: {:?}", about.volume_modes),
         format!("Access modes: {:?}", about.access_modes),
         format!("Expansion: {}", if plugin.code.can_expand() { "yes" } else { "no" }),
+        format!("Checks parameter values: {}", if plugin.code.can_check() { "yes" } else { "no" }),
         format!("Parameters{}:", if about.accepts_unknown_parameters { " (others are passed on too)" } else { "" }),
     ];
     lines.extend(about.parameters.iter().map(parameter));
@@ -43,6 +44,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
     let mut facts = json!(about);
     facts["digest"] = json!(plugin.digest);
     facts["expansion"] = json!(plugin.code.can_expand());
+    facts["validation"] = json!(plugin.code.can_check());
     output.one(&facts, &lines)
 }
 

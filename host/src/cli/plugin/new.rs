@@ -16,13 +16,15 @@ macro_rules! carried {
 }
 
 pub const WIT: [(&str, &str); 3] = carried!("wit/types.wit", "wit/capabilities.wit", "wit/plugin.wit");
-const SDK: [(&str, &str); 7] = carried!(
+const SDK: [(&str, &str); 9] = carried!(
     "LICENSE",
     "plugins/sdk/src/lib.rs",
     "plugins/sdk/src/builders.rs",
+    "plugins/sdk/src/check.rs",
     "plugins/sdk/src/directory.rs",
     "plugins/sdk/src/exports.rs",
     "plugins/sdk/src/logical.rs",
+    "plugins/sdk/src/spelling.rs",
     "plugins/sdk/src/template.rs"
 );
 const SDK_MANIFEST: &str = include_str!("../../../../plugins/sdk/Cargo.toml");

@@ -48,6 +48,18 @@ pub struct Advert {
     /// It has yet to list the cluster again and hold its marks against that, so `awaited` may lack claims.
     #[serde(rename = "behind", skip_serializing_if = "std::ops::Not::not")]
     pub is_behind: bool,
+    /// `None` from a host of a release that takes no notice of cordons.
+    #[serde(rename = "cordoned", skip_serializing_if = "Option::is_none")]
+    pub is_cordoned: Option<bool>,
+    /// The first few volumes with a PV whose storage is missing, or cannot be served.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy: Vec<String>,
+    /// How many of those there are in all.
+    #[serde(rename = "unhealthyCount")]
+    pub unhealthy_count: usize,
+    /// Its volumes are directories that nothing holds to their size.
+    #[serde(rename = "noQuota", skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_quota: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use wharfinger_storage::model::class_match::ClassMatch;
 use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::error::{Kind, Result};
@@ -53,6 +54,7 @@ pub struct ClaimSpec {
     pub limit: Option<String>,
     pub access_modes: Vec<String>,
     pub mode: Option<String>,
+    /// Whether it has one that some PV could fail.
     pub has_selector: bool,
     pub attributes_class: Option<String>,
     pub data_source: Option<DataSource>,
@@ -79,6 +81,11 @@ pub enum DataSource {
 
 pub fn volume_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
+}
+
+/// Charts often write `selector: {}`, which every PV matches.
+fn narrows(LabelSelector { match_labels, match_expressions }: LabelSelector) -> bool {
+    match_labels.is_some_and(|labels| !labels.is_empty()) || match_expressions.is_some_and(|rules| !rules.is_empty())
 }
 
 impl From<PersistentVolumeClaim> for Claim {
@@ -110,7 +117,7 @@ impl From<PersistentVolumeClaim> for Claim {
             limit: storage(resources.limits),
             access_modes: spec.access_modes.unwrap_or_default(),
             mode: spec.volume_mode,
-            has_selector: spec.selector.is_some(),
+            has_selector: spec.selector.is_some_and(narrows),
             attributes_class: given(spec.volume_attributes_class_name),
             data_source,
             selected_node: annotation(SELECTED_NODE),

@@ -13,6 +13,7 @@ mod node;
 mod pv;
 mod quantity;
 pub mod resize;
+mod verdicts;
 
 pub use advert::{
     ADVERT_LABEL, Advert, Awaited, Leadership, Offered, Peer, Refusal, advert_label, claim_digest, lease_name,
@@ -29,3 +30,4 @@ pub use lease::{Lease, LeaseSpec};
 pub use new_pv::{new_csi_pv, new_pv};
 pub use node::Node;
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv};
+pub use verdicts::Verdicts;

@@ -12,6 +12,7 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     /// Its first InternalIP.
     pub address: Option<IpAddr>,
+    pub is_cordoned: bool,
 }
 
 impl From<v1::Node> for Node {
@@ -24,6 +25,7 @@ impl From<v1::Node> for Node {
                 .iter()
                 .filter(|found| found.type_ == "InternalIP")
                 .find_map(|found| found.address.parse().ok()),
+            is_cordoned: node.spec.and_then(|spec| spec.unschedulable).unwrap_or(false),
         }
     }
 }
@@ -31,7 +33,7 @@ impl From<v1::Node> for Node {
 impl Node {
     /// For a host whose Node object does not exist.
     pub fn unregistered(name: &str) -> Self {
-        Self { name: name.into(), labels: BTreeMap::new(), address: None }
+        Self { name: name.into(), labels: BTreeMap::new(), address: None, is_cordoned: false }
     }
 
     /// What node affinity matches, which need not be the node's name.

@@ -5,11 +5,12 @@ use k8s_openapi::api::core::v1::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wharfinger_storage::exports::local::NEVER_FORMATTED;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::holder::{Holder, PvVersion};
 use wharfinger_storage::model::mark;
 use wharfinger_storage::model::place::Place;
-use wharfinger_storage::model::request::{ClaimRef, Policy};
+use wharfinger_storage::model::request::{ClaimRef, Policy, VolumeMode};
 use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::source::{FsType, Iscsi, Source};
 
@@ -139,6 +140,11 @@ impl Pv {
         recorded.or_else(|| self.csi.as_ref()?.node.as_ref())
     }
 
+    /// Whether kubelet does the node's part of an expansion. It does none for an iSCSI PV.
+    pub fn is_grown_by_kubelet(&self) -> bool {
+        self.csi.is_some() || matches!(self.source, Some(Source::Device { .. }))
+    }
+
     pub fn is_bound(&self) -> bool {
         self.phase == "Bound"
     }
@@ -180,7 +186,16 @@ fn holds(whole: &Value, part: &Value) -> bool {
 }
 
 fn source_of(spec: &PersistentVolumeSpec) -> Option<Source> {
-    let local = spec.local.as_ref().map(|local| Source::Local { path: local.path.clone() });
+    let local = spec.local.as_ref().map(|local| {
+        let path = local.path.clone();
+        if spec.volume_mode.as_deref() == Some("Block") {
+            Source::Device { path, mode: VolumeMode::Block }
+        } else if local.fs_type.as_deref() == Some(NEVER_FORMATTED) {
+            Source::Device { path, mode: VolumeMode::Filesystem }
+        } else {
+            Source::Local { path }
+        }
+    });
     let nfs = spec.nfs.as_ref().map(|nfs| Source::Nfs { server: nfs.server.clone(), path: nfs.path.clone() });
     local.or(nfs).or_else(|| iscsi_of(spec.iscsi.clone()?).map(Source::Iscsi))
 }

@@ -13,7 +13,8 @@ use wharfinger_storage::model::request::Parameters;
 
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
-use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, Pv, volume_name};
+use crate::cluster::events::Note;
+use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, Pv, claim_reference, volume_name};
 use crate::cluster::origins::Source;
 use crate::cluster::placement::{Case, Chooser, Verdict};
 use crate::cluster::{old_data, origins, placement};
@@ -66,9 +67,25 @@ pub async fn take(
         old_data::check_none_for(context, &claim)?;
     }
     match outcome? {
-        Outcome::Here(chooser, source) => Ok(Some(Assignment { claim, class, chooser, source })),
+        Outcome::Here(chooser, source) => {
+            let is_free = chooser == Chooser::Room && !placement::names_one_node(choice.nodes_of(&class).as_deref());
+            if is_free && !has_begun && context.node().is_cordoned {
+                warn_of_cordon(context, &claim).await;
+            }
+            Ok(Some(Assignment { claim, class, chooser, source }))
+        }
         Outcome::BackToScheduler(reason) => context.kube.reschedule(&claim).await.and(Err(Kind::Invalid.error(reason))),
     }
+}
+
+async fn warn_of_cordon(context: &Context, claim: &Claim) {
+    let message = &format!(
+        "node {} is cordoned, but gets the volume, since no other node can take it or some host is of an older \
+         release. To have it elsewhere, uncordon another node or upgrade that host, and make the claim again",
+        context.node_name
+    );
+    let (about, from) = (claim_reference(&claim.id), &claim.spec.provisioner);
+    context.events.warning(Note { about, from, reason: "NodeCordoned", message }).await;
 }
 
 /// Whether [`take`] might find an abridged claim to be this host's, to serve or to look after, if it were read whole.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tracing::info;
-use wharfinger_storage::model::error::Result;
+use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::size;
 
 use super::task::Task;
@@ -58,7 +58,7 @@ impl Task<'_> {
     async fn conclude(&mut self, pv: &Pv, claim: &Claim, wanted: &str, grown: Result<Outcome>) -> Result<()> {
         match grown {
             Ok(outcome) if outcome.needs_node_step => {
-                self.write_status(claim, |resize| resize.left_to_node(pv.csi.is_some())).await?;
+                self.write_status(claim, |resize| resize.left_to_node(pv.is_grown_by_kubelet())).await?;
                 self.tell(
                     &claim.id,
                     "FileSystemResizeRequired",
@@ -74,7 +74,10 @@ impl Task<'_> {
                 self.tell(&claim.id, "VolumeResizeSuccessful", &format!("Resized the volume to {capacity}")).await;
                 Ok(())
             }
-            Err(error) => self.write_status(claim, |resize| resize.failed(&error)).await.and(Err(error)),
+            Err(error) => {
+                let error = with_way_out(error, claim, &pv.name);
+                self.write_status(claim, |resize| resize.failed(&error)).await.and(Err(error))
+            }
         }
     }
 
@@ -101,4 +104,22 @@ impl Task<'_> {
         }
         self.writer()?.patch_claim(claim, Some("status"), new.patch()).await
     }
+}
+
+/// A request never goes back to the size that its claim has, so "ask for less" alone may be no way out.
+fn with_way_out(error: Error, claim: &Claim, pv: &str) -> Error {
+    let has = claim.resize.as_ref().and_then(|resize| resize.capacity.as_deref());
+    let Some(has) = has.filter(|_| error.kind.waits_for_change() || error.kind == Kind::NoSpace) else { return error };
+    let is_reached =
+        |limit: &&String| size::parse(limit).is_ok_and(|limit| size::parse(has).is_ok_and(|has| has >= limit));
+    let cause = match claim.spec.limit.as_ref().filter(is_reached) {
+        Some(limit) => format!("the volume has reached the claim's limit of {limit}, which cannot be changed"),
+        None if error.kind == Kind::Unsupported => format!("{error}. For more room, copy the data to a larger claim"),
+        None => format!("{error}. From Kubernetes 1.32 on, a request can be lowered, but only to more than {has}"),
+    };
+    let message = format!(
+        "{cause}. To take the request back and keep the data: set PV {pv} to Retain, delete the claim, remove the uid \
+         from the PV's claimRef, and make the claim again with {has}"
+    );
+    Error { message, ..error }
 }

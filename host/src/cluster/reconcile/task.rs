@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tracing::info;
+use tracing::{info, warn};
 use wharfinger_storage::LockedVolume;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, Offer, State};
@@ -55,7 +55,14 @@ impl<'a> Task<'a> {
     }
 
     pub async fn make_storage(&mut self) -> Result<Offer> {
-        self.steps()?.make(&mut self.locked).await
+        let offer = self.steps()?.make(&mut self.locked).await?;
+        let copy = self.locked.mark().filter(|mark| mark.request.origin.is_some());
+        if let Some(claim) = copy.map(|mark| mark.holder().claim)
+            && let Some(omission) = self.locked.step(|volume| volume.possible_omission()).await?
+        {
+            self.context.events.warning(self.note(&claim, "XattrsNotCopied", &omission)).await;
+        }
+        Ok(offer)
     }
 
     pub async fn grow_storage(&mut self, size: SizeRange) -> Result<Outcome> {
@@ -68,7 +75,8 @@ impl<'a> Task<'a> {
 
     /// Sees to it that the volume is served, and that its Secret is there.
     pub async fn restore(&mut self) -> Result<()> {
-        self.context.kube.restore(&mut self.locked, &self.status.fence, &self.context.node_name).await
+        let warn = warn_of_edited_secret(self.context, &self.backend.config.provisioner, self.name);
+        self.context.kube.restore_and_warn(&mut self.locked, &self.status.fence, &self.context.node_name, warn).await
     }
 
     pub fn announce(&self, claim: &ClaimRef) {
@@ -106,5 +114,17 @@ impl<'a> Task<'a> {
 
     pub async fn tell(&self, about: &ClaimRef, reason: &str, message: &str) {
         self.context.events.normal(self.note(about, reason, message)).await;
+    }
+}
+
+/// kubelet reads a CHAP Secret only when it logs in to the target.
+async fn warn_of_edited_secret(context: &Context, from: &str, volume: &str) {
+    let message = "the volume's CHAP Secret was edited while the volume is attached. Its node still has the old \
+                   credentials, so I/O will fail at the next reconnect: restart its pod. Let every pod that uses it \
+                   end first, so that the node logs out";
+    warn!("{message}");
+    let Some(pv) = context.cache.pvs.get(volume) else { return };
+    for about in [pv.claim.as_ref().map(claim_reference), Some(pv.reference())].into_iter().flatten() {
+        context.events.warning(Note { about, from, reason: "CHAPSecretChanged", message }).await;
     }
 }

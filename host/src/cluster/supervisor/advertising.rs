@@ -1,5 +1,7 @@
 //! Keeps this host's advert for one backend current. Each renewal also tests what the host hears of the cluster.
 
+mod class_checks;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -10,10 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use wharfinger_storage::model::error::Result;
 
+use self::class_checks::ClassChecks;
 use crate::cluster::api::{ask, find};
 use crate::cluster::backend_state::BackendState;
 use crate::cluster::context::{Context, UNHEARD};
-use crate::cluster::objects::{Advert, Lease};
+use crate::cluster::objects::{Advert, Lease, Verdicts};
 
 /// Changes that come closer together than this go out as one.
 const TICK: Duration = Duration::from_millis(250);
@@ -24,8 +27,11 @@ const ECHO_PATIENCE: Duration = Duration::from_secs(10);
 /// When `end` fires the advert is withdrawn, so that the other hosts take over at once.
 pub async fn advertise(context: Arc<Context>, state: Arc<BackendState>, end: CancellationToken) {
     let api = Api::default_namespaced(context.kube.client.clone());
-    let mut advertiser = Advertiser { context, state, api, written: None, unheard: None };
-    end.run_until_cancelled(advertiser.renew_for_ever()).await;
+    let mut advertiser =
+        Advertiser { context: context.clone(), state: state.clone(), api, written: None, unheard: None };
+    let checks = ClassChecks::default();
+    let work = futures::future::join(advertiser.renew_for_ever(&checks), checks.keep_current(&context, &state));
+    end.run_until_cancelled(work).await;
     if let Err(error) = advertiser.withdraw().await {
         warn!("{error}");
     }
@@ -33,6 +39,7 @@ pub async fn advertise(context: Arc<Context>, state: Arc<BackendState>, end: Can
 
 struct Written {
     advert: Advert,
+    verdicts: Option<Verdicts>,
     time: Instant,
     revision: Option<u64>,
     /// The cache's.
@@ -49,10 +56,10 @@ struct Advertiser {
 }
 
 impl Advertiser {
-    async fn renew_for_ever(&mut self) {
+    async fn renew_for_ever(&mut self, checks: &ClassChecks) {
         loop {
             self.listen_for_echo();
-            if let Err(error) = self.renew_if_due().await {
+            if let Err(error) = self.renew_if_due(checks).await {
                 warn!("{error}");
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -60,15 +67,17 @@ impl Advertiser {
         }
     }
 
-    async fn renew_if_due(&mut self) -> Result<()> {
+    async fn renew_if_due(&mut self, checks: &ClassChecks) -> Result<()> {
         let cache = &self.context.cache;
         let (round, is_listening) = (cache.round(), cache.is_synced());
         let Some(status) = self.state.status() else { return Ok(()) };
         let advert = self.context.advert(&self.state, &status);
+        let verdicts = checks.verdicts(&status.backend);
         if let Some(last) = self.written.as_ref().filter(|last| last.round == round) {
             // Only an echo shows that the trouble is over.
             let needs_echo = is_listening && self.unheard.is_none() && self.state.is_unheard.load(Ordering::Relaxed);
-            if last.advert == advert && last.time.elapsed() < Advert::RENEW_AFTER && !needs_echo {
+            let is_same = last.advert == advert && last.verdicts == verdicts;
+            if is_same && last.time.elapsed() < Advert::RENEW_AFTER && !needs_echo {
                 return Ok(());
             }
             // Peers take a renewal to mean that this host knows of any restore.
@@ -78,8 +87,8 @@ impl Advertiser {
             }
         }
         let sent = Instant::now();
-        let revision = self.write(&advert).await?.revision();
-        self.written = Some(Written { advert, time: Instant::now(), revision, round });
+        let revision = self.write(&advert, verdicts.as_ref()).await?.revision();
+        self.written = Some(Written { advert, verdicts, time: Instant::now(), revision, round });
         self.unheard = self.unheard.or(is_listening.then_some((sent, round)));
         Ok(())
     }
@@ -110,11 +119,17 @@ impl Advertiser {
             return find("withdraw this host's Lease", self.api.delete(&name, &Default::default())).await.map(drop);
         }
         // The others must go on holding those claims back.
-        self.write(&Advert { problem: Some("its host has stopped".into()), is_behind: true, ..advert }).await.map(drop)
+        self.write(&Advert { problem: Some("its host has stopped".into()), is_behind: true, ..advert }, None)
+            .await
+            .map(drop)
     }
 
-    async fn write(&self, advert: &Advert) -> Result<Lease> {
-        let (params, patch) = (PatchParams::apply(Advert::MANAGER).force(), Patch::Apply(advert.lease()));
+    async fn write(&self, advert: &Advert, verdicts: Option<&Verdicts>) -> Result<Lease> {
+        let mut lease = advert.lease();
+        if let Some(verdicts) = verdicts {
+            verdicts.add_to(&mut lease);
+        }
+        let (params, patch) = (PatchParams::apply(Advert::MANAGER).force(), Patch::Apply(lease));
         ask("publish this host's Lease", self.api.patch(&advert.lease_name(), &params, &patch)).await
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -17,8 +18,8 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::parameters::PREFIX;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::size;
-use wharfinger_storage::model::text::sha256;
-use wharfinger_storage::system::csi;
+use wharfinger_storage::model::text::{clip, sha256};
+use wharfinger_storage::system::csi::{self, Driver};
 
 use crate::cluster::api::{ask, find};
 use crate::cluster::backend_state::{BackendState, BackendStatus};
@@ -108,26 +109,55 @@ async fn report(
             .await?;
     let mut stale: BTreeMap<String, CSIStorageCapacity> =
         listed.into_iter().map(|found| (found.name_any(), found)).collect();
-    let mut result = Ok(());
-    let pairs: Vec<_> = classes.iter().flat_map(|class| segments.iter().map(move |segment| (class, segment))).collect();
-    for ((class, parameters), segment) in pairs {
-        let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
-        let old = stale.remove(&name);
+    let publisher = Publisher { status, csi_state, driver: &driver, api: &api, owner: &owner };
+    let mut updates = Vec::new();
+    for (class, parameters) in classes {
+        for segment in segments {
+            let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
+            let old = stale.remove(&name);
+            updates.push(publisher.update(name, old, class, parameters, segment));
+        }
+    }
+    // Where one fails, its last figure stands, and the others go on.
+    let concurrency = status.backend.config.limits.concurrency;
+    let results: Vec<Result<()>> = stream::iter(updates).buffer_unordered(concurrency).collect().await;
+    for name in stale.keys() {
+        status.fence.check()?;
+        find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
+    }
+    // The same one each time, so that the Warning is not new each time.
+    results.into_iter().filter_map(Result::err).min_by(|a, b| a.message.cmp(&b.message)).map_or(Ok(()), Err)
+}
+
+struct Publisher<'a> {
+    status: &'a BackendStatus,
+    csi_state: &'a CsiState,
+    driver: &'a Driver,
+    api: &'a Api<CSIStorageCapacity>,
+    owner: &'a str,
+}
+
+impl Publisher<'_> {
+    async fn update(
+        &self,
+        name: String,
+        old: Option<CSIStorageCapacity>,
+        class: &str,
+        parameters: &Parameters,
+        segment: &Segment,
+    ) -> Result<()> {
+        let Self { status, csi_state, driver, api, owner } = self;
         let accessible_topology = csi_state.has_topology.then(|| Topology { segments: segment.clone() });
-        let Capacity { available_capacity, maximum_volume_size } =
-            match csi::ask(&driver.client, GetCapacity { parameters: parameters.clone(), accessible_topology }).await {
-                Ok(capacity) => capacity,
-                // The last figure stands, and the other classes go on.
-                Err(problem) => {
-                    result = Err(Kind::Retry.error(format!("class {class}: {problem}")));
-                    continue;
-                }
-            };
+        let request = GetCapacity { parameters: parameters.clone(), accessible_topology };
+        let answer = driver.client.call(request, status.backend.config.limits.timeout).await;
+        let Capacity { available_capacity, maximum_volume_size } = answer.map_err(|failure| {
+            Kind::Retry.error(format!("class {class}: {}", clip(&csi::describe::<GetCapacity>(&failure), 500)))
+        })?;
         let figures = [Some(available_capacity), maximum_volume_size]
             .map(|bytes| Some(bytes?.max(0).cast_unsigned().min(size::MAX)));
         let bytes = |quantity: Option<Quantity>| size::parse(&quantity?.0).ok();
         if old.is_some_and(|old| [old.capacity, old.maximum_volume_size].map(bytes) == figures) {
-            continue;
+            return Ok(());
         }
         let [capacity, most] = figures.map(|bytes| bytes.map(size::format));
         let object = json!({
@@ -140,15 +170,7 @@ async fn report(
             "maximumVolumeSize": most,
         });
         status.fence.check()?;
-        ask(
-            "write a CSIStorageCapacity",
-            api.patch(&name, &PatchParams::apply("wharfinger").force(), &Patch::Apply(object)),
-        )
-        .await?;
+        let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(object));
+        ask("write a CSIStorageCapacity", api.patch(&name, &params, &patch)).await.map(drop)
     }
-    for name in stale.keys() {
-        status.fence.check()?;
-        find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
-    }
-    result
 }

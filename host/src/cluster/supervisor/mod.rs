@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{Instrument, debug, info, warn};
-use wharfinger_storage::Chaps;
+use wharfinger_storage::exports::iscsi;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::fence::Fence;
+use wharfinger_storage::{Chaps, offline};
 
 use self::advertising::advertise;
 use self::csi_tasks::CsiTasks;
@@ -39,6 +40,9 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(20);
 
 /// After this, each volume gets a worker of its own, so that one that hangs holds up no other.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// At the start, which may be a boot. An API server that is up has mostly answered by then.
+const OFFLINE_AFTER: Duration = Duration::from_secs(2);
 
 const PROBE_AFTER: Duration = Duration::from_secs(5);
 
@@ -115,7 +119,8 @@ impl Supervisor {
         metrics::introduce(&backend.config);
         let (mut failures, mut resync_at) = (0u32, Instant::now());
         loop {
-            self.context.cache.synced().await;
+            self.wait_for_cluster(&backend).await;
+            let lost_targets = iscsi::targets_are_lost(&backend.config.grants);
             let status = Arc::new(self.find_status(&backend, round).await);
             if self.stays_behind(&status) {
                 sleep(API_RETRY_AFTER).await;
@@ -143,9 +148,23 @@ impl Supervisor {
             let asked = async { (self.state.recheck.notified().await, sleep(Duration::from_millis(200)).await) };
             tokio::select! {
                 () = sleep_until(if is_healthy { resync_at } else { retry_at }) => {}
+                () = lost_targets => resync_at = Instant::now(),
                 _ = asked, if is_healthy => {}
                 Some(Ok(())) = async { Some(self.lease.as_mut()?.leadership.changed().await) } => {}
             }
+        }
+    }
+
+    /// Meanwhile the node's volumes are served from their marks.
+    async fn wait_for_cluster(&self, backend: &Backend) {
+        let serve_offline = async {
+            sleep(if self.state.status().is_some() { API_PATIENCE } else { OFFLINE_AFTER }).await;
+            let Some(store) = &backend.store else { return std::future::pending().await };
+            offline::keep_serving(store, &backend.config, &backend.settings, &self.context.node_name).await
+        };
+        tokio::select! {
+            () = self.context.cache.synced() => {}
+            never = serve_offline => match never {},
         }
     }
 
@@ -282,6 +301,7 @@ impl Supervisor {
             self.workers
                 .enqueue(Key::new(&config.provisioner, &volume_name(&intent.request.claim.uid)), Urgency::InTurn);
         }
+        offline::prepare(config, &store.cluster, &self.context.node_name).await;
         let chaps = match config.grants.iscsi {
             Some(_) => self.context.kube.chaps(&self.context.node_name).await?,
             None => Chaps::new(),

@@ -122,11 +122,18 @@ const EVENT: Shape = Only(&[
     ("eventTime", Time),
 ]);
 
-/// What `import` asks: which claims it uses, and whether it is a provisioner's.
+/// Which claims it uses, why it has no node, and whether it is a provisioner's.
 const POD: Shape = Only(&[
     metadata![],
-    ("spec", Only(&[("volumes", First(POD_VOLUMES, &POD_VOLUME)), ("containers", First(32, &CONTAINER))])),
-    ("status", Only(&[("phase", WORD)])),
+    (
+        "spec",
+        Only(&[
+            ("nodeName", WORD),
+            ("volumes", First(POD_VOLUMES, &POD_VOLUME)),
+            ("containers", First(32, &CONTAINER)),
+        ]),
+    ),
+    ("status", Only(&[("phase", WORD), ("conditions", First(16, &CONDITION))])),
 ]);
 const POD_VOLUME: Shape =
     Only(&[("name", WORD), ("persistentVolumeClaim", Only(&[("claimName", WORD)])), ("ephemeral", Only(&[]))]);

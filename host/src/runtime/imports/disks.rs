@@ -47,6 +47,11 @@ impl wit::lvm::HostLayout for Guest {
         Ok(())
     }
 
+    fn set_stripes(&mut self, this: Resource<Layout>, count: u32) -> Result<()> {
+        self.table.get_mut(&this)?.stripes = Some(count);
+        Ok(())
+    }
+
     fn drop(&mut self, this: Resource<Layout>) -> Result<()> {
         self.discard(this)
     }

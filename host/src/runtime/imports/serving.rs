@@ -15,6 +15,11 @@ impl wit::local::Host for Guest {
         let directory = self.table.get(&directory)?.clone();
         self.issue(Reads("local.serve"), |call| local::serve(call, &directory))
     }
+
+    fn serve_device(&mut self, device: Resource<Device>) -> Answer<Resource<Source>> {
+        let device = self.table.get(&device)?.clone();
+        self.issue(Reads("local.serve-device"), |call| local::serve_device(call, &device))
+    }
 }
 
 impl wit::publish::Host for Guest {

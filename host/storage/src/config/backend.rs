@@ -19,7 +19,7 @@ pub struct BackendConfig {
     pub name: String,
     pub line: usize,
     pub plugin_file: String,
-    folders: Arc<[PathBuf]>,
+    pub(super) folders: Arc<[PathBuf]>,
     pub sha256: Option<String>,
     pub provisioner: String,
     pub class_match: ClassMatch,
@@ -30,11 +30,11 @@ pub struct BackendConfig {
     pub keep_data: bool,
     pub limits: Limits,
     pub grants: Grants,
-    defaults: Vec<Pair>,
+    pub(super) defaults: Vec<Pair>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Pair {
+pub(super) struct Pair {
     name: String,
     value: String,
     line: usize,
@@ -179,10 +179,20 @@ impl BackendConfig {
     }
 
     pub fn check_defaults(&self, plugin: &Description) -> Result<(), Problem> {
-        self.defaults.iter().try_for_each(|Pair { name, value, line }| {
-            let key = format!("backends.{}.defaults.{name}", self.name);
-            parameters::check(plugin, name, value).map(drop).map_err(|message| Problem { line: *line, key, message })
-        })
+        self.unknown_defaults(plugin).into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// Those whose name or choice the plugin does not describe.
+    pub fn unknown_defaults(&self, plugin: &Description) -> Vec<Problem> {
+        let problem =
+            |Pair { name, value, .. }: &Pair| self.default_problem(name, parameters::check(plugin, name, value).err()?);
+        self.defaults.iter().filter_map(problem).collect()
+    }
+
+    /// `None` if the config gives no such default.
+    pub fn default_problem(&self, name: &str, message: String) -> Option<Problem> {
+        let line = self.defaults.iter().find(|default| default.name == name)?.line;
+        Some(Problem { line, key: format!("backends.{}.defaults.{name}", self.name), message })
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {

@@ -6,6 +6,7 @@ pub mod grants;
 mod patterns;
 mod problem;
 mod runtime;
+pub mod shown;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -15,6 +16,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use serde_json::{Map, Value, json};
 
 pub use self::backend::{BackendConfig, Limits};
 use self::field::Field;
@@ -98,6 +101,21 @@ impl Config {
         };
         let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
         Ok(Self { plugins, runtime, grow_attached, settings, backends })
+    }
+
+    /// With defaults filled in and secrets hidden. A key that is not set, and has no default, is left out.
+    pub fn shown(&self) -> Value {
+        let Self { plugins, runtime, grow_attached, settings, backends } = self;
+        let Settings { cluster_id, resync, backoff: Backoff { initial, max } } = settings;
+        shown::without_nulls(json!({
+            "plugins": plugins.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>(),
+            "runtime": shown::runtime(runtime),
+            "growAttached": grow_attached,
+            "clusterID": cluster_id,
+            "resync": shown::time(*resync),
+            "backoff": { "initial": shown::time(*initial), "max": shown::time(*max) },
+            "backends": backends.iter().map(|entry| (entry.name.clone(), shown::backend(entry))).collect::<Map<_, _>>(),
+        }))
     }
 }
 

@@ -6,7 +6,7 @@ use crate::model::text::clip;
 
 #[derive(Debug, PartialEq)]
 pub struct Problem {
-    pub(super) line: usize,
+    pub line: usize,
     pub(super) key: String,
     pub(super) message: String,
 }

@@ -16,6 +16,7 @@ use crate::mounted;
 use crate::parts::Disk;
 use crate::store::Chaps;
 use crate::system::lock::Lock;
+use crate::system::tenants;
 use crate::volume::Volume;
 
 /// A source, as a PV spells it.
@@ -30,10 +31,10 @@ pub struct PvSource {
 /// `None` for a source whose PV is not written from its mark alone.
 pub fn pv_source(source: &Source) -> Option<PvSource> {
     let remote = |kind: &str, fields: Value| Some(PvSource { kind: kind.into(), fields, is_local: false });
+    let on_node = |fields: Value| Some(PvSource { kind: "local".into(), fields, is_local: true });
     match source {
-        Source::Local { path } => {
-            Some(PvSource { kind: "local".into(), fields: json!({ "path": path }), is_local: true })
-        }
+        Source::Local { path } => on_node(json!({ "path": path })),
+        Source::Device { path, mode } => on_node(local::device_pv_fields(path, *mode)),
         Source::Nfs { server, path } => remote("nfs", json!({ "server": server, "path": path })),
         Source::Iscsi(source) => remote("iscsi", iscsi::pv_fields(source)),
         Source::Published(part) => {
@@ -48,6 +49,7 @@ pub fn pv_source(source: &Source) -> Option<PvSource> {
 pub fn check_mode(source: &Source, mode: VolumeMode) -> Result<()> {
     let served = match source {
         Source::Local { .. } | Source::Nfs { .. } | Source::Published(_) => VolumeMode::Filesystem,
+        Source::Device { mode, .. } => *mode,
         Source::Iscsi(source) if source.fs_type.is_none() => VolumeMode::Block,
         // A formatted device serves as either, and a driver has been told the claim's mode.
         Source::Iscsi(_) | Source::Csi(_) => mode,
@@ -69,7 +71,7 @@ pub fn restore(volume: &mut Volume, chap: Option<Chap>) -> Result<Option<Chap>> 
     match volume.mark()?.source() {
         Some(Source::Nfs { path, .. }) => nfs::restore(volume, path).map(|()| None),
         Some(Source::Iscsi(source)) => iscsi::ensure_target(&volume.disk()?, source, &volume.backend, chap),
-        Some(Source::Local { .. } | Source::Published(_) | Source::Csi(_)) | None => Ok(None),
+        Some(Source::Local { .. } | Source::Device { .. } | Source::Published(_) | Source::Csi(_)) | None => Ok(None),
     }
 }
 
@@ -94,7 +96,7 @@ pub fn clear_remains(volume: &Volume, name: &str, source: &Source) -> Result<()>
     match source {
         Source::Iscsi(source) => iscsi::clear_remains(name, source),
         Source::Nfs { path, .. } => nfs::clear_remains(name, path, volume.node_lock()?),
-        Source::Local { .. } | Source::Published(_) | Source::Csi(_) => Ok(()),
+        Source::Local { .. } | Source::Device { .. } | Source::Published(_) | Source::Csi(_) => Ok(()),
     }
 }
 
@@ -103,6 +105,7 @@ pub fn source_now(mark: &Mark, grants: &Grants, node: &NodeInfo) -> Result<Sourc
     let old = mark.source().ok_or_else(|| Kind::Retry.error("its mark is incomplete: restore that from a backup"))?;
     let now = match old {
         Source::Local { path } => Some(Source::Local { path: local::path_now(mark, grants, path) }),
+        Source::Device { .. } => Some(old.clone()),
         Source::Nfs { path, .. } => nfs::source_now(mark, grants, node, path)?,
         Source::Iscsi(old) => iscsi::source_now(grants, node, old)?,
         Source::Published(_) => publish::source_now(mark, grants),
@@ -130,6 +133,11 @@ pub(crate) fn check_may_unmount(disk: &Disk) -> Result<()> {
 pub(crate) fn check_unused(disk: &Disk, lock: &Lock) -> Result<()> {
     if iscsi::is_served(disk) || nfs::is_served(disk)? {
         return Err(Error::misuse("remove storage that it still serves"));
+    }
+    if let Some(name) = tenants::loop_on(&disk.path) {
+        return Err(Kind::Busy.error(format!(
+            "the device is still mapped for a pod, through /dev/{name}, so it stays: wait until kubelet has let go of it"
+        )));
     }
     mounted::check_unmounted(disk, lock)
 }
@@ -163,6 +171,8 @@ mod tests {
             (Source::Local { path: "/a".into() }, [true, false]),
             (Source::Nfs { server: "nas".into(), path: "/a".into() }, [true, false]),
             (Source::Published(json!({ "hostPath": { "path": "/a" } })), [true, false]),
+            (Source::Device { path: "/dev/a".into(), mode: VolumeMode::Block }, [false, true]),
+            (Source::Device { path: "/dev/a".into(), mode: VolumeMode::Filesystem }, [true, false]),
             (device(None), [false, true]),
             (device(Some(FsType::Xfs)), [true, true]),
         ];

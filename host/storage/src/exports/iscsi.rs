@@ -1,6 +1,7 @@
 //! A volume's device behind an iSCSI target of its own.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -8,12 +9,13 @@ use crate::config::BackendConfig;
 use crate::config::grants::{Grants, IscsiGrant};
 use crate::health::Finding;
 use crate::model::chap::Chap;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::Mark;
 use crate::model::node::NodeInfo;
 use crate::model::request::{AccessMode, VolumeMode};
 use crate::model::secret::SecretRef;
 use crate::model::source::{Iscsi, Source};
+use crate::node_state;
 use crate::parts::Disk;
 use crate::system::lio::{self, IQN_PREFIX, Target};
 use crate::system::{command, mounts};
@@ -55,14 +57,57 @@ fn check_fit(mark: &Mark, read_only: bool) -> Result<()> {
 
 pub fn withdraw(volume: &Volume) -> Result<()> {
     let Some(disk) = volume.find_disk()? else { return Ok(()) };
-    lio::remove(&iqn(&disk))
+    remove_target(&iqn(&disk))
+}
+
+fn remove_target(iqn: &str) -> Result<()> {
+    lio::remove(iqn)?;
+    node_state::forget_chap(iqn);
+    Ok(())
+}
+
+/// The node's copy comes first, since at boot targetctl may have put back a password that has since been changed.
+fn last_chap(iqn: &str) -> Option<Chap> {
+    node_state::chap(iqn).or_else(|| lio::chap(iqn))
+}
+
+/// Ends once another program has taken apart a target that this host served, counting from this call. targetctl
+/// clears them all whenever its service is restarted.
+pub fn targets_are_lost(grants: &Grants) -> impl Future<Output = ()> + use<> {
+    const POLL: Duration = Duration::from_secs(2);
+    let (has_targets, before) = (grants.iscsi.is_some(), lio::losses_so_far());
+    async move {
+        if !has_targets {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(POLL).await;
+            if tokio::task::spawn_blocking(lio::count_losses).await.is_ok_and(|losses| losses != before) {
+                return;
+            }
+        }
+    }
 }
 
 pub(super) fn is_served(disk: &Disk) -> bool {
     lio::exists(&iqn(disk))
 }
 
-/// Without `chap`, keeps the target's credentials, or makes new ones. Returns those in force.
+/// Whether an initiator has logged in with other credentials. It keeps those, so with these it could not reconnect.
+pub fn would_lock_out(volume: &Volume, chap: &Chap) -> Result<bool> {
+    let Some(Source::Iscsi(source)) = volume.mark()?.source() else { return Ok(false) };
+    lio::is_used_with_other_chap(&source.iqn, chap)
+}
+
+/// Gives the target these credentials, whoever is logged in. Follow it with a restore.
+pub fn replace_chap(volume: &Volume, chap: &Chap) -> Result<()> {
+    let Some(Source::Iscsi(source)) = volume.mark()?.source() else { return Ok(()) };
+    volume.fence.check()?;
+    lio::replace_chap(&source.iqn, chap)
+}
+
+/// Without `chap`, keeps the target's last credentials, or makes new ones. Returns those in force.
+/// `busy` if `chap` [would lock an initiator out](would_lock_out), which a sweep cannot warn of.
 pub(super) fn ensure_target(
     disk: &Disk,
     source: &Iscsi,
@@ -70,7 +115,15 @@ pub(super) fn ensure_target(
     chap: Option<Chap>,
 ) -> Result<Option<Chap>> {
     let grant = backend.grants.iscsi.as_ref().ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?;
-    let chap = source.secret.as_ref().map(|_| chap.or_else(|| lio::chap(&source.iqn)).unwrap_or_else(Chap::random));
+    if let Some(chap) = &chap
+        && lio::is_used_with_other_chap(&source.iqn, chap)?
+    {
+        return Err(Kind::Busy.error("the CHAP Secret has been edited while an initiator is logged in"));
+    }
+    let chap = source.secret.as_ref().map(|_| chap.or_else(|| last_chap(&source.iqn)).unwrap_or_else(Chap::random));
+    if let Some((secret, chap)) = source.secret.as_ref().zip(chap.as_ref()) {
+        node_state::save_chap(&source.iqn, secret, chap);
+    }
     lio::ensure(&Target {
         iqn: &source.iqn,
         device: &disk.path,
@@ -86,7 +139,7 @@ pub(super) fn ensure_target(
 
 pub(super) fn clear_remains(volume: &str, source: &Iscsi) -> Result<()> {
     let bears_its_name = source.iqn.starts_with(&format!("{IQN_PREFIX}{volume}-")) && !source.iqn.contains('/');
-    if bears_its_name { lio::remove(&source.iqn) } else { Ok(()) }
+    if bears_its_name { remove_target(&source.iqn) } else { Ok(()) }
 }
 
 pub(super) fn source_now(grants: &Grants, node: &NodeInfo, old: &Iscsi) -> Result<Option<Source>> {

@@ -6,6 +6,7 @@ pub mod csi;
 pub mod description;
 pub mod error;
 pub mod fence;
+pub mod fill;
 pub mod holder;
 pub mod mark;
 pub mod node;

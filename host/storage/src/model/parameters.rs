@@ -11,7 +11,7 @@ pub const PREFIX: &str = "wharfinger.dev/";
 pub const RESERVED_PREFIX: &str = "host.wharfinger.dev/";
 pub const NODES: &str = "nodes";
 const SIZE_FROM: &str = "sizeFrom";
-const CLAIM_PARAMETERS: &str = "claimParameters";
+pub const CLAIM_PARAMETERS: &str = "claimParameters";
 pub const READ_BY_HOST: [&str; 3] = [NODES, SIZE_FROM, CLAIM_PARAMETERS];
 /// On a claim, these set no parameter.
 pub const OWN_ANNOTATIONS: [&str; 3] = ["node", "import", "fresh"];

@@ -32,6 +32,16 @@ pub fn parse(text: &str) -> Result<u64, String> {
     u64::try_from(bytes).ok().filter(|bytes| *bytes <= MAX).ok_or_else(too_large)
 }
 
+/// Refuses a size such as `10m`, which is legal but never meant. Kubernetes itself writes 1.2Gi as `1288490188800m`.
+pub fn check_unit(text: &str) -> Result<(), String> {
+    match text.trim().strip_suffix(['m', 'u', 'n']) {
+        Some(number) if parse(text)? < 1 << 20 => {
+            Err(format!("{} counts fractions of a byte: did you mean {number}Mi?", text.trim()))
+        }
+        Some(_) | None => Ok(()),
+    }
+}
+
 /// The powers of two and of ten that a suffix stands for.
 fn scale(suffix: &str) -> Option<(usize, i32)> {
     if let Some(index) = BINARY.iter().position(|unit| *unit == suffix) {
@@ -98,6 +108,16 @@ mod tests {
         }
         for text in ["9Ei", "16Ei", "9223372036854775807", "18446744073709551617", "1e2000000000"] {
             assert!(parse(text).unwrap_err().contains("too large"), "{text}");
+        }
+    }
+
+    #[test]
+    fn fractions_of_a_byte_pass_only_as_kubernetes_writes_a_real_size() {
+        for text in ["10m", "500m", "20000m", "1.5m", "10u", "10n"] {
+            assert!(check_unit(text).unwrap_err().contains("did you mean"), "{text}");
+        }
+        for text in ["10M", "10Mi", "10", "1288490188800m"] {
+            assert_eq!(check_unit(text), Ok(()), "{text}");
         }
     }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use super::csi::Made;
+use super::request::VolumeMode;
 use super::secret::SecretRef;
 use super::text::choose;
 
@@ -13,6 +14,11 @@ use super::text::choose;
 pub enum Source {
     Local {
         path: String,
+    },
+    /// A device of this node's, which a pod gets as it is, or with its filesystem mounted.
+    Device {
+        path: String,
+        mode: VolumeMode,
     },
     Nfs {
         server: String,
@@ -49,7 +55,7 @@ impl Source {
     pub fn secret(&self) -> Option<&SecretRef> {
         match self {
             Self::Iscsi(iscsi) => iscsi.secret.as_ref(),
-            Self::Local { .. } | Self::Nfs { .. } | Self::Published(_) | Self::Csi(_) => None,
+            Self::Local { .. } | Self::Device { .. } | Self::Nfs { .. } | Self::Published(_) | Self::Csi(_) => None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! `cp` goes by path, so a tenant could swap a name for a symlink between its look and its read. Here each entry is
 //! pinned first, and all that is read of it is read through that pin.
 
+use std::fmt;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -17,12 +18,60 @@ use rustix::io::Errno;
 use super::room::Allowance;
 use super::{files, tree};
 use crate::model::error::{IoResult, Result};
+use crate::model::text::clip;
 
 /// Linux's limit for one value, and for a list of names.
 const XATTR_BYTES: usize = 64 << 10;
 
 /// What an inode and its name are taken to need.
 const ENTRY_BYTES: u64 = 4 << 10;
+
+/// A part of a tree that the kernel lets only a process with some capability copy.
+#[derive(Debug)]
+pub struct Unprivileged {
+    part: String,
+    capability: &'static str,
+}
+
+impl Unprivileged {
+    /// Leaves any other error as it is.
+    fn explain(error: Errno, part: &str, name: &Path, capability: &'static str) -> io::Error {
+        if error != Errno::PERM {
+            return error.into();
+        }
+        let part = format!("{part} {}", clip(&name.file_name().unwrap_or_default().to_string_lossy(), 255));
+        io::Error::new(io::ErrorKind::PermissionDenied, Self { part, capability })
+    }
+}
+
+impl fmt::Display for Unprivileged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the host may not copy {}. Remove that from the source, or {}",
+            self.part,
+            how_to_grant(self.capability)
+        )
+    }
+}
+
+impl std::error::Error for Unprivileged {}
+
+pub fn how_to_grant(capability: &str) -> String {
+    format!(
+        "give the host CAP_{capability}: in the chart's values, list {capability} in securityContext.capabilities.add"
+    )
+}
+
+/// Whether files in this folder may have `trusted.*` xattrs that this process is not shown.
+pub fn hides_trusted_xattrs(folder: &str) -> io::Result<bool> {
+    // NFS carries none, whoever asks.
+    if fs::statfs(folder)?.f_type == fs::NFS_SUPER_MAGIC {
+        return Ok(false);
+    }
+    // To a reader they just seem absent. A writer is refused, and with nothing to replace it changes nothing.
+    Ok(fs::setxattr(folder, "trusted.wharfinger.absent", &[], XattrFlags::REPLACE) == Err(Errno::PERM))
+}
 
 struct Copier<'a> {
     /// Has a link to each file whose other names are yet to come. A table in memory would grow with the tree.
@@ -111,11 +160,13 @@ impl Copier<'_> {
                 self.contents(&File::open(reopened(pin))?, &to.create(name)?.into_std(), found.len())?
             }
             FileType::Symlink => fs::symlinkat(fs::readlinkat(pin, "", [])?, to, name)?,
-            kind @ (FileType::Fifo
-            | FileType::Socket
-            | FileType::CharacterDevice
-            | FileType::BlockDevice
-            | FileType::Unknown) => fs::mknodat(to, name, kind, Mode::RUSR, found.rdev())?,
+            kind @ (FileType::CharacterDevice | FileType::BlockDevice) => {
+                fs::mknodat(to, name, kind, Mode::RUSR, found.rdev())
+                    .map_err(|error| Unprivileged::explain(error, "the device node", name, "MKNOD"))?
+            }
+            kind @ (FileType::Fifo | FileType::Socket | FileType::Unknown) => {
+                fs::mknodat(to, name, kind, Mode::RUSR, 0)?
+            }
         }
         self.attributes(pin, found, to, name)
     }
@@ -152,6 +203,12 @@ impl Copier<'_> {
                 Err(Errno::NODATA) => {}
                 // Some mounts have one label for all, and kubelet sets it anyway.
                 Err(_) if key == b"security.selinux" => {}
+                Err(error) if key == b"security.capability" => {
+                    return Err(Unprivileged::explain(error, "the capabilities of the file", to, "SETFCAP"));
+                }
+                Err(error) if key.starts_with(b"security.") => {
+                    return Err(Unprivileged::explain(error, "the security.* xattrs of", to, "SYS_ADMIN"));
+                }
                 other => other?,
             }
         }

@@ -21,13 +21,44 @@ pub fn minimum_size(kind: FsType) -> u64 {
     }
 }
 
-pub fn format(device: &str, kind: FsType, lock: &Lock) -> Result<()> {
-    let argv: &[&str] = match kind {
-        FsType::Xfs => &["mkfs.xfs", "-q", "-f", device],
-        // No blocks are kept for root, and a small volume gets the layout of the large one that it may become.
-        FsType::Ext4 => &["mkfs.ext4", "-q", "-F", "-m0", "-T", "default", device],
+/// Who will mount a new filesystem.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MountedBy {
+    ThisNode,
+    /// Its kernel may be as old as Linux 5.10, and its e2fsprogs as 1.44, whatever this node's mkfs would choose.
+    AnyNode,
+}
+
+/// `none` clears what mke2fs.conf asks for.
+const PORTABLE_EXT4: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+                             sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+/// The features that came after Linux 5.10, with their flags. mkfs.xfs refuses to turn off one that it does not know.
+const LATER_XFS: [(&str, &str); 4] = [("-i", "nrext64"), ("-i", "exchange"), ("-n", "parent"), ("-m", "metadir")];
+
+pub fn format(device: &str, kind: FsType, mounted_by: MountedBy, lock: &Lock) -> Result<()> {
+    let run = |start: &[&str], options: &[String]| {
+        let options = options.iter().map(String::as_str);
+        let argv: Vec<&str> = start.iter().copied().chain(options).chain([device]).collect();
+        command::run(&argv, Some(lock))
     };
-    command::run(argv, Some(lock)).map(drop)
+    let options = match (mounted_by, kind) {
+        (MountedBy::ThisNode, FsType::Xfs | FsType::Ext4) => Vec::new(),
+        (MountedBy::AnyNode, FsType::Xfs) => portable_xfs_options(&run(&["mkfs.xfs", "-N", "-f"], &[])?),
+        (MountedBy::AnyNode, FsType::Ext4) => vec!["-O".into(), PORTABLE_EXT4.into()],
+    };
+    let start: &[&str] = match kind {
+        FsType::Xfs => &["mkfs.xfs", "-q", "-f"],
+        // No blocks are kept for root, and a small volume gets the layout of the large one that it may become.
+        FsType::Ext4 => &["mkfs.ext4", "-q", "-F", "-m0", "-T", "default"],
+    };
+    run(start, &options).map(drop)
+}
+
+/// `plan` is what mkfs.xfs says that it would make.
+fn portable_xfs_options(plan: &str) -> Vec<String> {
+    let is_on = |feature: &str| plan.split([' ', ',', '\n']).any(|word| word.strip_suffix("=1") == Some(feature));
+    let to_turn_off = LATER_XFS.iter().filter(|(_, feature)| is_on(feature));
+    to_turn_off.flat_map(|(flag, feature)| [flag.to_string(), format!("{feature}=0")]).collect()
 }
 
 /// Grows a mounted filesystem to fill its device.
@@ -133,4 +164,17 @@ pub fn zero(device: &str, bytes: Range<u64>, until: Instant) -> Result<u64> {
         file.sync_all().map(|()| at)
     };
     write().during(format_args!("zero {device}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::portable_xfs_options;
+
+    #[test]
+    fn only_the_later_xfs_features_that_mkfs_would_turn_on_are_named() {
+        assert_eq!(portable_xfs_options("reflink=1    bigtime=1 inobtcount=1 nrext64=0\n"), [""; 0]);
+        let plan =
+            "inobtcount=1 nrext64=1\n   =   exchange=1   metadir=0\nnaming =version 2 ascii-ci=0, ftype=1, parent=1\n";
+        assert_eq!(portable_xfs_options(plan).join(" "), "-i nrext64=0 -i exchange=0 -n parent=0");
+    }
 }

@@ -9,11 +9,20 @@ use crate::model::error::{IoResult, Result};
 use crate::model::source::FsType;
 
 const FILE: &str = "/etc/fstab";
-/// With `nofail`, a missing LV cannot stop the boot.
-const BOOT_OPTIONS: &str = "nofail,x-systemd.device-timeout=30s,x-systemd.before=nfs-server.service,x-wharfinger";
+/// With `nofail`, a missing LV cannot stop the boot. It holds up the NFS server until the time-out.
+const BOOT_OPTIONS: &str = "nofail,x-systemd.device-timeout=90s,x-systemd.before=nfs-server.service,\
+                            x-systemd.wanted-by=local-fs.target";
 
 pub fn ensure(device: &str, kind: FsType, path: &str) -> Result<()> {
-    set(path, Some(&format!("{device} {path} {} {},{BOOT_OPTIONS} 0 0", kind.name(), mounts::OPTIONS)))
+    // So that a device that comes after the time-out is mounted too.
+    let on_arrival = format!("x-systemd.wanted-by={}", device_unit(device));
+    let options = format!("{},{BOOT_OPTIONS},{on_arrival},x-wharfinger", mounts::OPTIONS);
+    set(path, Some(&format!("{device} {path} {} {options} 0 0", kind.name())))
+}
+
+/// systemd's name for a device. Its path has only letters, digits and `/._-`.
+fn device_unit(device: &str) -> String {
+    format!("{}.device", device.trim_start_matches('/').replace('-', "\\x2d").replace('/', "-"))
 }
 
 pub fn remove(path: &str) -> Result<()> {

@@ -1,34 +1,20 @@
 //! The iSCSI volumes of ours that are attached to this node, as sysfs shows them.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::lio::IQN_PREFIX;
+use super::sysfs::{BLOCK, children, name_of, read};
 use super::{filesystem, mounts};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::source::FsType;
 
-const BLOCK: &str = "/sys/class/block";
-
 pub struct Disk {
     pub iqn: String,
     /// Such as `sda`.
-    name: String,
+    pub(super) name: String,
     /// Otherwise any request to it waits.
     pub is_reachable: bool,
-}
-
-fn children(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-fn read(file: impl AsRef<Path>) -> String {
-    fs::read_to_string(file).unwrap_or_default().trim().into()
 }
 
 pub fn attached() -> Vec<Disk> {
@@ -42,36 +28,6 @@ pub fn attached() -> Vec<Disk> {
         }
     }
     disks
-}
-
-/// The names of the block devices whose contents a tenant wrote: attached volumes, and whatever is stacked on them.
-pub fn tenant_devices() -> BTreeSet<String> {
-    let mut found: BTreeSet<String> = attached().into_iter().map(|disk| disk.name).collect();
-    if found.is_empty() {
-        return found;
-    }
-    // kubelet puts a loop device on each Block volume.
-    let numbers: Vec<String> = found.iter().map(|name| number_of(name)).collect();
-    let is_on_volume = |device: &PathBuf| {
-        let backing = read(device.join("loop/backing_file"));
-        backing.contains("/volumeDevices/")
-            || backing.starts_with("/dev/")
-                && mounts::device_number(backing).is_some_and(|number| numbers.contains(&number))
-    };
-    found.extend(children(BLOCK).filter(is_on_volume).map(|device| name_of(&device)));
-    let mut unvisited: Vec<String> = found.iter().cloned().collect();
-    while let Some(name) = unvisited.pop() {
-        let device = Path::new(BLOCK).join(name);
-        let partitions = children(&device).filter(|child| child.join("partition").exists());
-        let above = partitions.chain(children(device.join("holders"))).map(|path| name_of(&path));
-        unvisited.extend(above.filter(|name| found.insert(name.clone())));
-    }
-    found
-}
-
-/// `major:minor`
-pub fn number_of(name: &str) -> String {
-    read(format!("{BLOCK}/{name}/dev"))
 }
 
 impl Disk {

@@ -2,8 +2,11 @@
 //!
 //! Every step reads before it writes, so a target that is right is left alone.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
 use super::command;
@@ -17,10 +20,13 @@ pub const MODULES: [&str; 2] = ["target_core_iblock", "iscsi_target_mod"];
 
 const FABRIC: &str = "/sys/kernel/config/target/iscsi";
 const CORE: &str = "/sys/kernel/config/target/core";
-/// targetcli counts its own up from 0.
-const OUR_HBA: &str = "iblock_9808";
+const GROUP: &str = "tpgt_1";
+const SESSIONS: &str = "fabric_statistics/iscsi_instance/sessions";
 const DISCOVERY_GUARD: &str = "discovery_auth/enforce_discovery_auth";
 const CHAP_FILES: [&str; 4] = ["auth/userid", "auth/password", "auth/userid_mutual", "auth/password_mutual"];
+
+static SERVED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+static LOSSES: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Target<'a> {
     pub iqn: &'a str,
@@ -54,13 +60,20 @@ impl Parts<'_> {
 }
 
 fn group(iqn: &str) -> PathBuf {
-    Path::new(FABRIC).join(iqn).join("tpgt_1")
+    Path::new(FABRIC).join(iqn).join(GROUP)
 }
 
-/// targetcli saves all targets, and at boot restores their backstores under numbers of its own.
+/// Each backstore gets an HBA to itself, numbered by its IQN's random suffix. targetcli and targetctl remove an HBA
+/// together with its first backstore, and give up if it has another.
+fn own_hba(iqn: &str) -> PathBuf {
+    let number = iqn.rsplit_once('-').and_then(|(_, suffix)| u32::from_str_radix(suffix, 16).ok());
+    Path::new(CORE).join(format!("iblock_{}", number.unwrap_or(u32::MAX)))
+}
+
+/// It may be in any HBA: 0.1.0 keeps all in one, and at boot targetcli restores those it has saved into its own.
 fn backstore(iqn: &str) -> PathBuf {
     let name = iqn.trim_start_matches(IQN_PREFIX);
-    let usual = Path::new(CORE).join(OUR_HBA).join(name);
+    let usual = own_hba(iqn).join(name);
     let elsewhere = || children(Path::new(CORE)).ok()?.iter().map(|hba| hba.join(name)).find(|found| found.exists());
     if usual.exists() { usual } else { elsewhere().unwrap_or(usual) }
 }
@@ -89,12 +102,39 @@ pub fn ensure(target: &Target) -> Result<()> {
     parts.take("guard the target", || ensure_access(target, &group))?;
     // Last, so that nobody finds the target before it is guarded.
     parts.take("open the portal", || ensure_portal(&group, target.portal))?;
-    set(&group.join("enable"), "1").during(format_args!("set up the target {}", target.iqn))
+    set(&group.join("enable"), "1").during(format_args!("set up the target {}", target.iqn))?;
+    served().insert(target.iqn.into());
+    Ok(())
+}
+
+fn served() -> MutexGuard<'static, BTreeSet<String>> {
+    SERVED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn losses_so_far() -> usize {
+    LOSSES.load(Ordering::Relaxed)
+}
+
+/// Looks for targets that this process has set up and not removed, and that have lost their LUN. Each counts once.
+pub fn count_losses() -> usize {
+    let mut served = served();
+    let lost = served.extract_if(.., |iqn| !group(iqn).join("lun/lun_0").exists()).count();
+    LOSSES.fetch_add(lost, Ordering::Relaxed) + lost
 }
 
 /// The credentials that a target has now.
 pub fn chap(iqn: &str) -> Option<Chap> {
-    Chap::from_parts(CHAP_FILES.map(|file| get(&group(iqn).join(file)).ok()))
+    chap_of(&group(iqn))
+}
+
+/// Whether an initiator is logged in to a target whose credentials are not these.
+pub fn is_used_with_other_chap(iqn: &str, chap: &Chap) -> Result<bool> {
+    has_session_with_other_chap(&Path::new(FABRIC).join(iqn), chap).during("count the target's sessions")
+}
+
+/// Those of its ACLs follow at the next [`ensure`].
+pub fn replace_chap(iqn: &str, chap: &Chap) -> Result<()> {
+    set_chap(&group(iqn), chap).during(format_args!("change the credentials of the target {iqn}"))
 }
 
 pub fn exists(iqn: &str) -> bool {
@@ -103,16 +143,25 @@ pub fn exists(iqn: &str) -> bool {
 
 pub fn remove(iqn: &str) -> Result<()> {
     let target = Path::new(FABRIC).join(iqn);
-    let sessions = get(&target.join("fabric_statistics/iscsi_instance/sessions"));
-    if sessions.if_found().during("count the target's sessions")?.is_some_and(|count| count != "0") {
+    if has_session(&target).during("count the target's sessions")? {
         return Err(
             Kind::Busy.error(format!("an initiator is still logged in to {iqn}, so the volume stays: log it out"))
         );
     }
+    served().remove(iqn);
     let parts = Parts { iqn, verb: "remove", changes_something: target.exists() };
     parts.take("remove the portal group", || remove_group(&group(iqn)))?;
     parts.take("remove the target", || fs::remove_dir(&target).if_found().map(drop))?;
-    fs::remove_dir(backstore(iqn)).if_found().map(drop).during(format_args!("remove the target {iqn}"))
+    remove_backstore(iqn).during(format_args!("remove the target {iqn}"))
+}
+
+fn remove_backstore(iqn: &str) -> io::Result<()> {
+    fs::remove_dir(backstore(iqn)).if_found()?;
+    match fs::remove_dir(own_hba(iqn)).if_found() {
+        // Another backstore has the same number.
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 /// Takes the backstore of this name, and its LUNs, out of a target that another program made.
@@ -153,6 +202,23 @@ pub fn open_discovery() -> Result<()> {
     set(&Path::new(FABRIC).join(DISCOVERY_GUARD), "0").if_found().map(drop).during("turn off CHAP for discovery")
 }
 
+fn has_session(target: &Path) -> io::Result<bool> {
+    Ok(get(&target.join(SESSIONS)).if_found()?.is_some_and(|count| count != "0"))
+}
+
+fn has_session_with_other_chap(target: &Path, chap: &Chap) -> io::Result<bool> {
+    Ok(chap_of(&target.join(GROUP)).is_some_and(|own| own != *chap) && has_session(target)?)
+}
+
+/// `holder` is a portal group or an ACL.
+fn chap_of(holder: &Path) -> Option<Chap> {
+    Chap::from_parts(CHAP_FILES.map(|file| get(&holder.join(file)).ok()))
+}
+
+fn set_chap(holder: &Path, chap: &Chap) -> io::Result<()> {
+    CHAP_FILES.iter().zip(&chap.0).try_for_each(|(file, value)| set(&holder.join(file), value))
+}
+
 fn ensure_backstore(target: &Target, backstore: &Path) -> io::Result<()> {
     fs::create_dir_all(backstore)?;
     if get(&backstore.join("enable"))? != "1" {
@@ -176,11 +242,8 @@ fn ensure_backstore(target: &Target, backstore: &Path) -> io::Result<()> {
 
 fn ensure_access(target: &Target, group: &Path) -> io::Result<()> {
     let flag = |value: bool| if value { "1" } else { "0" };
-    let set_chap = |holder: &Path| {
-        let parts = target.chap.into_iter().flat_map(|chap| CHAP_FILES.iter().zip(&chap.0));
-        parts.into_iter().try_for_each(|(file, value)| set(&holder.join(file), value))
-    };
-    set_chap(group)?;
+    let guard = |holder: &Path| target.chap.map_or(Ok(()), |chap| set_chap(holder, chap));
+    guard(group)?;
     set(&group.join("attrib/authentication"), flag(target.chap.is_some()))?;
     set(&group.join("attrib/demo_mode_write_protect"), flag(target.is_read_only))?;
     set(&group.join("attrib/generate_node_acls"), flag(target.initiators.is_none()))?;
@@ -188,7 +251,7 @@ fn ensure_access(target: &Target, group: &Path) -> io::Result<()> {
         target.initiators.into_iter().flatten().map(|name| group.join("acls").join(name)).collect();
     for acl in &wanted {
         fs::create_dir_all(acl)?;
-        set_chap(acl)?;
+        guard(acl)?;
         ensure_link(&acl.join("lun_0"), &group.join("lun/lun_0"))?;
         set(&acl.join("lun_0/write_protect"), flag(target.is_read_only))?;
     }
@@ -265,4 +328,34 @@ fn set(file: &Path, value: &str) -> io::Result<()> {
     written.map_err(|error| {
         io::Error::new(error.kind(), format!("{}: {error}", file.file_name().unwrap_or_default().display()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_credentials_matter_only_while_an_initiator_is_logged_in() {
+        let (target, old) = (tempfile::tempdir().unwrap(), Chap::random());
+        let mut edited = old.clone();
+        edited.0[3] = "edited".into();
+        let matters = |chap| has_session_with_other_chap(target.path(), chap).unwrap();
+        let write = |file: PathBuf, value: &str| {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, format!("{value}\n")).unwrap();
+        };
+        assert!(!matters(&edited));
+
+        for (file, value) in CHAP_FILES.iter().zip(&old.0) {
+            write(target.path().join(GROUP).join(file), value);
+        }
+        write(target.path().join(SESSIONS), "0");
+        assert!(!matters(&edited));
+
+        write(target.path().join(SESSIONS), "1");
+        assert!(matters(&edited) && !matters(&old));
+
+        set_chap(&target.path().join(GROUP), &edited).unwrap();
+        assert!(!matters(&edited));
+    }
 }

@@ -3,9 +3,12 @@
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
+use rustix::fs::StatVfs;
+
 use super::command;
 use super::lock::Lock;
 use crate::model::error::{IoResult, Kind, Result};
+use crate::model::fill::Fill;
 use crate::model::source::FsType;
 use crate::model::text::clip;
 
@@ -81,10 +84,28 @@ pub fn holding(path: &str) -> Result<Mount> {
     mounts.max_by_key(|mount| mount.path.len()).ok_or_else(|| Kind::Retry.error(format!("{path} lies on no mount")))
 }
 
-/// Of a filesystem, or of the XFS project that a directory is in.
-pub fn used(path: &str) -> Option<u64> {
-    let disk = rustix::fs::statvfs(path).ok()?;
-    Some(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
+/// Of a filesystem, or of the XFS project that a directory is in. As in `df`, blocks that are held back do not count.
+pub fn fill(path: &str) -> Option<Fill> {
+    fill_of(&rustix::fs::statvfs(path).ok()?)
+}
+
+fn fill_of(disk: &StatVfs) -> Option<Fill> {
+    let used = disk.f_blocks.checked_sub(disk.f_bfree)?;
+    let in_bytes = |blocks: u64| blocks.checked_mul(disk.f_frsize);
+    Some(Fill { used: in_bytes(used)?, bytes: in_bytes(used.checked_add(disk.f_bavail)?)? })
+}
+
+/// Of the filesystem on a device, if one of these mounts shows it.
+pub fn fill_of_device(device: &str, mounts: &[Mount]) -> Option<Fill> {
+    let number = std::fs::metadata(device).ok()?.rdev();
+    let name = device_number(device)?;
+    // Another program's mount may be gone by now, and its folder is then on the node's own disk.
+    let measure = |mount: &Mount| {
+        let top =
+            std::fs::File::open(&mount.path).ok().filter(|top| top.metadata().is_ok_and(|top| top.dev() == number))?;
+        fill_of(&rustix::fs::fstatvfs(top).ok()?)
+    };
+    mounts.iter().filter(|mount| mount.device == name && mount.top == "/").find_map(measure)
 }
 
 /// `major:minor` of a device file, if there is one.

@@ -6,8 +6,13 @@ use std::io;
 use nix::sched::{CloneFlags, setns, unshare};
 
 /// Without IPC lvcreate hangs. Without the network, exportfs does nothing and a portal listens in the pod.
-const NAMESPACES: [(&str, CloneFlags); 3] =
-    [("ipc", CloneFlags::CLONE_NEWIPC), ("net", CloneFlags::CLONE_NEWNET), ("mnt", CloneFlags::CLONE_NEWNS)];
+/// Without the host name, from which lvm may take its system ID, the node's own volume groups look foreign.
+const NAMESPACES: [(&str, CloneFlags); 4] = [
+    ("ipc", CloneFlags::CLONE_NEWIPC),
+    ("uts", CloneFlags::CLONE_NEWUTS),
+    ("net", CloneFlags::CLONE_NEWNET),
+    ("mnt", CloneFlags::CLONE_NEWNS),
+];
 
 /// Runs `work`, and every thread and process that it starts, in the namespaces of process 1. The main
 /// thread stays behind, so `/proc/self/root` is still the container, and so is where `kubectl exec` lands.

@@ -5,13 +5,15 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::io;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, MetadataExt, Permissions, PermissionsExt};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 
 use crate::model::error::IoResult;
+use crate::model::text::clip;
 
 /// A directory this deep is moved to the top, which bounds both the stack and the open files.
 const MAX_DEPTH: usize = 16;
@@ -19,8 +21,7 @@ const MAX_DEPTH: usize = 16;
 /// Removes the directory `name`, which must be one of ours, and all in it. Follows no symlink.
 pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
     let Some(top) = parent.open_dir_nofollow(name).if_found()? else { return Ok(()) };
-    empty(&top)?;
-    parent.remove_dir(name)
+    empty(&top).and_then(|()| parent.remove_dir(name)).map_err(|error| below(name, error))
 }
 
 pub fn empty(top: &Dir) -> io::Result<()> {
@@ -30,6 +31,31 @@ pub fn empty(top: &Dir) -> io::Result<()> {
 pub fn empty_except(top: &Dir, kept: Option<&str>) -> io::Result<()> {
     while remove_entries(top, top, 0, kept)? {}
     Ok(())
+}
+
+/// What could not be removed. The path is put together on the way up, so a removal that succeeds keeps none.
+#[derive(Debug)]
+struct Stuck {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl fmt::Display for Stuck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A Warning has little room, and the fix comes last.
+        write!(f, "{} stays: {}", clip(&format!("{:?}", self.path), 500), self.cause)
+    }
+}
+
+impl std::error::Error for Stuck {}
+
+/// Puts `folder` before the path that a removal's error names.
+pub fn below(folder: impl AsRef<Path>, error: io::Error) -> io::Error {
+    let stuck = match error.downcast::<Stuck>() {
+        Ok(Stuck { path, cause }) => Stuck { path: folder.as_ref().join(path), cause },
+        Err(cause) => Stuck { path: folder.as_ref().into(), cause },
+    };
+    io::Error::new(stuck.cause.kind(), stuck)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -115,7 +141,7 @@ fn remove_entries(top: &Dir, dir: &Dir, depth: usize, kept: Option<&str>) -> io:
         let name = entry?.file_name();
         if kept.is_none_or(|kept| name != kept) {
             any = true;
-            remove_entry(top, dir, &name, depth).if_found()?;
+            remove_entry(top, dir, &name, depth).if_found().map_err(|error| below(&name, error))?;
         }
     }
     Ok(any)

@@ -1,8 +1,8 @@
 //! A btrfs subvolume with a quota. The host knows nothing of btrfs: the operator grants the commands.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Expand, Outcome, Parameter, Result, Volume, VolumeMode, commands, directory,
-    local, nfs,
+    AccessMode, Backend, Check, Description, Expand, Outcome, Parameter, Result, Validate, Volume, VolumeMode,
+    commands, directory, local, nfs,
 };
 
 /// For a btrfs at /srv/pool, after `btrfs quota enable /srv/pool`.
@@ -71,4 +71,10 @@ impl Expand for Btrfs {
     }
 }
 
-wharfinger_sdk::export!(Btrfs: Expand);
+impl Validate for Btrfs {
+    fn check_parameters(check: &mut Check) {
+        directory::check_ownership(check);
+    }
+}
+
+wharfinger_sdk::export!(Btrfs: Expand, Validate);

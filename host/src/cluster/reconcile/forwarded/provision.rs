@@ -81,7 +81,10 @@ impl Forward<'_> {
             let classes = Api::<VolumeAttributesClass>::all(kube.client.clone());
             let found = find("read the VolumeAttributesClass", classes.get(name)).await?;
             let found = found.filter(|found| found.driver_name == driver.name).ok_or_else(|| {
-                Kind::Failed.error(format!("driver {} has no VolumeAttributesClass {name}: create it", driver.name))
+                Kind::Failed.error(format!(
+                    "driver {} has no VolumeAttributesClass {name}: create it, which needs Kubernetes 1.34 or later",
+                    driver.name
+                ))
             })?;
             terms.attributes_class = Some(name.clone());
             terms.attributes = found.parameters.unwrap_or_default();

@@ -3,10 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use regex::RegexBuilder;
+use serde_json::{Map, Value, json};
 
 use crate::config::field::Field;
 use crate::config::problem::Problem;
+use crate::model::size;
 use crate::model::text::{clip, is_plain_path, unknown};
+
+const EFFECTS: [(&str, Effect); 4] =
+    [("read", Effect::Read), ("create", Effect::Create), ("grow", Effect::Grow), ("destroy", Effect::Destroy)];
+
+/// Holds a link for each volume of a grant with `locate`.
+pub const LINKS: &str = "/run/wharfinger/devices";
 
 const MAX_VALUE_BYTES: usize = 256;
 /// Each may cost a regular expression, and no deadline stops a host call.
@@ -24,6 +32,8 @@ pub struct CommandsGrant {
     pub probe: Template,
     /// What the probe says when it fails because the volume is not there.
     pub absent: String,
+    /// Prints the device that `path` is to be a link to, or nothing.
+    pub locate: Option<Template>,
     pub activate: Option<Template>,
     pub templates: BTreeMap<String, (Effect, Template)>,
 }
@@ -53,20 +63,26 @@ impl CommandsGrant {
     pub const EXAMPLE: &str = "{ directory: '/srv/pool/{volume}', store: [...], probe: {...}, run: {...} }";
 
     pub(super) fn read(field: &Field) -> Result<Self, Problem> {
-        let section =
-            field.section(&["directory", "device", "state", "roundTo", "store", "probe", "activate", "run"])?;
-        let place = match (section.get("directory"), section.get("device")) {
-            (Some(place), None) | (None, Some(place)) => place,
+        let section = field.section(&[
+            "directory",
+            "device",
+            "locate",
+            "state",
+            "roundTo",
+            "store",
+            "probe",
+            "activate",
+            "run",
+        ])?;
+        let path = match (section.get("directory"), section.get("device"), section.get("locate")) {
+            (Some(place), None, None) | (None, Some(place), None) => read_path(place)?,
+            (None, None, Some(_)) => format!("{LINKS}/{{volume}}"),
             _ => {
-                return Err(
-                    field.problem("give one of `directory` and `device`, such as `device: /dev/zvol/tank/{volume}`")
-                );
+                return Err(field.problem(
+                    "give one of `directory`, `device` and `locate`, such as `device: /dev/zvol/tank/{volume}`",
+                ));
             }
         };
-        let path = place.absolute_path()?;
-        if !path.contains("{volume}") || !is_plain_path(&path.replace("{volume}", "")) {
-            return Err(place.problem("use {volume} in it, and otherwise only letters, digits and `/._-`"));
-        }
         let for_volume = |field: &Field| {
             Template::read(field, None, &["volume", "path"]).and_then(|found| found.naming_volume(field))
         };
@@ -77,16 +93,40 @@ impl CommandsGrant {
         let templates = templates.iter().map(|(name, field)| Ok((name.to_string(), read_template(field)?)));
         Ok(Self {
             state: section.optional("state", Field::absolute_path)?.unwrap_or("/var/lib/wharfinger/state".into()),
-            makes_device: section.get("device").is_some(),
+            makes_device: section.get("directory").is_none(),
             round_to: section.optional("roundTo", |size| size.size(1..=1 << 40))?.unwrap_or(1),
             store: Template::read(section.require("store", "[findmnt, -no, UUID, /srv/pool]")?, None, &[])?,
             probe: for_volume(probe.require("argv", "[stat, '{path}']")?)?,
             absent: probe
                 .require("absent", "No such file")?
                 .matching(|text| !text.is_empty(), "some of the probe's words")?,
+            locate: section.optional("locate", for_volume)?,
             activate: section.optional("activate", for_volume)?,
             templates: templates.collect::<Result<_, _>>()?,
             path,
+        })
+    }
+
+    /// As the config would spell it, with `hidden` for each argument that could hold a key.
+    pub(crate) fn shown(&self, hidden: &str) -> Value {
+        let Self { state, path, makes_device, round_to, store, probe, absent, locate, activate, templates } = self;
+        let run = |(name, (effect, template)): (&String, &(Effect, Template))| {
+            let effect = EFFECTS.iter().find(|(_, known)| known == effect).map(|(name, _)| name);
+            let values: Map<_, _> = template.rules.iter().map(|(name, rule)| (name.clone(), rule.shown())).collect();
+            (name.clone(), json!({ "effect": effect, "argv": template.shown(hidden), "values": values }))
+        };
+        let (kind, place) = match locate {
+            Some(locate) => ("locate", json!(locate.shown(hidden))),
+            None => (if *makes_device { "device" } else { "directory" }, json!(path)),
+        };
+        json!({
+            kind: place,
+            "state": state,
+            "roundTo": size::format(*round_to),
+            "store": store.shown(hidden),
+            "probe": { "argv": probe.shown(hidden), "absent": absent },
+            "activate": activate.as_ref().map(|template| template.shown(hidden)),
+            "run": templates.iter().map(run).collect::<Map<_, _>>(),
         })
     }
 
@@ -99,18 +139,24 @@ impl CommandsGrant {
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &str> {
-        let own = [&self.store, &self.probe].into_iter().chain(&self.activate);
+        let own = [&self.store, &self.probe].into_iter().chain(&self.locate).chain(&self.activate);
         own.chain(self.templates.values().map(|(_, template)| template))
             .filter_map(|template| Some(template.argv.first()?.as_str()))
     }
 }
 
+fn read_path(place: &Field) -> Result<String, Problem> {
+    let path = place.absolute_path()?;
+    if !path.contains("{volume}") || !is_plain_path(&path.replace("{volume}", "")) {
+        return Err(place.problem("use {volume} in it, and otherwise only letters, digits and `/._-`"));
+    }
+    Ok(path)
+}
+
 fn read_template(field: &Field) -> Result<(Effect, Template), Problem> {
     let section = field.section(&["effect", "argv", "values"])?;
-    let effects =
-        [("read", Effect::Read), ("create", Effect::Create), ("grow", Effect::Grow), ("destroy", Effect::Destroy)];
     let (effect, argv) =
-        (section.require("effect", "create")?.choice(&effects)?, section.require("argv", "[mkdir, '{path}']")?);
+        (section.require("effect", "create")?.choice(&EFFECTS)?, section.require("argv", "[mkdir, '{path}']")?);
     let template = Template::read(argv, section.get("values"), &["volume", "path", "bytes", "origin"])?;
     if template.uses("origin") && effect != Effect::Create {
         return Err(argv.problem("only a `create` may use {origin}, which is another volume"));
@@ -164,6 +210,16 @@ impl Template {
         Ok(Self { argv, rules })
     }
 
+    /// Nothing tells a key from any other word, so this keeps only the program and the placeholders.
+    fn shown(&self, hidden: &str) -> Vec<String> {
+        let piece = |(text, name): (&str, Option<&str>)| {
+            let placeholder = name.map(|name| format!("{{{name}}}")).unwrap_or_default();
+            format!("{}{placeholder}", if text.is_empty() { "" } else { hidden })
+        };
+        let arguments = self.argv.iter().skip(1).map(|argument| pieces(argument).into_iter().map(piece).collect());
+        self.argv.first().cloned().into_iter().chain(arguments).collect()
+    }
+
     pub fn uses(&self, placeholder: &str) -> bool {
         self.argv.iter().flat_map(|argument| placeholders(argument)).any(|name| name == placeholder)
     }
@@ -211,6 +267,13 @@ impl Rule {
                 .choice(&[("number", "[0-9]+"), ("word", "[A-Za-z0-9][A-Za-z0-9_-]*")])
                 .map(|pattern| Self::Pattern(pattern.into())),
             Err(_) => field.list(is_harmless, "one word that does not start with `-`").map(Self::Choices),
+        }
+    }
+
+    fn shown(&self) -> Value {
+        match self {
+            Self::Choices(choices) => json!(choices),
+            Self::Pattern(pattern) => json!({ "pattern": pattern }),
         }
     }
 

@@ -7,7 +7,7 @@ mod publish;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-pub use self::commands::{CommandsGrant, Effect, Template};
+pub use self::commands::{CommandsGrant, Effect, LINKS, Template};
 pub use self::csi::CsiGrant;
 pub use self::publish::PublishGrant;
 use crate::config::field::Field;
@@ -116,8 +116,7 @@ impl Grants {
             commands: section.optional("commands", CommandsGrant::read)?,
         };
         let tools_see_root = |dirs: &&DirsGrant| dirs.quota == Quota::Xfs || grants.kernel_nfs().is_some();
-        let has_devices =
-            grants.lvm.is_some() || grants.commands.as_ref().is_some_and(|commands| commands.makes_device);
+        let has_devices = grants.has_devices();
         let conflicts = [
             (
                 "commands",
@@ -181,6 +180,10 @@ impl Grants {
         let templates = [made, published].into_iter().flatten().map(Path::new);
         let fixed = templates.filter_map(|path| path.ancestors().find(|above| !above.to_string_lossy().contains('{')));
         [self.root(), mounts].into_iter().flatten().map(Path::new).chain(fixed).collect()
+    }
+
+    pub fn has_devices(&self) -> bool {
+        self.lvm.is_some() || self.commands.as_ref().is_some_and(|commands| commands.makes_device)
     }
 
     pub fn quota(&self) -> Quota {

@@ -49,6 +49,11 @@ impl PublishGrant {
         }
     }
 
+    /// As the config spells it.
+    pub(crate) fn template(&self) -> &Value {
+        &self.0
+    }
+
     /// With its placeholders.
     pub(super) fn host_path(&self) -> Option<&str> {
         self.0["hostPath"]["path"].as_str()

@@ -44,6 +44,8 @@ pub fn probe(volume: &Volume, deadline: Instant) -> Result<bool> {
 /// Returns its stdout.
 pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<String> {
     let tool = tool_until(volume, deadline)?;
+    // No command may reach a device that has since become another's.
+    tool.relink()?;
     let bytes = size_for(command, &tool)?;
     let source = if command.template.uses("origin") { Some(origin::mark(volume)?) } else { None };
     let argv = fill(command, &tool, bytes, source.as_ref())?;
@@ -69,6 +71,9 @@ pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<
     if let Some(failure) = finished.report_failure() {
         let kind = if finished.status.code().is_none() { Kind::Retry } else { Kind::Failed };
         return Err(kind.error(failure));
+    }
+    if command.effect == Effect::Destroy {
+        tool_until(volume, deadline)?.relink()?;
     }
     if let Some(source) = source {
         // A deletion is marked before it takes any data.

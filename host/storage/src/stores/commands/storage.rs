@@ -94,6 +94,7 @@ impl Storage for CommandStorage {
     }
 
     fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool> {
+        self.tool(Some(mark))?.relink()?;
         let disk = self.disk(mark)?.ok_or_else(|| Kind::Missing.error("the volume has no device"))?;
         exports::check_unused(&disk, &self.entry.lock)?;
         Ok(is_kept || !self.tool(Some(mark))?.probe()?)

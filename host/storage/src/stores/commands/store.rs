@@ -9,7 +9,6 @@ use super::storage::{CommandStorage, tool_of};
 use super::tool;
 use crate::access::Access;
 use crate::config::grants::{CommandsGrant, Grants};
-use crate::exports;
 use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, StoreHealth};
 use crate::model::error::{Error, IoResult, Result};
@@ -20,6 +19,7 @@ use crate::stores::roots;
 use crate::system::mounts;
 use crate::system::root::{self, RootEntry};
 use crate::threads::PATIENCE;
+use crate::{exports, mounted};
 
 pub struct CommandStore {
     state: String,
@@ -36,7 +36,7 @@ impl CommandStore {
         if is_there { roots::ids(&self.state) } else { Ok(Vec::new()) }
     }
 
-    /// Returns whether the volume is sound. Runs no command.
+    /// Returns whether the volume is sound. Runs no command but `locate`.
     fn restore(&self, access: &Access, name: &str, chaps: &Chaps) -> Result<bool> {
         let mut volume = self.open_volume(access, name)?;
         // The mark may have moved on before the lock was taken.
@@ -95,6 +95,7 @@ impl Store for CommandStore {
     fn sweep(&self, access: &Access, cluster: &str, _: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
         let root = roots::open(&self.state, access)?;
         root.sweep()?;
+        let mounts = mounts::list()?;
         let mut listed = Vec::new();
         for mark in roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster) {
             let is_sound = mark.state == State::Published
@@ -102,8 +103,8 @@ impl Store for CommandStore {
                     .restore(access, &mark.volume, chaps)
                     .inspect_err(|error| debug!(volume = mark.volume, "{error}"))
                     == Ok(true);
-            let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used);
-            listed.push(Listed::new(mark, is_sound, used));
+            let usage = if is_sound { mounted::usage(&mark, &mounts) } else { None };
+            listed.push(Listed::new(mark, is_sound, usage));
         }
         Ok(listed)
     }

@@ -1,5 +1,6 @@
 //! The commands that the host runs for itself: which pool is there, and whether a volume is.
 
+use std::path::Path;
 use std::time::Instant;
 
 use super::execution::{Execution, execute};
@@ -10,7 +11,7 @@ use crate::model::mark::{Made, Mark};
 use crate::model::place::Place;
 use crate::model::text::clip;
 use crate::system::root::RootEntry;
-use crate::system::{filesystem, mounts};
+use crate::system::{device_links, filesystem, mounts};
 
 /// What the grant's `store` prints.
 pub fn pool(grant: &CommandsGrant, deadline: Instant) -> Result<String> {
@@ -92,6 +93,7 @@ impl<'a> Tool<'a> {
     /// A directory on another mount than its own is a bare mount point.
     pub fn is_at_hand(&self) -> Result<bool> {
         if self.grant.makes_device {
+            self.relink()?;
             return Ok(filesystem::device_size(&self.path)?.is_some());
         }
         let found = std::fs::symlink_metadata(&self.path).if_found().during(format_args!("look at {}", self.path))?;
@@ -99,6 +101,25 @@ impl<'a> Tool<'a> {
             (true, Some(mountpoint)) => mounts::holding(&self.path)?.path == *mountpoint,
             (is_there, _) => is_there,
         })
+    }
+
+    /// Under a grant with `locate`, has the volume's path lead to its device of the moment, or to nothing.
+    pub fn relink(&self) -> Result<()> {
+        let Some(locate) = &self.grant.locate else { return Ok(()) };
+        let finished = self.run_own("locate", locate)?;
+        if let Some(failure) = finished.report_failure() {
+            return Err(Kind::Retry.error(format!("cannot tell which device the volume has: {failure}")));
+        }
+        match finished.stdout.trim() {
+            "" => device_links::set(&self.path, None),
+            device if device.starts_with("/dev/") && !device.contains(char::is_whitespace) => {
+                device_links::set(&self.path, Some(Path::new(device)))
+            }
+            _ => Err(Kind::Retry.error(
+                "the `locate` command must print one path below /dev, or nothing: correct it, or detach the volume's \
+                 second device",
+            )),
+        }
     }
 
     fn run_own(&self, name: &str, template: &Template) -> Result<Execution> {

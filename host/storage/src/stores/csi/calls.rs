@@ -157,7 +157,7 @@ pub fn expand(
         return Ok(Reply { bytes: least, needs_node_step: true, ..Default::default() });
     }
     if !driver.can(controller::EXPAND_VOLUME) {
-        return Err(Kind::Unsupported.error(format!("driver {} cannot grow a volume: lower the request", driver.name)));
+        return Err(Kind::Unsupported.error(format!("driver {} cannot grow a volume", driver.name)));
     }
     let (mark, patience) = (volume.mark()?, patience(deadline));
     let request = ControllerExpandVolume {

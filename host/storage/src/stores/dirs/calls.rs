@@ -4,6 +4,7 @@ use super::copy;
 use super::storage::{DirStorage, entry_of};
 use crate::config::grants::Quota;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::mark::Mark;
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::origin;
@@ -41,7 +42,13 @@ pub fn occupy(volume: &mut Volume, place: &Place, ownership: Ownership) -> Resul
 
 fn begin(volume: &mut Volume, place: &Place) -> Result<()> {
     let entry = entry_of(volume)?;
-    entry.check_available(place)?;
+    if let Err(refusal) = entry.check_available(place) {
+        let earlier = entry.root.left_by(&volume.mark()?.request.claim, place, &entry.volume);
+        return Err(match earlier {
+            Ok(Some(earlier)) => taken_by_own(place.path()?, &earlier),
+            Ok(None) | Err(_) => refusal,
+        });
+    }
     if let Place::Share(path) = place {
         volume.check_may_share(path)?;
     }
@@ -54,6 +61,14 @@ fn begin(volume: &mut Volume, place: &Place) -> Result<()> {
         mark.place = Some(place.clone());
         mark.project = project;
     })
+}
+
+fn taken_by_own(path: &SubPath, Mark { volume, host, .. }: &Mark) -> Error {
+    Kind::Failed.error(format!(
+        "the path {path} holds volume {volume}, of an earlier claim of this name. If that was retained, give this claim \
+         its data: run `wharfinger recover --use {volume}` on node {host}. To destroy that data instead, delete any PV \
+         of that name, and run `wharfinger orphans purge {volume}` there"
+    ))
 }
 
 pub fn open(volume: &Volume) -> Result<Directory> {

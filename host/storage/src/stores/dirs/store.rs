@@ -12,6 +12,7 @@ use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
 use crate::model::error::{Error, Result};
+use crate::model::fill::{Fill, Usage};
 use crate::model::mark::{Mark, State};
 use crate::model::place::Place;
 use crate::storage::Storage;
@@ -70,6 +71,7 @@ impl Store for DirStore {
                 name: path.clone(),
                 free: health.room,
                 bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
+                metadata: None,
             });
         }
         health
@@ -105,9 +107,9 @@ impl Store for DirStore {
             let is_whole = mark.state == State::Published
                 && mark.place.as_ref().is_some_and(|place| root.has(place) == Ok(true))
                 && !limits::is_lost(&root, &mark, quota);
-            let used = if is_whole { used(&root, &mark, quota) } else { None };
+            let usage = if is_whole { fill(&root, &mark, quota).map(Usage::Filesystem) } else { None };
             places.push(mark.place.clone());
-            listed.push(Listed::new(mark, is_served && is_whole, used));
+            listed.push(Listed::new(mark, is_served && is_whole, usage));
         }
         // Of two volumes that overlap, one may have its link. Both are to get a Warning.
         for (volume, place) in listed.iter_mut().zip(places) {
@@ -132,10 +134,10 @@ impl Store for DirStore {
 }
 
 /// Only a quota makes this cheap to learn.
-fn used(root: &Root, mark: &Mark, quota: Quota) -> Option<u64> {
+fn fill(root: &Root, mark: &Mark, quota: Quota) -> Option<Fill> {
     let Some(Place::Directory(path)) = &mark.place else { return None };
     if quota == Quota::Ceph {
-        return ceph::used(&path.below(&root.path));
+        return Some(Fill { used: ceph::used(&path.below(&root.path))?, bytes: mark.offer.as_ref()?.bytes });
     }
-    mark.project.and_then(|_| mounts::used(&path.below(&root.path)))
+    mark.project.and_then(|_| mounts::fill(&path.below(&root.path)))
 }

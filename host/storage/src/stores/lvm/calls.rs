@@ -17,12 +17,36 @@ use crate::{exports, origin};
 
 /// A full thin pool fails the writes of all its volumes, so none is added or grown past this.
 const POOL_FULL_PERCENT: f64 = 90.0;
+/// lvm's own limit.
+const MAX_STRIPES: u32 = 128;
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub group: Option<String>,
     pub is_mirrored: bool,
     pub thin_pool: Option<String>,
+    pub stripes: Option<u32>,
+}
+
+impl Layout {
+    fn shape(&self) -> Result<Shape> {
+        let refuse = |problem: &str| Err(Kind::Invalid.error(problem));
+        let stripes = self.stripes.unwrap_or(1);
+        if !(1..=MAX_STRIPES).contains(&stripes) {
+            return refuse(&format!("a volume cannot have {stripes} stripes: ask for 1 to {MAX_STRIPES}"));
+        }
+        match &self.thin_pool {
+            Some(_) if self.is_mirrored => refuse("a thin volume cannot be mirrored: mirror its pool instead"),
+            Some(_) if stripes > 1 => refuse("a thin volume cannot be striped: stripe its pool instead"),
+            Some(pool) => Ok(Shape::Thin(pool.clone())),
+            None if self.is_mirrored && stripes > 1 => {
+                refuse("a volume cannot be both mirrored and striped: choose one")
+            }
+            None if self.is_mirrored => Ok(Shape::Mirrored),
+            None if stripes > 1 => Ok(Shape::Striped(stripes)),
+            None => Ok(Shape::Linear),
+        }
+    }
 }
 
 /// What the plugin asks for, and the claim's limit on that.
@@ -49,7 +73,7 @@ pub fn create(volume: &mut Volume, grant: &LvmGrant, size: Size, layout: Layout)
         lvm_of(volume)?.remove_spare()?;
         // A thin snapshot starts with the size of its origin.
         if lv.bytes < size.bytes {
-            let bytes = allowed_size(volume, grant, &lv.group, size)?;
+            let bytes = allowed_size(volume, grant, &lv.group, &Shape::of_thick(&lv), size)?;
             extend(volume, grant, &lv, bytes)?;
             lv = lvm_of(volume)?.lv()?.clone();
         }
@@ -61,25 +85,26 @@ pub fn create(volume: &mut Volume, grant: &LvmGrant, size: Size, layout: Layout)
 }
 
 fn make(volume: &mut Volume, grant: &LvmGrant, size: Size, layout: Layout) -> Result<()> {
+    let mut shape = layout.shape()?;
     let name = layout.group.or_else(|| grant.groups.first().cloned()).unwrap_or_default();
     if !grant.groups.contains(&name) {
         let example = format!("{{ volumeGroups: [{}, {:?}] }}", grant.groups.join(", "), clip(&name, 128));
         return Err(Error::ungranted(&volume.backend.name, "lvm", &example));
     }
-    let mut shape = match (layout.thin_pool, layout.is_mirrored) {
-        (Some(_), true) => return Err(Kind::Invalid.error("a thin volume cannot be mirrored: mirror its pool instead")),
-        (Some(pool), false) => Shape::Thin(pool),
-        (None, true) => Shape::Mirrored,
-        (None, false) => Shape::Linear,
-    };
     let origin = if volume.mark()?.awaits_copy() { Some(origin_lv(volume)?) } else { None };
     let least = size.bytes.max(origin.as_ref().map_or(0, |(lv, _)| lv.bytes));
-    let bytes = allowed_size(volume, grant, &name, Size { bytes: least, ..size })?;
+    let bytes = allowed_size(volume, grant, &name, &shape, Size { bytes: least, ..size })?;
     let must_read_as_zeros = grant.zero && volume.mark()?.request.mode == VolumeMode::Block;
     let mut mark = volume.mark()?.clone();
     let lvm = lvm_of(volume)?;
     if lvm.is_name_taken() {
         return Err(Kind::Failed.error(format!("an LV named {} exists, and is not ours: rename it", mark.volume)));
+    }
+    if shape.stripes() > lvm.group(&name)?.disks {
+        return Err(Kind::NoSpace.error(format!(
+            "volume group {name} has too few disks for {} stripes: extend it, or ask for fewer",
+            shape.stripes()
+        )));
     }
     let _allocating = LockedLv::allocating();
     if let Shape::Thin(pool) = &shape
@@ -99,7 +124,7 @@ fn make(volume: &mut Volume, grant: &LvmGrant, size: Size, layout: Layout) -> Re
     mark.store = lvm.group(&name)?.uuid.clone();
     mark.place = Some(Place::Group(name.clone()));
     let made = lvm.create(&name, bytes, &shape, &mark);
-    made.map_err(|error| explain(error, &name, bytes, shape == Shape::Mirrored))?;
+    made.map_err(|error| explain(error, &name, bytes, &shape))?;
     volume.note_stored(mark);
     Ok(())
 }
@@ -112,8 +137,9 @@ pub fn grow(volume: &mut Volume, grant: &LvmGrant, size: Size) -> Result<Device>
     }
     let lv = lvm_of(volume)?.activate()?.clone();
     if size.bytes > lv.bytes {
-        let bytes = allowed_size(volume, grant, &lv.group, size)?;
-        extend(volume, grant, &lv, bytes).map_err(|error| explain(error, &lv.group, bytes, lv.is_mirrored))?;
+        let shape = Shape::of_thick(&lv);
+        let bytes = allowed_size(volume, grant, &lv.group, &shape, size)?;
+        extend(volume, grant, &lv, bytes).map_err(|error| explain(error, &lv.group, bytes, &shape))?;
     }
     Ok(device_of(lvm_of(volume)?.lv()?))
 }
@@ -143,9 +169,15 @@ pub fn give_up(volume: &mut Volume) -> Result<()> {
     Ok(())
 }
 
-/// Rounds up to whole extents, within the claim's limit and the grant's.
-fn allowed_size(volume: &mut Volume, grant: &LvmGrant, group: &str, Size { bytes, limit }: Size) -> Result<u64> {
-    let extent = lvm_of(volume)?.group(group)?.extent;
+/// Rounds up to whole extents on each stripe, within the claim's limit and the grant's.
+fn allowed_size(
+    volume: &mut Volume,
+    grant: &LvmGrant,
+    group: &str,
+    shape: &Shape,
+    Size { bytes, limit }: Size,
+) -> Result<u64> {
+    let extent = lvm_of(volume)?.group(group)?.extent * u64::from(shape.stripes());
     let bytes = bytes.clamp(1, size::MAX).next_multiple_of(extent);
     let (real, extent) = (size::format(bytes), size::format(extent));
     if limit.is_some_and(|limit| bytes > limit) {
@@ -190,11 +222,15 @@ fn check_pool(lvm: &mut LockedLv, grant: &LvmGrant, group: &str, name: &str, byt
 }
 
 /// Leaves out how much is free: that changes, which would make each Warning a new one.
-fn explain(error: Error, group: &str, bytes: u64, is_mirrored: bool) -> Error {
+fn explain(error: Error, group: &str, bytes: u64, shape: &Shape) -> Error {
     if error.cause != Some(Cause::NoExtents) {
         return error;
     }
-    let copies = if is_mirrored { " on each of two disks" } else { "" };
+    let copies = match shape {
+        Shape::Mirrored => " on each of two disks".into(),
+        Shape::Striped(count) => format!(" spread over {count} disks"),
+        Shape::Linear | Shape::Thin(_) | Shape::Snapshot { .. } => String::new(),
+    };
     Kind::NoSpace.error(format!(
         "volume group {group} has no room for {}{copies}: extend it, or ask for less",
         size::format(bytes)
@@ -203,4 +239,24 @@ fn explain(error: Error, group: &str, bytes: u64, is_mirrored: bool) -> Error {
 
 fn needs_zeroing(volume: &Volume, grant: &LvmGrant, lv: &Lv) -> Result<bool> {
     Ok(grant.zero && lv.pool.is_none() && volume.mark()?.request.mode == VolumeMode::Block)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stripes_go_with_no_other_layout() {
+        let shape = |stripes, is_mirrored, pool: Option<&str>| {
+            let layout = Layout { group: None, is_mirrored, thin_pool: pool.map(String::from), stripes: Some(stripes) };
+            layout.shape().map_err(|error| error.message)
+        };
+        assert_eq!(shape(2, false, None), Ok(Shape::Striped(2)));
+        assert_eq!(shape(1, false, None), Ok(Shape::Linear));
+        assert_eq!(shape(1, true, None), Ok(Shape::Mirrored));
+        assert_eq!(shape(1, false, Some("pool")), Ok(Shape::Thin("pool".into())));
+        assert!(shape(2, true, None).unwrap_err().contains("choose one"));
+        assert!(shape(2, false, Some("pool")).unwrap_err().contains("stripe its pool"));
+        assert!([0, 129].iter().all(|count| shape(*count, false, None).unwrap_err().contains("1 to 128")));
+    }
 }

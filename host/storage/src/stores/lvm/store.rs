@@ -8,17 +8,18 @@ use super::import::LvImporter;
 use super::storage::LvStorage;
 use crate::access::Access;
 use crate::config::grants::{Grants, LvmGrant};
-use crate::exports;
 use crate::features::{Cloning, Features, MarkHome};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::fill::{Fill, Usage};
 use crate::model::mark::{Mark, State};
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::system::lvm::{self, Group, LockedLv, Lv, Lvm, Report};
 use crate::system::mounts;
 use crate::volume::Volume;
+use crate::{exports, mounted};
 
 pub struct LvmStore {
     name: String,
@@ -118,13 +119,15 @@ impl Store for LvmStore {
             report = self.lvm.begin_sweep()?;
             volumes = marked(&report, access, &is_ours)?;
         }
+        let mounts = mounts::list()?;
         let mut listed = Vec::new();
         for (lv, mark) in volumes {
             let is_sound = is_to_be_served(&mark)
                 && self.restore(access, &report, &lv, chaps).inspect_err(|error| debug!(volume = lv.name, "{error}"))
                     == Ok(true);
-            let used = mark.mount.as_deref().filter(|_| is_sound).and_then(mounts::used).or(lv.used);
-            listed.push(Listed::new(mark, is_sound, used));
+            let in_files = if is_sound { mounted::usage(&mark, &mounts) } else { None };
+            let allocated = lv.used.map(|used| Usage::Allocated(Fill { used, bytes: lv.bytes }));
+            listed.push(Listed::new(mark, is_sound, in_files.or(allocated)));
         }
         Ok(listed)
     }
@@ -168,8 +171,15 @@ fn room_in(group: &Group, overcommit: f64) -> u64 {
 }
 
 fn pools_of(group: &Group) -> Vec<Pool> {
-    let thin = |lv: &Lv| Some(Pool { name: lv.full_name(), free: lv.bytes.saturating_sub(lv.used?), bytes: lv.bytes });
-    let mut pools = vec![Pool { name: group.name.clone(), free: group.free, bytes: group.bytes }];
+    let thin = |lv: &Lv| {
+        Some(Pool {
+            name: lv.full_name(),
+            free: lv.bytes.saturating_sub(lv.used?),
+            bytes: lv.bytes,
+            metadata: lv.as_pool?.metadata,
+        })
+    };
+    let mut pools = vec![Pool { name: group.name.clone(), free: group.free, bytes: group.bytes, metadata: None }];
     pools.extend(thin_pools(group).filter_map(thin));
     pools
 }

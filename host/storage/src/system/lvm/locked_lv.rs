@@ -18,12 +18,25 @@ static ALLOCATION: Mutex<()> = Mutex::new(());
 pub enum Shape {
     Linear,
     Mirrored,
+    /// Over this many disks.
+    Striped(u32),
     Thin(String),
     /// Of the LV with this name. A thin one has no size of its own.
     Snapshot {
         of: String,
         is_thin: bool,
     },
+}
+
+impl Shape {
+    /// That of an LV's next extents.
+    pub fn of_thick(lv: &Lv) -> Self {
+        if lv.is_mirrored { Self::Mirrored } else { lv.stripes.map_or(Self::Linear, Self::Striped) }
+    }
+
+    pub fn stripes(&self) -> u32 {
+        if let Self::Striped(count) = self { *count } else { 1 }
+    }
 }
 
 pub struct LockedLv {
@@ -154,6 +167,9 @@ impl LockedLv {
         let (name, size) = (format!("--name={name}"), format!("{bytes}b"));
         let within = if let Shape::Snapshot { of, .. } = shape { &format!("{group}/{of}") } else { group };
         let shape: &[&str] = match shape {
+            Shape::Striped(count) => {
+                &["--type=striped", &format!("--stripes={count}"), "--wipesignatures=y", "--size", &size]
+            }
             Shape::Linear => &["--type=linear", "--wipesignatures=y", "--size", &size],
             Shape::Mirrored => &["--type=raid1", "--mirrors=1", "--wipesignatures=y", "--size", &size],
             Shape::Thin(pool) => &["--thinpool", pool, "--virtualsize", &size],
@@ -207,7 +223,7 @@ impl LockedLv {
         if self.spare()?.is_none_or(|spare| spare.bytes != bytes || !spare.is_active) {
             self.remove_spare()?;
             let lv = self.lv()?.clone();
-            let shape = if lv.is_mirrored { Shape::Mirrored } else { Shape::Linear };
+            let shape = Shape::of_thick(&lv);
             // Zeroing writes both halves of a mirror anyway.
             let extra = [format!("--addtag={SPARE_TAG}")].into_iter().chain(lv.is_mirrored.then(|| "--nosync".into()));
             let _allocating = Self::allocating();

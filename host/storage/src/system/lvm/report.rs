@@ -6,14 +6,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::error::{Kind, Result};
+use crate::model::fill::Fill;
 use crate::model::text::sha256;
 
 pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --nosuffix --binary \
     --configreport vg -o vg_name,vg_uuid,vg_size,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
     --configreport pv -o pv_major,pv_minor \
-    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_suspended,lv_snapshot_invalid,lv_layout,origin,pool_lv,data_percent,metadata_percent \
+    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_suspended,lv_snapshot_invalid,lv_layout,lv_metadata_size,origin,pool_lv,data_percent,metadata_percent \
     --configreport pvseg -o pvseg_start \
-    --configreport seg -o lv_uuid,zero,seg_le_ranges";
+    --configreport seg -o lv_uuid,zero,stripes,seg_le_ranges";
 
 #[derive(Debug)]
 pub struct Group {
@@ -22,6 +23,7 @@ pub struct Group {
     pub bytes: u64,
     pub free: u64,
     pub extent: u64,
+    pub disks: u32,
     /// lvm then refuses to change it.
     pub lacks_a_disk: bool,
     /// Hidden ones have their names in brackets.
@@ -47,6 +49,8 @@ pub struct Lv {
     /// A snapshot that has run out of room.
     pub is_invalid: bool,
     pub is_mirrored: bool,
+    /// Set if its end is spread over several disks, as new extents then are.
+    pub stripes: Option<u32>,
     /// The LV that it is a snapshot of.
     pub origin: Option<String>,
     /// The thin pool that it lies in.
@@ -61,6 +65,8 @@ pub struct Lv {
 pub struct Pool {
     /// Of its data or its metadata, whichever is fuller.
     pub percent_used: f64,
+    /// Known while it is active.
+    pub metadata: Option<Fill>,
     pub zeroes_new_blocks: bool,
 }
 
@@ -176,6 +182,7 @@ pub fn parse(json: &str, granted: &[String], tenant_numbers: &BTreeSet<String>) 
             bytes: vg.number("vg_size").unwrap_or(0),
             free: vg.number("vg_free")?,
             extent: vg.number("vg_extent_size").filter(|extent| *extent > 0)?,
+            disks: rows("pv").count().try_into().ok()?,
             lacks_a_disk: vg.number("vg_missing_pv_count").is_some_and(|count| count > 0),
             lvs,
         })
@@ -190,6 +197,7 @@ pub fn parse(json: &str, granted: &[String], tenant_numbers: &BTreeSet<String>) 
 fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
     let has_layout = |layout: &str| lv.list("lv_layout").any(|found| found == layout);
     let percent = |field: &str| lv.text(field).parse().unwrap_or(0.0);
+    let share = |field: &str, bytes: u64| Some((bytes as f64 * lv.text(field).parse::<f64>().ok()? / 100.0) as u64);
     let ids = format!("{}{}", vg.text("vg_uuid"), lv.text("lv_uuid")).replace('-', "");
     let bytes = lv.number("lv_size")?;
     Some(Lv {
@@ -197,7 +205,7 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
         name: lv.text("lv_name").into(),
         uuid: lv.text("lv_uuid").into(),
         bytes,
-        used: lv.text("data_percent").parse().ok().map(|percent: f64| (bytes as f64 * percent / 100.0) as u64),
+        used: share("data_percent", bytes),
         tags: lv.list("lv_tags").map(String::from).collect(),
         device: lv.text("lv_dm_path").into(),
         device_by_id: format!("/dev/disk/by-id/dm-uuid-LVM-{ids}"),
@@ -206,10 +214,16 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
         is_suspended: lv.text("lv_suspended") == "1",
         is_invalid: lv.text("lv_snapshot_invalid") == "1",
         is_mirrored: has_layout("raid1"),
+        stripes: (segments.last().filter(|_| has_layout("striped") && !has_layout("raid")))
+            .and_then(|segment| segment.text("stripes").parse().ok())
+            .filter(|count| *count > 1),
         origin: Some(lv.text("origin").to_string()).filter(|name| !name.is_empty()),
         pool: has_layout("sparse").then(|| lv.text("pool_lv").into()),
         as_pool: (has_layout("thin") && has_layout("pool")).then(|| Pool {
             percent_used: f64::max(percent("data_percent"), percent("metadata_percent")),
+            metadata: lv
+                .number("lv_metadata_size")
+                .and_then(|bytes| Some(Fill { used: share("metadata_percent", bytes)?, bytes })),
             zeroes_new_blocks: segments.iter().any(|segment| segment.text("zero") == "1"),
         }),
         ranges: segments.iter().flat_map(|segment| segment.list("seg_le_ranges")).map(String::from).collect(),

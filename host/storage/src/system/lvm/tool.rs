@@ -8,8 +8,8 @@ use super::report::{self, Group, Lv};
 use crate::model::error::{Cause, Kind, Result};
 use crate::model::text::clip;
 use crate::system::command::{self, Finished};
-use crate::system::initiator;
 use crate::system::lock::Lock;
+use crate::system::{sysfs, tenants};
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -35,7 +35,8 @@ impl Report {
         match &self.failure {
             Some(failure) => format!("cannot read the volume group {group}: {failure}"),
             None => format!(
-                "lvm shows no volume group {group}, or two: make it with vgcreate, or check its disks and lvm's filter"
+                "lvm shows no volume group {group}, or two: make it with vgcreate, or check its disks, lvm's filter or \
+                 devices file (`lvm vgimportdevices`), and its system ID (`vgs --foreign`)"
             ),
         }
     }
@@ -73,7 +74,7 @@ impl Lvm {
         let arguments: Vec<&str> = report::ARGUMENTS.split_whitespace().collect();
         // It fails if any group on the node is broken, ours or not, so its status alone decides nothing.
         let Finished { stdout, failure, .. } = self.attempt(&arguments, None)?;
-        let tenants = initiator::tenant_devices().iter().map(|name| initiator::number_of(name)).collect();
+        let tenants = tenants::devices().iter().map(|name| sysfs::number_of(name)).collect();
         let groups = report::parse(&stdout, &self.granted, &tenants);
         let groups = groups.map_err(|error| failure.as_ref().map_or(error, |failure| Kind::Retry.error(failure)))?;
         Ok(latest.insert(Arc::new(Report { groups, failure, started })).clone())
@@ -125,7 +126,7 @@ impl Lvm {
     }
 
     fn attempt(&self, arguments: &[&str], lock: Option<&Lock>) -> Result<Finished> {
-        let mut settings = Vec::from_iter(self.filter(&initiator::tenant_devices())?);
+        let mut settings = Vec::from_iter(self.filter(&tenants::devices())?);
         // That is how a mark changes, several times for each volume, and an archive is a copy of all the group's
         // marks. `--autobackup=n` would leave the group's backup stale too.
         if arguments.first() == Some(&"lvchange") {

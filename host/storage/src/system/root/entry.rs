@@ -188,6 +188,9 @@ impl RootEntry {
     pub fn fill_docked(&self, origin: &SubPath, may_go_on: &dyn Fn() -> Result<()>) -> Result<()> {
         let from = self.directory(origin)?;
         match copy::tree(&from, &self.dock()?, DATA, LINKS, may_go_on) {
+            Err(error) if error.get_ref().is_some_and(|cause| cause.is::<copy::Unprivileged>()) => {
+                Err(Kind::Failed.error(format!("cannot copy {origin}: {error}")))
+            }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Kind::Failed.error(format!(
                 "cannot copy {origin} with its owners ({error}): run the host as root, on an export that does not squash root"
             ))),

@@ -93,7 +93,7 @@ impl RootEntry {
         Ok(entries.during(format_args!("list {}", path.below(&self.root.path)))?.next().is_none())
     }
 
-    fn path_in(&self, folder: &str, name: &str) -> String {
+    pub(super) fn path_in(&self, folder: &str, name: &str) -> String {
         format!("{}/{RESERVED}/{folder}/{name}", self.root.path)
     }
 }

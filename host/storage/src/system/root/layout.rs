@@ -307,6 +307,10 @@ pub fn explain(error: io::Error) -> io::Error {
             "if a quota or a mount lies on a directory between it and the root, remove that"
         }
         io::ErrorKind::DirectoryNotEmpty => "remove any snapshots of it, and stop whatever writes to it",
+        io::ErrorKind::PermissionDenied => {
+            "if `lsattr` shows i or a on it or on its directory, clear that with `chattr -ia`, and else give the host \
+             the right to change both"
+        }
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}; {fix}"))

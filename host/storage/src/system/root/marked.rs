@@ -8,6 +8,7 @@ use crate::model::error::{IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
+use crate::model::request::ClaimRef;
 use crate::system::files;
 
 /// By volume.
@@ -82,6 +83,15 @@ impl Root {
             }
         }
         Ok(None)
+    }
+
+    /// The mark of the volume at this very place, if its last claim had the name of this one.
+    pub fn left_by(&self, claim: &ClaimRef, place: &Place, own_volume: &str) -> Result<Option<Mark>> {
+        let Place::Directory(path) = place else { return Ok(None) };
+        let Some(Overlap { volume, .. }) = self.find_overlap(path, own_volume, |other| other == place)? else {
+            return Ok(None);
+        };
+        Ok(self.mark(&volume)?.filter(|mark| mark.state == State::Published && mark.last_claim() == claim.full_name()))
     }
 
     fn volumes_at(&self, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {

@@ -54,7 +54,7 @@ impl RootEntry {
         let remove = || {
             let archives = self.root.folder(ARCHIVE)?;
             let Some(archive) = archives.open_dir_nofollow(&self.volume).if_found()? else { return Ok(()) };
-            tree::empty_except(&archive, Some(MARK_FILE)).map_err(explain)?;
+            tree::empty_except(&archive, Some(MARK_FILE)).map_err(|error| self.locate(ARCHIVE, error))?;
             let scratch = self.root.clear_scratch(&self.volume)?;
             archives.rename(&self.volume, &scratch, &self.volume)?;
             tree::remove(&scratch, &self.volume)
@@ -73,8 +73,11 @@ impl RootEntry {
         if has_ceph_quota {
             record.open_dir_nofollow(format!("{TRASH}/{DATA}")).iter().for_each(ceph::lift);
         }
-        let empty =
-            || tree::remove(&record, TRASH).map_err(explain).during(format_args!("remove the data that was at {path}"));
+        let empty = || {
+            tree::remove(&record, TRASH)
+                .map_err(|error| self.locate(VOLUMES, error))
+                .during(format_args!("remove the data that was at {path}"))
+        };
         fault::around(&self.volume, "empty the trash", || self.root.with_ballast(empty))?;
         // Only now: until the trash is gone, a stalled deleter could still rename the path into it.
         self.root.release(path, &self.volume)
@@ -117,6 +120,11 @@ impl RootEntry {
             })?;
         }
         Ok(Some(dock))
+    }
+
+    /// For what stays in the volume's part of `folder`. The data has been moved, so nobody could guess where.
+    fn locate(&self, folder: &str, error: io::Error) -> io::Error {
+        explain(tree::below(self.path_in(folder, &self.volume), error))
     }
 
     fn move_dock(&self, to: &Dir, name: &str) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! Requests to the API server, each with a deadline.
 
+pub mod tls;
+
 use std::fmt::{Debug, Display};
 use std::time::Duration;
 
@@ -41,7 +43,7 @@ async fn send<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> 
             404 if status.is_not_found() => (Kind::Missing, status.message),
             _ => (Kind::Retry, status.message),
         },
-        Ok(Err(error)) => (Kind::Retry, anyhow::Error::from(error).root_cause().to_string()),
+        Ok(Err(error)) => (Kind::Retry, tls::explain(&anyhow::Error::from(error).root_cause().to_string())),
         Err(_) => (Kind::Retry, "the API server does not answer".into()),
     };
     Err(kind.error(format!("cannot {what}: {cause}")).because(Cause::ApiServer))
@@ -177,10 +179,17 @@ impl KubeApi {
 
     /// In all namespaces, or in its own for an account that may look no further.
     pub async fn visible_adverts(&self) -> Result<Vec<(String, Advert, i64)>> {
-        match self.adverts(None).await {
-            Err(_) => self.adverts(Some(self.client.default_namespace())).await,
-            all => all,
-        }
+        let (everywhere, one) =
+            (Api::<Lease>::all(self.client.clone()), ListParams::default().labels(ADVERT_LABEL).limit(1));
+        let probe = async {
+            match everywhere.list(&one).await {
+                Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
+                other => other.map(|_| true),
+            }
+        };
+        // Any other failure must not pass for "no host".
+        let may_look_everywhere = ask("list the hosts' Leases", probe).await?;
+        self.adverts((!may_look_everywhere).then(|| self.client.default_namespace())).await
     }
 
     /// Those of the living hosts in the host's own namespace.

@@ -1,0 +1,22 @@
+{{- /* Renders nothing. It refuses what values.schema.json cannot, or not in clear words. */ -}}
+{{- $aliases := list }}
+{{- range $host := (include "wharfinger.hosts" . | fromJson).all }}
+{{- range $name, $backend := $host.backends }}
+  {{- range $alias, $target := $backend.aliases }}
+    {{- if eq (toString $target) "mode" }}{{ $aliases = append $aliases $alias }}{{ end }}
+  {{- end }}
+  {{- with include "wharfinger.grantsProblem" ($backend.grants | default dict) }}
+    {{- fail (printf "backend %s: %s" $name .) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- $checked := dict "backends" .Values.backends }}
+{{- range $key, $inner := dict "deployments" "backends" "sidecars" "backends" "storageClasses" "parameters" }}
+  {{- range $name, $entry := get $.Values $key | default dict }}
+    {{- $_ := set $checked (join "." (list $key $name $inner)) (get ($entry | default dict) $inner) }}
+  {{- end }}
+{{- end }}
+{{- range $path, $value := $checked }}
+  {{- include "wharfinger.checkNumbers" (dict "value" $value "path" $path "aliases" $aliases) }}
+{{- end }}

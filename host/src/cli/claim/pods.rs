@@ -1,0 +1,35 @@
+//! The pods that wait with a claim.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Pod, Volume};
+use kube::{Api, ResourceExt};
+use wharfinger_storage::model::request::ClaimRef;
+
+use crate::cluster::api::{KubeApi, list};
+
+pub struct WaitingPod {
+    pub name: String,
+    pub node: Option<String>,
+    /// Why the scheduler has found no node.
+    pub refusal: Option<String>,
+}
+
+pub async fn waiting_for(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<WaitingPod>> {
+    let pods = Api::namespaced(kube.client.clone(), &claim.namespace);
+    Ok(list("list the pods", &pods, "", |pod| if_waiting(pod, &claim.name)).await?)
+}
+
+fn if_waiting(pod: Pod, claim: &str) -> Option<WaitingPod> {
+    let name = pod.name_any();
+    let (spec, status) = (pod.spec?, pod.status?);
+    let is_the_claim = |volume: &Volume| match &volume.persistent_volume_claim {
+        Some(source) => source.claim_name == claim,
+        None => volume.ephemeral.is_some() && format!("{name}-{}", volume.name) == claim,
+    };
+    if status.phase? != "Pending" || !spec.volumes?.iter().any(is_the_claim) {
+        return None;
+    }
+    let mut conditions = status.conditions.into_iter().flatten();
+    let refused = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    Some(WaitingPod { name, node: spec.node_name, refusal: refused.and_then(|condition| condition.message) })
+}

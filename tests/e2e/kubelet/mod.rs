@@ -1,0 +1,10 @@
+//! A real kubelet, on a node with systemd. Each test has a process, a control plane and a node of its own.
+
+mod chart;
+mod hazards;
+mod images;
+mod node;
+mod reboots;
+mod release;
+mod service;
+mod writer;

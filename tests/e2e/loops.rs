@@ -1,0 +1,148 @@
+//! The example `rawfile`, on this machine's own loop devices.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use wharfinger_tests::{eventually, repository, run};
+
+use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::world::*;
+
+/// As the manual has it.
+pub fn rawfile_backend() -> Value {
+    let manual = fs::read_to_string(repository().join("docs/command-templates.md")).unwrap();
+    let mut blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let config: Value = serde_saphyr::from_str(blocks.find(|block| block.contains("rawfile:")).unwrap()).unwrap();
+    config["backends"]["rawfile"].clone()
+}
+
+/// The folder of the files.
+struct Pool {
+    folder: PathBuf,
+}
+
+impl Pool {
+    fn new() -> (World, Self) {
+        let mut world = World::new("rawfile");
+        let folder = world.folder.join("raw");
+        fs::create_dir(&folder).unwrap();
+        let backend = rawfile_backend().to_string().replace("/srv/raw", folder.to_str().unwrap());
+        // The filesystem that the tests run on may have no UUID.
+        let own = json!({ "dirs": null, "commands": { "state": world.root, "store": ["stat", "-c%i", folder] } });
+        world.configure(serde_json::from_str(&backend).unwrap());
+        world.configure(json!({ "grants": own }));
+        world.class(json!({}));
+        (world, Self { folder })
+    }
+
+    fn sh(&self, script: &str) -> String {
+        run(Command::new("sh").args(["-ec", script]).current_dir(&self.folder)).unwrap().trim().into()
+    }
+
+    fn attached(&self) -> String {
+        self.sh(&format!("losetup -nO NAME,BACK-FILE | grep -F {}/ | cut -d' ' -f1", self.folder.display()))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for device in self.attached().lines() {
+            let _ = run(Command::new("losetup").args(["-d", device]));
+        }
+    }
+}
+
+fn claim(world: &World, name: &str, mode: &str) -> (Claim, String) {
+    let spec = json!({ "volumeMode": mode, "resources": { "requests": { "storage": "32Mi" } } });
+    let claim = world.claim_with(name, json!({ "spec": spec }));
+    let path = text(&claim.bound()["spec"]["local"]["path"]);
+    (claim, path)
+}
+
+#[test]
+fn a_sparse_file_is_served_in_both_modes_grown_and_destroyed() {
+    let (world, pool) = Pool::new();
+    let _host = world.host();
+    let ((files, formatted), (block, device)) = (claim(&world, "files", "Filesystem"), claim(&world, "block", "Block"));
+    assert_eq!(
+        [&files, &block].map(|claim| claim.pv()["spec"]["local"]["fsType"].clone()),
+        [json!("auto"), Value::Null]
+    );
+    assert!(block.pv()["spec"]["nodeAffinity"].to_string().contains(&world.name));
+    assert_eq!(pool.sh(&format!("blkid -po value -s TYPE {formatted}; stat -c %b {}", block.volume)), "ext4\n0");
+
+    block.resize("64Mi");
+    files.resize("64Mi");
+    block.wait_for_capacity("64Mi");
+    eventually("the rest is kubelet's", || {
+        files.get()["status"]["conditions"].to_string().contains("Waiting for kubelet")
+    });
+    assert_eq!(pool.sh(&format!("blockdev --getsize64 {device} {formatted}")), format!("{0}\n{0}", 64 << 20));
+    let small = json!({ "spec": { "resources": { "requests": { "storage": "1Mi" } } } });
+    world.claim_with("small", small).refused("ext4 needs 16Mi");
+
+    // As kubelet maps a Block volume.
+    let mapped = pool
+        .sh(&format!("mkdir volumeDevices; cp -aL {device} volumeDevices/pod; losetup -f --show volumeDevices/pod"));
+    block.delete();
+    wait_for_pv_warning(&block.volume, "VolumeFailedDelete", "still mapped for a pod");
+    pool.sh(&format!("losetup -d {mapped}; rm -r volumeDevices"));
+    block.wait_until_pv_is_gone();
+    files.reclaim();
+    world.wait_until_clean();
+    assert_eq!(pool.sh("ls"), "");
+    eventually("no device is left", || pool.attached().is_empty());
+    assert!(fs::symlink_metadata(device).is_err());
+}
+
+#[test]
+fn a_volumes_path_follows_its_file_when_loop_devices_change_hands() {
+    let (world, pool) = Pool::new();
+    let host = world.host();
+    let [(first, first_path), (second, second_path)] = ["first", "second"].map(|name| claim(&world, name, "Block"));
+    world.wait_for_state(&second, "published");
+    pool.sh(&format!("echo second | dd of={second_path} conv=fsync status=none"));
+    drop(host);
+    // As if its device had been detached by hand, and had then gone to the second volume.
+    pool.sh(&format!("losetup -d {first_path}; ln -sfn $(readlink {second_path}) {first_path}; rm {second_path}"));
+    let attached = pool.sh(&format!("losetup -nO NAME -j {}", second.volume));
+    first.release();
+
+    let _host = world.host();
+
+    first.wait_until_pv_is_gone();
+    eventually("the second one's link is right", || {
+        fs::read_link(&second_path).is_ok_and(|device| device.as_os_str() == attached.as_str())
+    });
+    assert_eq!(pool.sh(&format!("head -c 6 {second_path}; ls")), format!("second{}", second.volume));
+    second.reclaim();
+}
+
+#[test]
+fn with_no_api_server_a_volume_comes_back_as_after_a_boot() {
+    let (world, pool) = Pool::new();
+    let proxy = world.proxy();
+    let host = world.host_via(&proxy.kubeconfig);
+    let (claim, path) = claim(&world, "data", "Block");
+    world.wait_for_state(&claim, "published");
+    drop(host);
+    pool.sh(&format!("echo precious | dd of={path} conv=fsync status=none; losetup -d {path}; rm -f {path}"));
+    proxy.set_down(true);
+
+    let host = world.host_via(&proxy.kubeconfig);
+
+    wait_for_log(&host, "the volumes are served from their marks");
+    assert_eq!(pool.sh(&format!("head -c 8 {path}")), "precious");
+    proxy.set_down(false);
+    claim.reclaim();
+}
+
+#[test]
+fn rawfile_keeps_every_rule() {
+    let (world, pool) = Pool::new();
+    assert_keeps_every_rule(&plugin_test("rawfile", &["--config", world.config_file().to_str().unwrap()]).unwrap());
+    assert_eq!(pool.sh("ls"), "");
+    eventually("no device is left", || pool.attached().is_empty());
+}
