@@ -8,6 +8,7 @@ use wharfinger_storage::model::request::ClaimRef;
 use super::drivers;
 use crate::cluster::api::{KubeApi, list};
 use crate::cluster::objects::caps::POD_VOLUMES;
+use crate::cluster::objects::uses_claim;
 
 /// The pods that have not ended, and that `is_wanted` picks.
 async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<String>> {
@@ -23,11 +24,7 @@ pub async fn using(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<String>> {
     let uses = |pod: &Pod| {
         let volumes = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref()).unwrap_or_default();
         // The claim may be among those that were not read.
-        volumes.len() >= POD_VOLUMES
-            || volumes.iter().any(|volume| {
-                volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim.name)
-                    || (volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim.name)
-            })
+        volumes.len() >= POD_VOLUMES || uses_claim(pod, &claim.name)
     };
     find(Api::namespaced(kube.client.clone(), &claim.namespace), uses).await
 }

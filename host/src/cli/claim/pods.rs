@@ -1,11 +1,12 @@
 //! The pods that wait with a claim.
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Pod, Volume};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use wharfinger_storage::model::request::ClaimRef;
 
 use crate::cluster::api::{KubeApi, list};
+use crate::cluster::objects::uses_claim;
 
 pub struct WaitingPod {
     pub name: String,
@@ -20,16 +21,12 @@ pub async fn waiting_for(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<Waiting
 }
 
 fn if_waiting(pod: Pod, claim: &str) -> Option<WaitingPod> {
-    let name = pod.name_any();
-    let (spec, status) = (pod.spec?, pod.status?);
-    let is_the_claim = |volume: &Volume| match &volume.persistent_volume_claim {
-        Some(source) => source.claim_name == claim,
-        None => volume.ephemeral.is_some() && format!("{name}-{}", volume.name) == claim,
-    };
-    if status.phase? != "Pending" || !spec.volumes?.iter().any(is_the_claim) {
+    if !uses_claim(&pod, claim) {
         return None;
     }
+    let name = pod.name_any();
+    let status = pod.status.filter(|status| status.phase.as_deref() == Some("Pending"))?;
     let mut conditions = status.conditions.into_iter().flatten();
     let refused = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-    Some(WaitingPod { name, node: spec.node_name, refusal: refused.and_then(|condition| condition.message) })
+    Some(WaitingPod { name, node: pod.spec?.node_name, refusal: refused.and_then(|condition| condition.message) })
 }

@@ -18,7 +18,6 @@ use wharfinger_storage::offline;
 
 use self::listen::Listen;
 use super::here::NodeArgs;
-
 use super::{health, logs, remote};
 use crate::backend::Catalog;
 use crate::cluster::{Controller, context};
