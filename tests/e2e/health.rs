@@ -9,15 +9,18 @@ use wharfinger_tests::{Host, Revisions, built, eventually, in_own_process, run};
 
 use crate::world::*;
 
-/// Waits until `wharfinger status` says this of the world's backend on a node.
+/// What `wharfinger status` says of the world's backend on a node. Null if it says nothing.
+pub fn status_row(world: &World, node: &str) -> Value {
+    let mut status = Command::new(built("wharfinger"));
+    status.args(["status", "-o", "json"]).env("KUBECONFIG", PLANE.admin_kubeconfig());
+    let rows = items(run(&mut status).map_err(|error| error.to_string()));
+    rows.into_iter().find(|row| row["node"] == node && row["backend"] == world.name).unwrap_or_default()
+}
+
 #[track_caller]
 pub fn wait_for_status(world: &World, node: &str, words: &str) {
     eventually(&format!("`status` says {words:?}"), || {
-        let mut status = Command::new(built("wharfinger"));
-        status.args(["status", "-o", "json"]).env("KUBECONFIG", PLANE.admin_kubeconfig());
-        let rows = items(run(&mut status).map_err(|error| error.to_string()));
-        let row = rows.iter().find(|row| row["node"] == node && row["backend"] == world.name);
-        row.is_some_and(|row| text(&row["health"]).contains(words))
+        status_row(world, node)["health"].as_str().is_some_and(|health| health.contains(words))
     });
 }
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use wharfinger_tests::{built, eventually};
 
+use crate::health::status_row;
 use crate::world::*;
 
 fn plugin(name: &str) -> Vec<u8> {
@@ -90,13 +91,18 @@ fn a_half_written_or_broken_plugin_leaves_the_last_good_one_serving() {
 
 #[test]
 fn a_call_under_way_finishes_on_the_old_version() {
-    let (world, host) = World::running("wayward", json!({ "act": "wait-at-gate", "pathPattern": "gate" }));
+    let mut world = World::new("wayward");
+    // The call has to outlast the compiling of the new version.
+    world.configure(json!({ "limits": { "timeout": "10m" } }));
+    world.class(json!({ "parameters": { "act": "wait-at-gate", "pathPattern": "gate" } }));
+    let _host = world.host();
     fs::create_dir(world.root.join("gate")).unwrap();
     let claim = world.claim("data");
     world.wait_for_state(&claim, "making");
 
     world.install("local");
-    wait_for_log(&host, &digest("local"));
+    // The log names a digest before it serves, and a claim that came that early would wait at the gate too.
+    eventually("the new version serves", || status_row(&world, &world.name)["digest"] == digest("local"));
     world.claim("next").refused("unknown parameter \"act\"");
     fs::remove_dir(world.root.join("gate")).unwrap();
 
