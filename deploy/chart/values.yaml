@@ -24,7 +24,7 @@ bootService: false
 # Lets the hosts' pods list all pods, which `wharfinger import` and `migrate` need in order to replace a PV.
 allowImport: false
 
-# Other top-level keys of the config file: clusterID, resync, backoff and runtime.
+# Other top-level keys of the config file: clusterID, resync, backoff, runtime, kubeletRoot and remoteDrivers.
 config: {}
 
 # By name. `backend` or `provisioner` says who serves the class, by default the backend of its name.

@@ -15,7 +15,8 @@ use crate::{Api, Daemon, Scratch, free_port, repository, run};
 const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
 
-const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,serviceaccount,serviceaccount-token,root-ca-cert-publisher,attachdetach,garbagecollector";
+const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,serviceaccount,serviceaccount-token,\
+                               root-ca-cert-publisher,attachdetach,garbagecollector,podgc";
 
 const ETCD_MEMBER: &str = "--data-dir=etcd --initial-advertise-peer-urls=unix://peer:0 \
                            --initial-cluster=default=unix://peer:0";
@@ -61,7 +62,7 @@ impl ControlPlane {
         )?;
         // The rights of a host that has every grant, and may import.
         let grants = r#"--set-json={"backends": {
-            "iscsi": {"grants": {"lvm": {"volumeGroups": "vg"}, "iscsi": {}}},
+            "iscsi": {"csiDriver": true, "grants": {"lvm": {"volumeGroups": "vg"}, "iscsi": {}}},
             "csi": {"grants": {"csi": {"socket": "/csi/csi.sock"}}}
         }}"#;
         let rights =

@@ -6,6 +6,17 @@
     {{- $specs = append $specs (merge (dict "kind" $kind "name" (printf "%s-%s" $.Release.Name $name)) $spec) -}}
   {{- end -}}
 {{- end -}}
+{{- /* Every node mounts the volumes of a CSI driver, wherever its backend runs. */ -}}
+{{- $remote := $.Values.config.remoteDrivers | default list -}}
+{{- range $host := rest $specs -}}
+  {{- range $name, $backend := $host.backends -}}
+    {{- with include "wharfinger.driverName" (list $name $backend) -}}
+      {{- $remote = append $remote . -}}
+      {{- $_ := set $host "kubeletRoot" "none" -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- with uniq $remote }}{{ $_ := merge (first $specs) (dict "remoteDrivers" . "privileged" true) }}{{ end -}}
 {{- $all := list -}}
 {{- range $host := $specs -}}
   {{- $backends := dict -}}
@@ -25,6 +36,10 @@
         {{- end -}}
         {{- $_ := set $host "privileged" true -}}
       {{- end -}}
+      {{- if include "wharfinger.driverName" (list $name $backend) -}}
+        {{- $_ := set $host "csiDriver" true -}}
+        {{- if eq $host.kind "DaemonSet" }}{{ $_ := set $host "privileged" true }}{{ end -}}
+      {{- end -}}
       {{- range $grant := list "iscsi" "csi" -}}
         {{- if hasKey $grants $grant }}{{ $_ := set $host $grant true }}{{ end -}}
       {{- end -}}
@@ -38,9 +53,17 @@
   {{- end -}}
   {{- $_ := set $host "backends" $backends -}}
   {{- $_ := set $host "paths" (uniq $roots) -}}
-  {{- if or $backends $host.growAttached }}{{ $all = append $all $host }}{{ end -}}
+  {{- if or $backends $host.growAttached $host.remoteDrivers }}{{ $all = append $all $host }}{{ end -}}
 {{- end -}}
 {{- toJson (dict "all" $all) -}}
+{{- end -}}
+
+{{/* Takes a backend's name and its entry. Prints its name as a CSI driver, or nothing if it is none. */}}
+{{- define "wharfinger.driverName" -}}
+{{- $backend := last . | default dict -}}
+{{- if has ($backend.csiDriver | toString | trim | lower) (list "true" "yes" "on") -}}
+  {{- $backend.provisioner | default (printf "%s.wharfinger.dev" (first .)) | trim -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Here and elsewhere, toYaml quotes a name that would be read as a number or a flag. */}}

@@ -5,6 +5,13 @@
   {{- range $alias, $target := $backend.aliases }}
     {{- if eq (toString $target) "mode" }}{{ $aliases = append $aliases $alias }}{{ end }}
   {{- end }}
+  {{- with include "wharfinger.driverName" (list $name $backend) }}
+    {{- if pick ($backend.grants | default dict) "csi" "publish" }}
+      {{- fail (printf "backend %s: under `csi` and `publish` another driver mounts the volumes: remove `csiDriver`" $name) }}
+    {{- else if not (regexMatch "^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$" .) }}
+      {{- fail (printf "backend %s: a CSI driver's name is up to 63 lower-case letters, digits, `-` and `.`: change `provisioner`" $name) }}
+    {{- end }}
+  {{- end }}
   {{- with include "wharfinger.grantsProblem" ($backend.grants | default dict) }}
     {{- fail (printf "backend %s: %s" $name .) }}
   {{- end }}

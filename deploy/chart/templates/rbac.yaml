@@ -42,6 +42,37 @@ rules:
     resources: [pods]
     verbs: [list]
   {{- end }}
+  {{- if $host.csiDriver }}
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  # `wharfinger recover` creates them.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, watch, create, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotclasses]
+    verbs: [get]
+  {{- end }}
+  {{- if or $host.csiDriver $host.remoteDrivers }}
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents]
+    verbs: [list]
+  # These two are for `wharfinger doctor`.
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [snapshot-controller-leader]
+    verbs: [list]
+  {{- end }}
   {{- if $host.csi }}
   # A CSI driver's class may name a Secret in any namespace.
   - apiGroups: [""]
@@ -90,6 +121,8 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, patch]
+  {{- end }}
+  {{- if or $host.csi $host.csiDriver }}
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [list, create, patch, delete]

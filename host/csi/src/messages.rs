@@ -29,7 +29,10 @@ pub mod controller {
 
 /// Kinds of node capability.
 pub mod node {
+    pub const STAGE_UNSTAGE_VOLUME: i32 = 1;
+    pub const GET_VOLUME_STATS: i32 = 2;
     pub const EXPAND_VOLUME: i32 = 3;
+    pub const SINGLE_NODE_MULTI_WRITER: i32 = 5;
 }
 
 /// Makes each request an [`Rpc`].
@@ -76,6 +79,8 @@ pub struct PluginInfo {
     pub name: String,
     #[prost(string, tag = "2")]
     pub vendor_version: String,
+    #[prost(btree_map = "string, string", tag = "3")]
+    pub manifest: Map,
 }
 
 /// A driver that leaves `ready` out is ready.

@@ -7,7 +7,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::source::Source;
 
 use crate::cluster::api::{KubeApi, find};
-use crate::cluster::objects::{Advert, FINALIZER, Lease, Pv};
+use crate::cluster::objects::{Advert, Attachment, FINALIZER, Lease, Mounter, Pv};
 
 pub struct NodeRemains {
     pub pvs: Vec<Pv>,
@@ -46,6 +46,14 @@ pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases }: &NodeRemains) 
             kube.delete_chap(secret).await?;
         }
         find("delete the PV", kube.volumes().delete(&pv.name, &Default::default())).await?;
+    }
+    // Its targets are gone with it.
+    let is_left =
+        |found: &Attachment| found.has_finalizer && pvs.iter().any(|pv| found.volume.as_ref() == Some(&pv.name));
+    for attachment in
+        if pvs.iter().any(|pv| pv.mounter == Mounter::Host) { kube.attachments(is_left).await? } else { Vec::new() }
+    {
+        kube.release_attachment(&attachment).await?;
     }
     for (namespace, name) in leases {
         let leases = Api::<Lease>::namespaced(kube.client.clone(), namespace);

@@ -1,9 +1,11 @@
 //! What an operator's commands do to storage and to its PVs. They work beside a running host.
 
+pub mod conversion;
 pub mod forget;
 pub mod import;
 mod local_backend;
 mod orphans;
+mod pv_swap;
 pub mod recovery;
 pub mod relocate;
 

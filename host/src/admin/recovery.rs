@@ -17,7 +17,7 @@ use crate::admin::local_backend::{LocalBackend, Presence, still_served_by};
 use crate::backend::conformance;
 use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::Known;
-use crate::cluster::objects::{Advert, Claim, Pv, claim_digest, new_pv};
+use crate::cluster::objects::{Advert, Claim, Mounter, Pv, claim_digest, new_pv};
 use crate::cluster::relocation::former_node;
 use crate::cluster::relocation::successor::Successors;
 use crate::cluster::{guard, verified_store};
@@ -278,7 +278,8 @@ impl<'a> Find<'a> {
         mark.set_holder(Holder { claim: claim.clone(), retained_at });
 
         let reserved = Mark { request: Request { claim, ..mark.request.clone() }, ..mark.clone() };
-        let new = new_pv(&reserved, node, &store.location, store.is_node_bound)?;
+        let mounter = Mounter::of_new_volumes(&self.local.backend.config);
+        let new = new_pv(&reserved, node, &store.location, store.is_node_bound, mounter)?;
         if let Some(pv) = &self.pv {
             // Restored with its old claim's UID, it is Released, which under Delete would be an order.
             let mut spec = json!({ "persistentVolumeReclaimPolicy": "Retain" });

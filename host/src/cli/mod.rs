@@ -48,7 +48,7 @@ enum Command {
     Volumes(volumes::Args),
     /// List StorageClasses
     Classes(class::ListArgs),
-    /// Make, grow or explain a claim
+    /// Make, grow, convert or explain a claim
     Claim(claim::Args),
     /// Make or check a StorageClass
     Class(class::Args),
@@ -109,7 +109,7 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Import(args) => import::run(&args),
         Command::Recover(args) => recover::run(&args),
         Command::Migrate(command) => migrate::run(&command),
-        Command::Doctor(args) => args.work(|| doctor::run(&args)),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "wharfinger", &mut script);

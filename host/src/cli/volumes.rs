@@ -4,6 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec};
 use kube::ResourceExt;
 use serde::Serialize;
+use wharfinger_storage::exports;
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::text::comma_list;
@@ -12,7 +13,7 @@ use super::here::node_name;
 use super::output::Output;
 use super::remote::{Remote, Selection};
 use crate::cluster::api::{KubeApi, list};
-use crate::cluster::objects::Pv;
+use crate::cluster::objects::{Mounter, Pv};
 
 pub const NOT_ENFORCED: &str = "Its size is not enforced: a pod can fill the whole filesystem that it lies on.";
 const SIZE_ENFORCED: &str = "wharfinger.dev/size-enforced";
@@ -60,6 +61,7 @@ impl From<PersistentVolume> for Row {
             handle: match place {
                 Some(Place::Group(group)) => Some(format!("{group}/{}", pv.name)),
                 Some(Place::Made(path)) => Some(path.clone()),
+                _ if pv.mounter == Mounter::Host => handle_behind(&pv),
                 Some(Place::Directory(path)) if spec.csi.is_some() => Some(path.to_string()),
                 _ => handle(&spec),
             },
@@ -74,6 +76,12 @@ impl From<PersistentVolume> for Row {
             name: pv.name,
         }
     }
+}
+
+/// The path says more than the host's own CSI handle.
+fn handle_behind(pv: &Pv) -> Option<String> {
+    let source = exports::pv_source(pv.source.as_ref()?)?;
+    handle(&serde_json::from_value(serde_json::json!({ source.kind: source.fields })).ok()?)
 }
 
 fn handle(spec: &PersistentVolumeSpec) -> Option<String> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::bound_claims::BoundClaims;
-use super::objects::{Claim, Class, Node, Peer, Pv};
+use super::objects::{Attachment, Claim, Class, Node, Peer, Pv};
 use super::pv_index::PvIndex;
 use super::renewals::Renewals;
 use super::rewound::Rewound;
@@ -37,6 +37,8 @@ pub struct Cache {
     /// The hosts of the provisioners that this one serves, by Lease name.
     pub peers: Table<Peer>,
     pub renewals: Renewals,
+    /// Those of the backends with `csiDriver`. No other work waits for this table.
+    pub attachments: Table<Attachment>,
     /// Counts the times that all tables were to be listed. What was worked out in an earlier round may be false.
     round: watch::Sender<u64>,
     /// Since when, and why, the tables are in doubt.

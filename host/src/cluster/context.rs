@@ -146,6 +146,7 @@ impl Context {
             refusals: state.index.refusals(),
             unhealthy,
             unhealthy_count,
+            is_csi_driver: status.backend.config.is_csi_driver,
             has_no_quota: status.backend.config.grants.dirs.as_ref().is_some_and(|dirs| dirs.quota == Quota::None),
         }
     }

@@ -2,12 +2,15 @@
 
 pub mod admission;
 pub mod api;
+mod attachments;
 mod backend_state;
 mod bound_claims;
 mod cache;
+mod capacities;
 pub mod context;
 mod controller;
 pub mod csi;
+mod driver_watches;
 pub mod events;
 mod fair_queue;
 mod gauges;
@@ -26,6 +29,7 @@ mod renewals;
 mod rewound;
 mod secrets;
 mod slots;
+pub mod snapshot_api;
 mod supervisor;
 mod table;
 pub mod trim;

@@ -15,21 +15,13 @@ use super::api::{KubeApi, ask, find};
 
 /// A hash of the name of the node that serves the volume.
 const NODE_LABEL: &str = "wharfinger.dev/server";
-const KEYS: [&str; 4] = [
-    "node.session.auth.username",
-    "node.session.auth.password",
-    "node.session.auth.username_in",
-    "node.session.auth.password_in",
-];
 
 fn node_label(node: &str) -> String {
     sha256(node)[..32].into()
 }
 
 fn read(secret: &Secret) -> Option<Chap> {
-    Chap::from_parts(
-        KEYS.map(|key| Some(str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()?.trim_end_matches('\n').into())),
-    )
+    Chap::from_secret(|key| str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok())
 }
 
 impl KubeApi {
@@ -100,7 +92,7 @@ impl KubeApi {
         let object = Secret {
             metadata: ObjectMeta { name: Some(secret.name.clone()), labels, ..Default::default() },
             type_: Some("kubernetes.io/iscsi-chap".into()),
-            string_data: Some(KEYS.map(String::from).into_iter().zip(chap.0.clone()).collect()),
+            string_data: Some(Chap::KEYS.map(String::from).into_iter().zip(chap.0.clone()).collect()),
             ..Default::default()
         };
         let created = ask("create the CHAP Secret", self.secrets(secret).create(&Default::default(), &object)).await;

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use kube::Api;
 use kube::runtime::watcher::Event;
 use tokio::sync::watch;
+use wharfinger_storage::model::error::{Kind, Result};
 
 use super::listing::{Listable, Pauses, Query, list_and_watch};
 
@@ -45,6 +47,16 @@ impl<V: PartialEq> Table<V> {
 
     pub async fn synced(&self) {
         let _ = self.is_synced.subscribe().wait_for(|is_synced| *is_synced).await;
+    }
+
+    /// Waits a while for a table that is not among the cache's own. `what` is the plural of its kind.
+    pub async fn listed(&self, what: &str) -> Result<()> {
+        let lack = |_| Kind::Retry.error(format!("cannot list the {what}: let the host list and watch them"));
+        tokio::time::timeout(Duration::from_secs(10), self.synced()).await.map_err(lack)
+    }
+
+    pub fn filter(&self, is_wanted: impl Fn(&V) -> bool) -> Vec<Arc<V>> {
+        self.rows().values().filter(|row| is_wanted(row)).cloned().collect()
     }
 
     pub fn find(&self, is_wanted: impl Fn(&V) -> bool) -> Option<Arc<V>> {

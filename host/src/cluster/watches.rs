@@ -17,12 +17,12 @@ use super::listing::{Pauses, Query};
 use super::objects::{
     ADVERT_LABEL, Claim, Class, DataSource, Lean, Lease, Node, Peer, Pv, advert_label, claim_reference, volume_name,
 };
-use super::old_data;
 use super::placement::Change;
 use super::queue::Urgency;
 use super::relocation;
 use super::waiting_room;
 use super::workers::Workers;
+use super::{driver_watches, old_data};
 
 /// After a round that has lasted this long, the next begins with the shortest pause.
 const STEADY: Duration = Duration::from_secs(30);
@@ -54,6 +54,7 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
     };
     tokio::join!(
         follow_for_ever,
+        driver_watches::watch(&workers, resync),
         tend_waiting_room(context),
         notice_silent_peers(&workers),
         warn_of_unserved(context, &served),

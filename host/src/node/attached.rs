@@ -11,23 +11,18 @@ use wharfinger_storage::model::size;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::system::initiator;
 
+use super::blocking::blocking;
 use crate::backend::Plan;
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 use crate::cluster::objects::resize::Resize;
-use crate::cluster::objects::{Claim, claim_reference};
+use crate::cluster::objects::{Claim, Mounter, claim_reference};
 
 /// No event tells of a new mount. Looking costs no API request unless the volume is attached here.
 const POLL: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A volume may be attached to several nodes, and only the first sees its claim waiting.
 const RESCAN_AFTER: Duration = Duration::from_secs(60);
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Kind::Retry.error(format!("the work was cut short: {error}")))?
-}
 
 fn reachable_disks() -> impl Iterator<Item = initiator::Disk> {
     initiator::attached().into_iter().filter(|disk| disk.is_reachable)
@@ -77,7 +72,10 @@ async fn grow(context: &Context, claim: &Claim) -> Result<()> {
     let Some(disk) = blocking(move || Ok(reachable_disks().find(|disk| disk.iqn.contains(&volume)))).await? else {
         return Ok(());
     };
-    let Some(pv) = context.kube.pv(&name).await?.filter(|pv| pv.record.is_ok()) else { return Ok(()) };
+    let Some(pv) = context.kube.pv(&name).await?.filter(|pv| pv.record.is_ok() && pv.mounter == Mounter::Kubelet)
+    else {
+        return Ok(());
+    };
     let Some(Source::Iscsi(source)) =
         pv.source.filter(|source| matches!(source, Source::Iscsi(to) if to.iqn == disk.iqn))
     else {

@@ -14,6 +14,7 @@ use crate::locked_volume::LockedVolume;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::probe::Probe;
+use crate::staging::Backing;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::system::csi::Driver;
 use crate::threads::{PATIENCE, Threads};
@@ -115,6 +116,15 @@ impl StoreHandle {
             return Ok(Vec::new());
         }
         self.run(PATIENCE * 10, move |store| store.marks(&access, reading, &is_wanted)).await
+    }
+
+    /// What to mount for a volume that pods reach on this node alone. `None` if it is not this backend's.
+    pub async fn backing_of(&self, access: Access, volume: &str) -> Result<Option<Backing>> {
+        let name = volume.to_string();
+        let find = move |store: &dyn Store| {
+            store.peek_mark(&access, &name)?.map(|mark| Backing::on_node(&mark, &access.backend.grants)).transpose()
+        };
+        self.run(PATIENCE, find).await
     }
 
     /// Locks a volume, and reads its mark.

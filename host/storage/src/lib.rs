@@ -16,6 +16,7 @@ pub mod mounted;
 pub mod node_state;
 pub mod offline;
 pub mod shutdown;
+pub mod staging;
 pub mod stores;
 pub mod system;
 

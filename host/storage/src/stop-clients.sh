@@ -4,10 +4,11 @@
 [ "$(systemctl is-system-running)" = stopping ] || exit 0
 iqn=iqn.2026-01.dev.wharfinger:
 
-# Text by which /proc/mounts shows such a volume. kubelet's paths for a Block volume hold its target's name.
+# Text by which /proc/mounts shows such a volume. kubelet's paths for a Block volume hold its target's name or its own.
 signs() {
   echo "$iqn"
   sed -n 's|^\(/[^ ]*\) .*|:\1 \n:\1/|p' /etc/exports.d/wharfinger-*.exports 2>/dev/null
+  sed -n "s|^$iqn\(.*\)-[^-]*$|/\1/|p" /sys/class/iscsi_session/*/targetname 2>/dev/null
   for disk in /dev/disk/by-path/*"$iqn"*; do
     [ ! -e "$disk" ] || echo "$(readlink -f "$disk") "
   done
@@ -30,7 +31,7 @@ stop() {
 stop TERM 30
 stop KILL 10
 
-losetup --noheadings --output NAME,BACK-FILE | grep -F "$iqn" | cut -d ' ' -f 1 | xargs -r losetup --detach
+losetup --noheadings --output NAME,BACK-FILE | grep -F "$(signs)" | cut -d ' ' -f 1 | xargs -r losetup --detach
 echo "$mounts" | xargs -r umount
 for target in /sys/class/iscsi_session/*/targetname; do
   if grep -qsF "$iqn" "$target"; then iscsiadm --mode node --targetname "$(cat "$target")" --logout; fi

@@ -51,6 +51,11 @@ pub trait Store: Any + Send + Sync {
     /// Those of the backend's marks that `is_wanted` picks, whichever cluster's. An archive's is `kept`.
     fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>>;
 
+    /// Takes no lock, so it waits for no work on the volume.
+    fn peek_mark(&self, access: &Access, volume: &str) -> Result<Option<Mark>> {
+        Ok(self.marks(access, Reading::Fresh, &|mark| mark.volume == volume)?.pop())
+    }
+
     /// Lists this cluster's volumes, and puts back the mounts, exports and targets that have drifted. A volume that
     /// fails is listed as not sound, and so gets a worker of its own. `node` is this host's.
     fn sweep(&self, access: &Access, cluster: &str, node: &str, chaps: &Chaps) -> Result<Vec<Listed>>;

@@ -60,7 +60,7 @@ fn samples() -> Vec<Value> {
                 "nfs": { "server": "nas", "path": "/export" },
             },
         }),
-        json!({ "grants": {
+        json!({ "csiDriver": true, "grants": {
             "lvm": merged(lvm, json!({ "maxSize": "1Ti", "overcommit": 2, "zero": false })),
             "filesystem": { "mountRoot": "/mnt" },
             "nfs": { "clients": ["192.0.2.0/24"], "server": "nas", "rootSquash": true },
@@ -146,6 +146,8 @@ fn known_to_host(config: &Value) -> Vec<String> {
 fn the_host_and_the_schema_know_the_same_keys() {
     let settings = json!({
         "clusterID": "a",
+        "kubeletRoot": "/kubelet",
+        "remoteDrivers": ["a.example.com"],
         "resync": "1m",
         "backoff": { "initial": "1s", "max": "1m" },
         "runtime": { "cache": "/cache", "memory": 1 << 30, "compileTime": "1m" },

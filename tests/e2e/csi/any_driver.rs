@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use wharfinger_csi::{GetPluginInfo, Volume};
-use wharfinger_tests::driver::{Driver, ListVolumes, NodeGetInfo, call};
+use wharfinger_csi::{GetPluginInfo, NodeGetInfo, Volume};
+use wharfinger_tests::driver::{Driver, ListVolumes, call};
 use wharfinger_tests::{Host, eventually};
 
 use super::rig::*;

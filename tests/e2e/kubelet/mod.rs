@@ -1,6 +1,7 @@
 //! A real kubelet, on a node with systemd. Each test has a process, a control plane and a node of its own.
 
 mod chart;
+mod driver;
 mod hazards;
 mod images;
 mod node;

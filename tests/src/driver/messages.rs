@@ -1,12 +1,12 @@
 //! The calls that tests make to see what a driver has, and that the host never does.
 
 use prost::Message;
-use wharfinger_csi::{Rpc, Topology, VolumeEntry, rpcs};
+use wharfinger_csi::{Rpc, VolumeEntry, rpcs};
 
 rpcs! {
     "Controller": ListVolumes -> VolumeList;
     "Controller": CreateSnapshot -> SnapshotEntry;
-    "Node": NodeGetInfo -> NodeInfo;
+
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -36,13 +36,4 @@ pub struct SnapshotEntry {
 pub struct Snapshot {
     #[prost(string, tag = "2")]
     pub snapshot_id: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct NodeGetInfo {}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct NodeInfo {
-    #[prost(message, optional, tag = "3")]
-    pub accessible_topology: Option<Topology>,
 }

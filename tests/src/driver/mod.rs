@@ -21,8 +21,8 @@ use tonic::server::{Grpc, UnaryService};
 use tonic::transport::Server;
 use tonic_prost::ProstCodec;
 use wharfinger_csi::{
-    Client, ControllerGetCapabilities, GetPluginCapabilities, GetPluginInfo, NodeGetCapabilities, PluginInfo, Probe,
-    Readiness, Rpc, Status, Topology, VolumeEntry, service,
+    Client, ControllerGetCapabilities, GetPluginCapabilities, GetPluginInfo, NodeGetCapabilities, NodeGetInfo,
+    NodeInfo, PluginInfo, Probe, Readiness, Rpc, Status, Topology, VolumeEntry, service,
 };
 
 pub struct Driver {
@@ -141,7 +141,7 @@ impl Service<http::Request<Body>> for Shared {
             self.offer(request, State::capacity),
             self.offer(request, |_, Probe {}, _| Ok(Readiness { ready: Some(true) })),
             self.offer(request, |state, GetPluginInfo {}, _| {
-                Ok(PluginInfo { name: state.name.clone(), vendor_version: "1".into() })
+                Ok(PluginInfo { name: state.name.clone(), vendor_version: "1".into(), ..Default::default() })
             }),
             self.offer(request, |state, GetPluginCapabilities {}, _| {
                 let services = [service::CONTROLLER, service::ACCESSIBILITY_CONSTRAINTS];
@@ -150,7 +150,8 @@ impl Service<http::Request<Body>> for Shared {
             self.offer(request, |state, ControllerGetCapabilities {}, _| Ok(state::list(&state.capabilities))),
             self.offer(request, |state, NodeGetCapabilities {}, _| Ok(state::list(&state.node_capabilities))),
             self.offer(request, |state, NodeGetInfo {}, _| {
-                Ok(NodeInfo { accessible_topology: state.segment.clone().map(|segments| Topology { segments }) })
+                let accessible_topology = state.segment.clone().map(|segments| Topology { segments });
+                Ok(NodeInfo { accessible_topology, ..Default::default() })
             }),
             self.offer(request, |state, ListVolumes {}, _| {
                 let volumes = state.volumes.values().map(|(_, volume)| VolumeEntry { volume: Some(volume.clone()) });

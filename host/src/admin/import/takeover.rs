@@ -13,7 +13,7 @@ use wharfinger_storage::{LockedVolume, fault, import};
 
 use super::predecessor::Predecessor;
 use crate::admin::local_backend::LocalBackend;
-use crate::cluster::objects::{Claim, IMPORT, new_pv};
+use crate::cluster::objects::{Claim, IMPORT, Mounter, new_pv};
 use crate::cluster::verified_store::VerifiedStore;
 
 /// Measuring a tree, or putting it under a quota, takes as long as it takes.
@@ -92,7 +92,8 @@ impl Import<'_> {
         }
         let mut mark = locked.mark().cloned().ok_or_else(|| Kind::Retry.error("the volume has no mark"))?;
         mark.request.policy = policy;
-        match kube.create_pv(&new_pv(&mark, node, &self.store.location, self.store.is_node_bound)?).await {
+        let mounter = Mounter::of_new_volumes(&access.backend);
+        match kube.create_pv(&new_pv(&mark, node, &self.store.location, self.store.is_node_bound, mounter)?).await {
             // A host may have made it from the mark.
             Err(error) if error.kind == Kind::Busy => match kube.pv(&mark.volume).await? {
                 Some(pv) if pv.record.is_ok() && pv.source.as_ref() == mark.source() => Ok(()),

@@ -13,7 +13,7 @@ use wharfinger_storage::model::source::Source;
 use crate::admin::import::pods_using;
 use crate::admin::local_backend::{LocalBackend, Presence, still_served_by};
 use crate::cluster::api::KubeApi;
-use crate::cluster::objects::Pv;
+use crate::cluster::objects::{Mounter, Pv};
 use crate::cluster::relocation::successor::{self, Successors};
 use crate::cluster::relocation::{Change, Relocation, is_pv_of};
 
@@ -133,6 +133,8 @@ impl<'a> Mending<'a> {
             Ok(_) if is_address && !wanted.new_address && saved.is_none() => {
                 Step::Skip("if its PV's server or export no longer works, give --new-address".into())
             }
+            // Only its record has the address.
+            Ok(_) if is_address && pv.mounter == Mounter::Host && !is_half_replaced => Step::Update,
             Ok(now) if *now != old || is_shut_out || is_half_replaced => Step::Replace,
             Ok(_) => Step::Update,
         };

@@ -1,20 +1,17 @@
 //! Carries out a mending. It destroys no storage, and can be run again from wherever it stopped.
 
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use wharfinger_storage::exports::pv_source;
-use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::holder::Holder;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::{LockedVolume, fault};
 
 use super::plan::{Mending, Step};
-use crate::cluster::api::find;
+use crate::admin::pv_swap::{self, changed};
 use crate::cluster::guard;
-use crate::cluster::objects::{Pv, new_pv};
+use crate::cluster::objects::{Pv, new_pv, source_in_spec};
 use crate::cluster::relocation::{successor, with_source};
 
 const POLICY: &str = "persistentVolumeReclaimPolicy";
@@ -44,14 +41,15 @@ impl Mending<'_> {
         }
         self.check_still_possible().await?;
 
-        let old = self.read_pv().await?.map(Pv::from);
+        let old = pv_swap::read(local.kube, &self.pv).await?.map(Pv::from);
         let must_retain = self.must_retain(&mark, old.as_ref()).await?;
         if old.as_ref().is_some_and(Pv::orders_deletion) && !must_retain {
             // The order is current, which only the old PV can show.
             mark.set_holder(Holder { retained_at: None, ..mark.holder() });
         }
         let mark = Mark { state: State::Published, host: local.node.name.clone(), ..with_source(mark, &self.source) };
-        let target = Target { fresh: new_pv(&mark, &local.node, &store.location, store.is_node_bound)?, must_retain };
+        let fresh = new_pv(&mark, &local.node, &store.location, store.is_node_bound, self.pv.mounter)?;
+        let target = Target { fresh, must_retain };
         // Each node has a list of its own.
         local.known_volumes().add(&mark.store, &mark.volume, &mark.holder().claim.uid).await?;
 
@@ -61,7 +59,10 @@ impl Mending<'_> {
                 self.update_pv(&old, &target).await?;
             }
             None => {
-                let next = self.remove_pv(&target).await?;
+                let renew = |old: &PersistentVolume| self.renewed(old, &target);
+                let next =
+                    pv_swap::remove(local.kube, &self.pv, &self.mark.holder().claim.uid, self.saved.as_ref(), renew)
+                        .await?;
                 // While there is no PV, so that a host never sees a mark and a PV that disagree.
                 store_mark(&mut locked, mark).await?;
                 local.kube.create_pv(&next).await?;
@@ -79,14 +80,6 @@ impl Mending<'_> {
         match self.hindrance(former).await {
             Some(Step::Skip(reason) | Step::Blocked(reason)) => Err(Kind::Busy.error(reason)),
             Some(Step::Update | Step::Replace) | None => Ok(()),
-        }
-    }
-
-    /// `None` if it is gone.
-    async fn read_pv(&self) -> Result<Option<PersistentVolume>> {
-        match find("read the PV", self.local.kube.volumes().get(&self.pv.name)).await? {
-            Some(found) if found.uid().as_ref() != Some(&self.pv.uid) => Err(changed("PV")),
-            found => Ok(found),
         }
     }
 
@@ -109,35 +102,12 @@ impl Mending<'_> {
         self.local.kube.patch_pv(old, patch).await.map(drop)
     }
 
-    /// Returns the PV that is to take its place, which is saved by then. The old one keeps its policy, since a later
-    /// run could not tell a Retain of ours from the operator's.
-    async fn remove_pv(&self, target: &Target) -> Result<PersistentVolume> {
-        let kube = self.local.kube;
-        let mut next = self.saved.as_ref().map(|saved| self.renewed(saved, target)).transpose()?;
-        for _ in 0..50 {
-            let Some(object) = self.read_pv().await? else { return next.ok_or_else(|| changed("PV")) };
-            successor::save(kube, next.insert(self.renewed(&object, target)?), &self.mark).await?;
-            // Either write fails unless the PV is still as it was saved.
-            let old = Pv::from(object);
-            let removed = if old.is_terminating {
-                let patch = json!({ "metadata": { "resourceVersion": old.version, "finalizers": null } });
-                kube.patch_pv(&old, patch).await.map(drop)
-            } else {
-                kube.delete_pv(&old).await.map(drop)
-            };
-            match removed {
-                Err(error) if error.kind == Kind::Busy => tokio::time::sleep(Duration::from_millis(100)).await,
-                other => other?,
-            }
-        }
-        Err(Kind::Busy.error("something keeps changing its PV: stop that"))
-    }
-
     /// All but where the volume lies is as in `old`.
     fn renewed(&self, old: &PersistentVolume, Target { fresh, must_retain }: &Target) -> Result<PersistentVolume> {
         let unknown = || Kind::Unsupported.error("its PV has a kind of source that cannot be written again");
-        let old_source = self.pv.source.as_ref().and_then(pv_source).ok_or_else(unknown)?;
-        let source = pv_source(&self.source).ok_or_else(unknown)?;
+        let source_of = |pv: &Pv| source_in_spec(pv.record.as_ref().ok()?, &pv.provisioner, pv.mounter);
+        let old_source = source_of(&old.clone().into()).ok_or_else(unknown)?;
+        let source = source_of(&fresh.clone().into()).ok_or_else(unknown)?;
         let mut spec = json!(old.spec);
         spec[old_source.kind] = Value::Null;
         spec[source.kind] = source.fields;
@@ -147,25 +117,13 @@ impl Mending<'_> {
         if *must_retain {
             spec[POLICY] = json!("Retain");
         }
-        let (mut labels, mut annotations) = (old.labels().clone(), old.annotations().clone());
-        labels.extend(fresh.labels().clone());
-        annotations.extend(fresh.annotations().clone());
-        let metadata = json!({
-            "name": old.name_any(),
-            "labels": labels,
-            "annotations": annotations,
-            "finalizers": old.finalizers(),
-            "ownerReferences": old.metadata.owner_references,
-        });
-        serde_json::from_value(json!({ "metadata": metadata, "spec": spec }))
-            .map_err(|error| Kind::Failed.error(format!("cannot build the PV: {error}")))
+        let mut next = pv_swap::with_spec(old, &spec)?;
+        next.labels_mut().extend(fresh.labels().clone());
+        next.annotations_mut().extend(fresh.annotations().clone());
+        Ok(next)
     }
 }
 
 async fn store_mark(locked: &mut LockedVolume, mark: Mark) -> Result<()> {
     locked.step(move |volume| volume.update(|stored| *stored = mark)).await
-}
-
-fn changed(what: &str) -> Error {
-    Kind::Busy.error(format!("its {what} has changed meanwhile"))
 }

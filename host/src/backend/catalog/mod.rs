@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tracing::{error, info};
-use wharfinger_storage::config::{self, Config};
+use wharfinger_storage::config::{self, Config, KubeletRoot};
 use wharfinger_storage::system::files;
 
 use self::slot::Slot;
@@ -25,13 +25,19 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct Plan {
     pub backends: Backends,
     pub grow_attached: bool,
+    /// The CSI drivers that it is on this node.
+    pub drivers: BTreeSet<String>,
+    pub kubelet_root: KubeletRoot,
     pub resync: Duration,
 }
 
 impl PartialEq for Plan {
     fn eq(&self, other: &Self) -> bool {
         let same_backends = self.backends.values().map(Arc::as_ptr).eq(other.backends.values().map(Arc::as_ptr));
-        same_backends && self.grow_attached == other.grow_attached
+        same_backends
+            && self.grow_attached == other.grow_attached
+            && self.drivers == other.drivers
+            && self.kubelet_root == other.kubelet_root
     }
 }
 
@@ -97,7 +103,13 @@ impl Catalog {
             backends.insert(backend.config.key(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
-        Plan { backends, grow_attached: self.config.grow_attached, resync: self.config.settings.resync }
+        Plan {
+            backends,
+            grow_attached: self.config.grow_attached,
+            drivers: self.config.kubelet.drivers(&self.config.backends),
+            kubelet_root: self.config.kubelet.root.clone(),
+            resync: self.config.settings.resync,
+        }
     }
 
     fn reload_config(&mut self) {

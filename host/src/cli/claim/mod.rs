@@ -1,6 +1,7 @@
 //! `wharfinger claim`
 
 mod bound;
+mod convert;
 mod ensure;
 mod events;
 mod expand;
@@ -33,6 +34,8 @@ enum Command {
     Ensure(ensure::Args),
     /// Ask for a larger size
     Expand(expand::Args),
+    /// Give its volume a csi PV, which can have snapshots, in place of the one that it has
+    Convert(convert::Args),
     /// Say why a claim is in its state, and what its volume is
     Status { name: String },
 }
@@ -42,6 +45,7 @@ pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
     match command {
         Command::Ensure(args) => ensure::run(kube, &args, &output).await,
         Command::Expand(args) => expand::run(kube, &args, &output).await,
+        Command::Convert(args) => convert::run(kube, &remote, &args, &output).await,
         Command::Status { name } => status::run(kube, &name, &output).await,
     }
 }

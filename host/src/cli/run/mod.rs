@@ -21,8 +21,8 @@ use super::here::NodeArgs;
 use super::{health, logs, remote};
 use crate::backend::Catalog;
 use crate::cluster::{Controller, context};
-use crate::node::attached;
 use crate::node::boot_service::BootService;
+use crate::node::{attached, driver};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,6 +97,8 @@ async fn serve(args: &Args, cluster: kube::Config, listener: std::net::TcpListen
     let vitals = context.vitals.clone();
     tokio::spawn(vitals.guard("listener", health::serve(TcpListener::from_std(listener)?, controller.clone())));
     let plans = catalog.follow()?;
+    let drivers = vitals.guard("keeper of the CSI drivers", driver::serve_for_ever(context.clone(), plans.clone()));
+    let _drivers = AbortOnDropHandle::new(tokio::spawn(drivers));
     let grower = vitals.guard("grower of attached volumes", attached::grow_for_ever(context, plans.clone()));
     let _grower = AbortOnDropHandle::new(tokio::spawn(grower));
     let _boot_service = args.boot_service.clone().map(|name| {

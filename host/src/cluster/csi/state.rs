@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use kube::{Api, Client};
-use wharfinger_storage::model::error::{Kind, Result};
+use wharfinger_storage::model::error::Result;
 use wharfinger_storage::system::csi::Driver;
 
 use super::journal::Journal;
@@ -90,14 +90,14 @@ impl CsiState {
 
     /// The node of a VolumeAttachment that names this PV.
     pub async fn attached_to(&self, volume: &str) -> Result<Option<String>> {
-        listed(&self.attachments, "VolumeAttachments").await?;
+        self.attachments.listed("VolumeAttachments").await?;
         Ok(self.attachments.find(|found| found.volume.as_deref() == Some(volume)).map(|found| found.node.clone()))
     }
 
     /// Each node on which the driver is registered, with its segment if it has the labels for one.
     pub async fn sites(&self) -> Result<topology::Sites> {
-        listed(&self.csi_nodes, "CSINodes").await?;
-        listed(&self.nodes, "Nodes").await?;
+        self.csi_nodes.listed("CSINodes").await?;
+        self.nodes.listed("Nodes").await?;
         let segment_of = |registered: &Arc<CsiNode>| {
             let (keys, node) = (registered.topology_keys.get(&self.driver)?, self.nodes.get(&registered.name)?);
             let segment = keys.iter().map(|key| Some((key.clone(), node.labels.get(key)?.clone())));
@@ -121,9 +121,4 @@ impl CsiState {
             (Some(_), None) => Ok(node.lies_in(&csi.topology)),
         }
     }
-}
-
-async fn listed<V: PartialEq>(table: &Table<V>, what: &str) -> Result<()> {
-    let lack = |_| Kind::Retry.error(format!("cannot list the {what}: let the host list and watch them"));
-    tokio::time::timeout(Duration::from_secs(10), table.synced()).await.map_err(lack)
 }

@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
 use wharfinger_storage::config::grants::Grants;
-use wharfinger_storage::exports;
+use wharfinger_storage::model::csi_handle::CsiHandle;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::source::Source;
@@ -127,9 +126,7 @@ fn source_addresses(mark: &Mark) -> Vec<Address> {
     if let Some(Source::Csi(made)) = mark.source() {
         return vec![Address::Handle { driver: mark.store.clone(), handle: made.handle.clone() }];
     }
-    let source = mark.source().and_then(exports::pv_source);
-    let spec = source.and_then(|source| serde_json::from_value(json!({ source.kind: source.fields })).ok());
-    let mut addresses = spec.map_or_else(Vec::new, |spec| Address::all_of(&mark.volume, &spec));
-    addresses.retain(|address| !matches!(address, Address::Mention(_)));
+    let mut addresses = mark.source().map_or_else(Vec::new, |source| Address::of_source(&mark.volume, source));
+    addresses.push(Address::Handle { driver: mark.provisioner.clone(), handle: CsiHandle::of(mark).to_string() });
     addresses
 }

@@ -4,7 +4,7 @@ use wharfinger_storage::config::Config;
 use wharfinger_storage::model::mark::{Mark, State};
 
 use super::Footprint;
-use crate::cluster::objects::{Node, Pv, new_pv};
+use crate::cluster::objects::{Mounter, Node, Pv, new_pv};
 
 const ROOT_ON_NAS: &str = "{ dirs: { root: /mnt/nas }, nfs: { server: nas.example.com, path: /export/k8s } }";
 
@@ -66,7 +66,8 @@ fn the_same_path_on_another_node_is_other_storage() {
 #[test]
 fn an_lv_is_reached_by_its_target_its_export_or_its_device() {
     let (iscsi, nfs) = (fixture("mark-v1-iscsi"), fixture("mark-v1-nfs"));
-    let spec_of = |mark| json!(new_pv(mark, &Node::unregistered("node-1"), "here", true).unwrap().spec);
+    let spec_of =
+        |mark| json!(new_pv(mark, &Node::unregistered("node-1"), "here", true, Mounter::Kubelet).unwrap().spec);
     let table = [
         (&iscsi, spec_of(&iscsi), true),
         (&nfs, spec_of(&nfs), true),
@@ -90,7 +91,12 @@ fn a_pv_of_ours_reaches_a_directory_only_in_the_same_store_or_on_the_same_server
     let other = |store: &str, server: &str| {
         let text = json!(mark).to_string().replace(&mark.store, store).replace("nas.example.com", server);
         let other = Mark { volume: "pvc-other".into(), ..serde_json::from_str(&text).unwrap() };
-        reaches(&mark, ROOT_ON_NAS, false, new_pv(&other, &Node::unregistered("node-1"), "here", false).unwrap())
+        reaches(
+            &mark,
+            ROOT_ON_NAS,
+            false,
+            new_pv(&other, &Node::unregistered("node-1"), "here", false, Mounter::Kubelet).unwrap(),
+        )
     };
     assert!(other(&mark.store, "moved.example.com"));
     assert!(other("another-store", "nas.example.com"));
@@ -104,7 +110,7 @@ fn a_rival_from_a_cloned_node_is_told_from_a_pv_that_another_node_made_for_this_
         serde_json::from_value(json!({ "local": { "path": "/srv/shop/data" } })).unwrap();
     let rival = Mark { created: "2026-12-01T09:30:00.000001Z".into(), host: "node-2".into(), ..mark.clone() };
     for (source, is_reached) in [(&mark, true), (&rival, false)] {
-        let pv = new_pv(source, &Node::unregistered("node-2"), "there", true).unwrap();
+        let pv = new_pv(source, &Node::unregistered("node-2"), "there", true, Mounter::Kubelet).unwrap();
         assert_eq!(reaches(&mark, "{ dirs: { root: /srv } }", true, pv), is_reached);
     }
 }

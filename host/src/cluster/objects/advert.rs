@@ -60,6 +60,8 @@ pub struct Advert {
     /// Its volumes are directories that nothing holds to their size.
     #[serde(rename = "noQuota", skip_serializing_if = "std::ops::Not::not")]
     pub has_no_quota: bool,
+    #[serde(rename = "csiDriver", skip_serializing_if = "std::ops::Not::not")]
+    pub is_csi_driver: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

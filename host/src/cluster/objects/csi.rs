@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolumeSpec};
-use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode};
 use serde_json::json;
 use wharfinger_storage::model::request::{AccessMode, TopologyTerm, VolumeMode};
 use wharfinger_storage::model::secret::SecretRef;
@@ -63,21 +63,6 @@ fn term(term: &NodeSelectorTerm) -> Option<TopologyTerm> {
         .iter()
         .map(|rule| Some((rule.key.clone(), rule.values.clone().filter(|_| rule.operator == "In")?)))
         .collect()
-}
-
-#[derive(PartialEq)]
-pub struct Attachment {
-    pub name: String,
-    pub driver: String,
-    pub volume: Option<String>,
-    pub node: String,
-}
-
-impl From<VolumeAttachment> for Attachment {
-    fn from(VolumeAttachment { metadata, spec, .. }: VolumeAttachment) -> Self {
-        let name = metadata.name.unwrap_or_default();
-        Self { name, driver: spec.attacher, volume: spec.source.persistent_volume_name, node: spec.node_name }
-    }
 }
 
 #[derive(PartialEq)]

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolumeSpec};
+use serde_json::json;
+use wharfinger_storage::exports;
 use wharfinger_storage::model::place::Place;
 use wharfinger_storage::model::request::TopologyTerm;
+use wharfinger_storage::model::source::Source;
 
 use super::node::{HOSTNAME_LABEL, Node};
 
@@ -100,6 +103,15 @@ impl Address {
         found.extend(options.flat_map(|options| Self::in_attributes(name, options)));
         found.shrink_to_fit();
         found
+    }
+
+    /// Those of the PV that kubelet would mount by itself.
+    pub fn of_source(name: &str, source: &Source) -> Vec<Self> {
+        let spec = exports::pv_source(source)
+            .and_then(|source| serde_json::from_value(json!({ source.kind: source.fields })).ok());
+        let mut addresses = spec.map_or_else(Vec::new, |spec| Self::all_of(name, &spec));
+        addresses.retain(|address| !matches!(address, Self::Mention(_)));
+        addresses
     }
 
     /// Drivers agree on no keys, so this goes by the common ones.

@@ -1,6 +1,7 @@
 //! Kubernetes objects, trimmed to what the host reads.
 
 mod advert;
+mod attachment;
 pub mod caps;
 mod claim;
 mod class;
@@ -10,6 +11,7 @@ mod lean;
 mod lease;
 mod new_pv;
 mod node;
+mod own_csi;
 mod pod;
 mod pv;
 mod quantity;
@@ -19,17 +21,19 @@ mod verdicts;
 pub use advert::{
     ADVERT_LABEL, Advert, Awaited, Leadership, Offered, Peer, Refusal, advert_label, claim_digest, lease_name,
 };
+pub use attachment::{ATTACHMENT_FINALIZER, Attachment};
 pub use claim::{
     CLONE_FINALIZER, Claim, ClaimSpec, DataSource, IMPORT, KUBERNETES_ANNOTATIONS, SELECTED_NODE, claim_reference,
     volume_name,
 };
 pub use class::Class;
-pub use csi::{Attachment, CsiDriver, CsiNode, CsiPv};
+pub use csi::{CsiDriver, CsiNode, CsiPv};
 pub use leads::{Address, Leads, Recorded};
 pub use lean::Lean;
 pub use lease::{Lease, LeaseSpec};
-pub use new_pv::{new_csi_pv, new_pv};
-pub use node::Node;
+pub use new_pv::{new_csi_pv, new_pv, source_in_spec};
+pub use node::{HOSTNAME_LABEL, Node};
+pub use own_csi::{Export, Mounter};
 pub use pod::uses_claim;
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv};
 pub use verdicts::Verdicts;

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::{Value, json};
 use wharfinger_storage::exports;
+use wharfinger_storage::exports::PvSource;
 use wharfinger_storage::model::csi::Purpose;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::mark::{Mark, Offer};
@@ -14,6 +15,7 @@ use wharfinger_storage::model::source::Source;
 use super::claim::claim_reference;
 use super::csi::{DELETION_SECRET, NODE};
 use super::node::{HOSTNAME_LABEL, Node};
+use super::own_csi::{self, Mounter};
 use super::pv::{FINALIZER, LOCATION_LABEL, PROVISIONED_BY, PvRecord, RECORD};
 
 const SIZE_ENFORCED: &str = "wharfinger.dev/size-enforced";
@@ -21,7 +23,13 @@ const MODIFY_SECRET: &str = "volume.kubernetes.io/controller-modify-secret";
 const IDENTITY: &str = "storage.kubernetes.io/csiProvisionerIdentity";
 
 /// The PV for an offered volume. `is_node_bound` says that no other node reaches its store.
-pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> Result<PersistentVolume> {
+pub fn new_pv(
+    mark: &Mark,
+    node: &Node,
+    location: &str,
+    is_node_bound: bool,
+    mounter: Mounter,
+) -> Result<PersistentVolume> {
     let (Some(place), Some(offer)) = (&mark.place, &mark.offer) else { return Err(incomplete()) };
     let request = &mark.request;
     let record = PvRecord {
@@ -36,13 +44,25 @@ pub fn new_pv(mark: &Mark, node: &Node, location: &str, is_node_bound: bool) -> 
         source: offer.source.clone(),
     };
     let this_node = [TopologyTerm::from([(HOSTNAME_LABEL.into(), vec![node.hostname().into()])])];
-    let source = exports::pv_source(&offer.source).ok_or_else(incomplete)?;
+    let source = source_in_spec(&record, &mark.provisioner, mounter).ok_or_else(incomplete)?;
     let mut pv = outline(mark, offer.bytes, if source.is_local { &this_node } else { &request.topology });
     pv["spec"][source.kind] = source.fields;
     pv["metadata"]["labels"][LOCATION_LABEL] = location.into();
     pv["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
     pv["metadata"]["annotations"][SIZE_ENFORCED] = offer.size_enforced.to_string().into();
     finish(pv)
+}
+
+/// `None` if the record's source cannot be mounted in that way.
+pub fn source_in_spec(record: &PvRecord, provisioner: &str, mounter: Mounter) -> Option<PvSource> {
+    let own = exports::pv_source(&record.source)?;
+    match mounter {
+        Mounter::Kubelet => Some(own),
+        Mounter::Host => {
+            let fields = own_csi::fields(provisioner, &record.handle(), &record.source)?;
+            Some(PvSource { kind: "csi".into(), fields, ..own })
+        }
+    }
 }
 
 /// `node` is given under node scope.

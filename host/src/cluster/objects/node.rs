@@ -9,6 +9,8 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: String,
+    /// Empty if it does not exist.
+    pub uid: String,
     pub labels: BTreeMap<String, String>,
     /// Its first InternalIP.
     pub address: Option<IpAddr>,
@@ -20,6 +22,7 @@ impl From<v1::Node> for Node {
         let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
         Self {
             name: node.metadata.name.unwrap_or_default(),
+            uid: node.metadata.uid.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
             address: addresses
                 .iter()
@@ -33,7 +36,7 @@ impl From<v1::Node> for Node {
 impl Node {
     /// For a host whose Node object does not exist.
     pub fn unregistered(name: &str) -> Self {
-        Self { name: name.into(), labels: BTreeMap::new(), address: None, is_cordoned: false }
+        Self { name: name.into(), uid: String::new(), labels: BTreeMap::new(), address: None, is_cordoned: false }
     }
 
     /// What node affinity matches, which need not be the node's name.

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wharfinger_storage::exports::local::NEVER_FORMATTED;
+use wharfinger_storage::model::csi_handle::CsiHandle;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::holder::{Holder, PvVersion};
 use wharfinger_storage::model::mark;
@@ -15,7 +16,8 @@ use wharfinger_storage::model::secret::SecretRef;
 use wharfinger_storage::model::source::{FsType, Iscsi, Source};
 
 use super::csi::CsiPv;
-use super::leads::{Leads, Recorded};
+use super::leads::{Address, Leads, Recorded};
+use super::own_csi::{self, Mounter};
 use super::quantity::storage;
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
@@ -51,6 +53,10 @@ impl From<&PvRecord> for Recorded {
 
 impl PvRecord {
     pub(super) const VERSION: u32 = 1;
+
+    pub fn handle(&self) -> CsiHandle {
+        CsiHandle { name: self.volume.clone(), store: self.store.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +70,8 @@ pub struct Pv {
     /// `invalid` if the PV has none, or one that was written for another PV.
     pub record: Result<PvRecord>,
     pub source: Option<Source>,
+    pub mounter: Mounter,
+    /// Set if another's CSI driver mounts it.
     pub csi: Option<Box<CsiPv>>,
     pub leads: Arc<Leads>,
     pub capacity: String,
@@ -84,7 +92,15 @@ impl From<PersistentVolume> for Pv {
         let read = |json: &String| mark::decode(json.as_bytes(), PvRecord::VERSION, &format!("the PV's {RECORD}"));
         let missing = || Err(Pv::not_ours(&format!("it has no {RECORD} annotation")));
         let record: Result<PvRecord> = annotations.get(RECORD).map_or_else(missing, read);
+        let maker = annotations.remove(PROVISIONED_BY);
+        let mounter = match (&spec.csi, &maker, &record) {
+            (Some(csi), Some(maker), Ok(record)) if own_csi::is_of(csi, maker, &record.handle(), &record.source) => {
+                Mounter::Host
+            }
+            _ => Mounter::Kubelet,
+        };
         let source = match record.as_ref().map(|record| &record.source) {
+            Ok(source) if mounter == Mounter::Host => Some(source.clone()),
             Ok(source @ Source::Published(part)) if holds(&json!(spec), part) => Some(source.clone()),
             _ => source_of(&spec),
         };
@@ -92,9 +108,14 @@ impl From<PersistentVolume> for Pv {
             let is_its_own = record.volume == name && Some(&record.source) == source.as_ref();
             is_its_own.then_some(record).ok_or_else(|| Pv::not_ours(&format!("its {RECORD} is that of another volume")))
         };
-        let (csi, maker) = (CsiPv::of(&spec, &annotations).map(Box::new), annotations.remove(PROVISIONED_BY));
+        let csi = CsiPv::of(&spec, &annotations).filter(|_| mounter == Mounter::Kubelet).map(Box::new);
+        let mut leads = Leads::of(&name, &spec, record.as_ref().ok().map(Recorded::from));
+        if let (Mounter::Host, Some(source)) = (mounter, &source) {
+            leads.addresses.extend(Address::of_source(&name, source));
+        }
         Self {
-            leads: Leads::of(&name, &spec, record.as_ref().ok().map(Recorded::from)).into(),
+            leads: leads.into(),
+            mounter,
             record: record.and_then(check),
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
@@ -140,9 +161,9 @@ impl Pv {
         recorded.or_else(|| self.csi.as_ref()?.node.as_ref())
     }
 
-    /// Whether kubelet does the node's part of an expansion. It does none for an iSCSI PV.
+    /// Whether kubelet does the node's part of an expansion. It does none for an `iscsi` PV.
     pub fn is_grown_by_kubelet(&self) -> bool {
-        self.csi.is_some() || matches!(self.source, Some(Source::Device { .. }))
+        self.csi.is_some() || self.mounter == Mounter::Host || matches!(self.source, Some(Source::Device { .. }))
     }
 
     pub fn is_bound(&self) -> bool {

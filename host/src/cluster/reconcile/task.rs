@@ -87,6 +87,13 @@ impl<'a> Task<'a> {
         self.context.events.defer(self.note(claim, "ProvisioningSucceeded", &message));
     }
 
+    /// The scheduler goes by the room that a CSI driver publishes.
+    pub fn note_change_of_room(&self) {
+        if self.backend.config.is_csi_driver {
+            self.state.recheck.notify_one();
+        }
+    }
+
     pub fn count_success(&self, operation: &str) {
         metrics::count_operation(&self.backend.config, operation, self.started.elapsed(), false);
     }

@@ -9,7 +9,7 @@ use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::model::source::Source;
 
 use crate::backend::Backend;
-use crate::cluster::objects::{Node, Pv, new_pv};
+use crate::cluster::objects::{Mounter, Node, Pv, new_pv};
 use crate::cluster::verified_store::is_node_bound;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,10 +98,14 @@ fn leads_elsewhere(node: &Node, mark: &Mark, pv: &Pv, now: &Source) -> bool {
     if pv.source.as_ref() == Some(now) {
         return false;
     }
+    // Each attachment brings the address of the day.
+    if pv.mounter == Mounter::Host && matches!(now, Source::Iscsi(_)) {
+        return false;
+    }
     if !matches!(now, Source::Published(_)) {
         return true;
     }
     // The rest of an operator's source, such as its options, says nothing of where the volume lies.
-    let renewed = new_pv(&with_source(mark.clone(), now), node, "", false);
+    let renewed = new_pv(&with_source(mark.clone(), now), node, "", false, Mounter::Kubelet);
     renewed.is_ok_and(|renewed| Pv::from(renewed).leads.addresses != pv.leads.addresses)
 }

@@ -39,7 +39,11 @@ impl Successors {
 
     /// Not one from before the volume went to another claim. That could hand its data to anyone.
     pub fn of(&self, mark: &Mark) -> Option<&PersistentVolume> {
-        self.0.get(&mark.volume).filter(|saved| saved.holder == mark.holder().claim.uid).map(|saved| &saved.pv)
+        self.held_by(&mark.volume, &mark.holder().claim.uid)
+    }
+
+    pub fn held_by(&self, volume: &str, claim_uid: &str) -> Option<&PersistentVolume> {
+        self.0.get(volume).filter(|saved| saved.holder == claim_uid).map(|saved| &saved.pv)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Pv> {
@@ -47,9 +51,8 @@ impl Successors {
     }
 }
 
-pub async fn save(kube: &KubeApi, pv: &PersistentVolume, mark: &Mark) -> Result<()> {
-    let (params, patch) =
-        (PatchParams::apply("wharfinger").force(), Patch::Apply(lease_with(pv, &mark.holder().claim.uid)));
+pub async fn save(kube: &KubeApi, pv: &PersistentVolume, holder_uid: &str) -> Result<()> {
+    let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(lease_with(pv, holder_uid)));
     ask("save the next PV", leases(kube).patch(&lease_name(&pv.name_any()), &params, &patch)).await.map(drop)
 }
 

@@ -107,7 +107,8 @@ async fn warn_of_cut_short(context: &Context, marks: &[Mark], node: Option<&Stri
     for mark in marks {
         let Some(next) = successors.of(mark).cloned().map(Pv::from) else { continue };
         let message = &format!(
-            "`wharfinger recover` has deleted PV {} and has not made it again. The data is safe: run it again on {}",
+            "`wharfinger recover` or `claim convert` has deleted PV {} and has not made it again. The data is safe: \
+             run it again, or run `wharfinger recover` on {}",
             next.name,
             place(node)
         );

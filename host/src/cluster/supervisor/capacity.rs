@@ -6,11 +6,6 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::storage::v1::CSIStorageCapacity;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use serde_json::json;
 use tracing::warn;
 use wharfinger_csi::{Capacity, GetCapacity, Topology};
 use wharfinger_storage::model::csi::Segment;
@@ -18,11 +13,11 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::parameters::PREFIX;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::size;
-use wharfinger_storage::model::text::{clip, sha256};
+use wharfinger_storage::model::text::clip;
 use wharfinger_storage::system::csi::{self, Driver};
 
-use crate::cluster::api::{ask, find};
 use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::capacities::{Capacities, Figures};
 use crate::cluster::context::Context;
 use crate::cluster::csi::CsiState;
 use crate::cluster::events::Note;
@@ -31,7 +26,6 @@ use crate::cluster::objects::Class;
 const TICK: Duration = Duration::from_secs(1);
 /// Gathers the changes of a burst into one.
 const LEAST_PAUSE: Duration = Duration::from_secs(5);
-const MANAGED_BY: &str = "csi.storage.k8s.io/managed-by";
 
 /// Each class with its parameters, and each segment. There is an object for every pair.
 type Subjects = (BTreeMap<String, Parameters>, BTreeSet<Segment>);
@@ -101,30 +95,20 @@ async fn report(
 ) -> Result<()> {
     let store = status.store.as_ref().map_err(Clone::clone)?;
     let driver = store.handle.driver(&store.ids).await?;
-    let api = Api::<CSIStorageCapacity>::default_namespaced(context.kube.client.clone());
-    let owner =
-        format!("wharfinger-{:.32}", sha256(json!([status.backend.config.provisioner, csi_state.node]).to_string()));
-    let listed =
-        ask("list the CSIStorageCapacities", api.list(&ListParams::default().labels(&format!("{MANAGED_BY}={owner}"))))
-            .await?;
-    let mut stale: BTreeMap<String, CSIStorageCapacity> =
-        listed.into_iter().map(|found| (found.name_any(), found)).collect();
-    let publisher = Publisher { status, csi_state, driver: &driver, api: &api, owner: &owner };
-    let mut updates = Vec::new();
+    let (provisioner, node) = (&status.backend.config.provisioner, csi_state.node.as_deref());
+    let capacities = Capacities::read(&context.kube, provisioner, node, &csi_state.driver, &status.fence).await?;
+    let publisher = Publisher { status, csi_state, driver: &driver, capacities: &capacities };
+    let (mut updates, mut wanted) = (Vec::new(), Vec::new());
     for (class, parameters) in classes {
         for segment in segments {
-            let name = format!("wharfinger-{:.32}", sha256(json!([owner, class, segment]).to_string()));
-            let old = stale.remove(&name);
-            updates.push(publisher.update(name, old, class, parameters, segment));
+            wanted.push((class, segment));
+            updates.push(publisher.update(class, parameters, segment));
         }
     }
     // Where one fails, its last figure stands, and the others go on.
     let concurrency = status.backend.config.limits.concurrency;
     let results: Vec<Result<()>> = stream::iter(updates).buffer_unordered(concurrency).collect().await;
-    for name in stale.keys() {
-        status.fence.check()?;
-        find("delete a CSIStorageCapacity", api.delete(name, &Default::default())).await?;
-    }
+    capacities.keep_only(wanted).await?;
     // The same one each time, so that the Warning is not new each time.
     results.into_iter().filter_map(Result::err).min_by(|a, b| a.message.cmp(&b.message)).map_or(Ok(()), Err)
 }
@@ -133,44 +117,20 @@ struct Publisher<'a> {
     status: &'a BackendStatus,
     csi_state: &'a CsiState,
     driver: &'a Driver,
-    api: &'a Api<CSIStorageCapacity>,
-    owner: &'a str,
+    capacities: &'a Capacities<'a>,
 }
 
 impl Publisher<'_> {
-    async fn update(
-        &self,
-        name: String,
-        old: Option<CSIStorageCapacity>,
-        class: &str,
-        parameters: &Parameters,
-        segment: &Segment,
-    ) -> Result<()> {
-        let Self { status, csi_state, driver, api, owner } = self;
+    async fn update(&self, class: &str, parameters: &Parameters, segment: &Segment) -> Result<()> {
+        let Self { status, csi_state, driver, capacities } = self;
         let accessible_topology = csi_state.has_topology.then(|| Topology { segments: segment.clone() });
         let request = GetCapacity { parameters: parameters.clone(), accessible_topology };
         let answer = driver.client.call(request, status.backend.config.limits.timeout).await;
         let Capacity { available_capacity, maximum_volume_size } = answer.map_err(|failure| {
             Kind::Retry.error(format!("class {class}: {}", clip(&csi::describe::<GetCapacity>(&failure), 500)))
         })?;
-        let figures = [Some(available_capacity), maximum_volume_size]
-            .map(|bytes| Some(bytes?.max(0).cast_unsigned().min(size::MAX)));
-        let bytes = |quantity: Option<Quantity>| size::parse(&quantity?.0).ok();
-        if old.is_some_and(|old| [old.capacity, old.maximum_volume_size].map(bytes) == figures) {
-            return Ok(());
-        }
-        let [capacity, most] = figures.map(|bytes| bytes.map(size::format));
-        let object = json!({
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "CSIStorageCapacity",
-            "metadata": { "name": name, "labels": { MANAGED_BY: owner, "csi.storage.k8s.io/drivername": csi_state.driver } },
-            "storageClassName": class,
-            "nodeTopology": { "matchLabels": segment },
-            "capacity": capacity,
-            "maximumVolumeSize": most,
-        });
-        status.fence.check()?;
-        let (params, patch) = (PatchParams::apply("wharfinger").force(), Patch::Apply(object));
-        ask("write a CSIStorageCapacity", api.patch(&name, &params, &patch)).await.map(drop)
+        let bytes = |bytes: i64| bytes.max(0).cast_unsigned().min(size::MAX);
+        let figures = Figures { free: bytes(available_capacity), largest_volume: maximum_volume_size.map(bytes) };
+        capacities.publish(class, segment, figures).await
     }
 }

@@ -5,6 +5,7 @@ mod capacity;
 mod clone_sources;
 mod csi_tasks;
 mod lease;
+mod own_capacity;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -60,6 +61,9 @@ pub async fn supervise(workers: Arc<Workers>, leases: TaskTracker, state: Arc<Ba
         .vitals
         .guard("releaser of clone sources", clone_sources::release_for_ever(context.clone(), state.clone()));
     let _releaser = AbortOnDropHandle::new(tokio::spawn(releaser.in_current_span()));
+    let reporter =
+        context.vitals.guard("reporter of room", own_capacity::report_for_ever(context.clone(), state.clone()));
+    let _reporter = AbortOnDropHandle::new(tokio::spawn(reporter.in_current_span()));
     let mut backends = state.backend.subscribe();
     let mut supervisor = Supervisor {
         context: context.clone(),

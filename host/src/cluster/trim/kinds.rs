@@ -7,7 +7,7 @@ use super::shape::WORD;
 use crate::cluster::objects::caps::{
     Cap, OTHER_ANNOTATIONS, OUR_ANNOTATIONS, POD_VOLUMES, SECRET_DATA, SNAPSHOT_FINALIZERS,
 };
-use crate::cluster::objects::{CLONE_FINALIZER, FINALIZER, KUBERNETES_ANNOTATIONS};
+use crate::cluster::objects::{ATTACHMENT_FINALIZER, CLONE_FINALIZER, FINALIZER, KUBERNETES_ANNOTATIONS};
 
 pub fn for_host(resource: &str) -> Option<&'static Shape> {
     match resource {
@@ -159,7 +159,7 @@ const MANY: Cap = Cap { keys: 1024, bytes: 256 << 10, longest: usize::MAX, exces
 /// PVs, classes, Nodes and the rest, which take the rights of an administrator or a node to write.
 const ADMINISTERED: Shape = AllBut(&[
     metadata![
-        ("finalizers", Names(1, |name| name == FINALIZER)),
+        ("finalizers", Names(1, |name| name == FINALIZER || name == ATTACHMENT_FINALIZER)),
         ("labels", Entries(&[(is_ours, MANY), (is_kubernetes, MANY), (|_| true, MANY)])),
         ("annotations", Entries(&[(is_ours, MANY), (is_kubernetes, MANY)])),
     ],
@@ -170,7 +170,7 @@ const ADMINISTERED: Shape = AllBut(&[
         AllBut(&[
             ("conditions", Skip),
             ("images", Skip),
-            ("attachError", Skip),
+            ("attachError", Only(&[("message", Scalar(1 << 10))])),
             ("detachError", Skip),
             ("lastPhaseTransitionTime", Time),
         ]),

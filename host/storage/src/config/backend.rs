@@ -9,10 +9,10 @@ use super::grants::Grants;
 use super::problem::Problem;
 use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Scope};
-use crate::model::mark::Mark;
+use crate::model::mark::{Admitted, Mark};
 use crate::model::parameters;
 use crate::model::request::{Parameters, Request};
-use crate::model::text::is_dns_name;
+use crate::model::text::{is_dns_name, is_driver_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendConfig {
@@ -28,6 +28,8 @@ pub struct BackendConfig {
     pub scope: Option<Scope>,
     pub nodes: Option<Vec<String>>,
     pub keep_data: bool,
+    /// Whether its new volumes get `csi` PVs, which the host itself serves.
+    pub is_csi_driver: bool,
     pub limits: Limits,
     pub grants: Grants,
     pub(super) defaults: Vec<Pair>,
@@ -87,6 +89,7 @@ impl BackendConfig {
             "scope",
             "nodes",
             "keepData",
+            "csiDriver",
             "defaults",
             "limits",
             "grants",
@@ -113,6 +116,7 @@ impl BackendConfig {
             scope: section.optional("scope", |f| f.choice(&[("node", Scope::Node), ("cluster", Scope::Cluster)]))?,
             nodes: section.optional("nodes", |nodes| nodes.list(is_dns_name, "a node name"))?,
             keep_data: section.optional("keepData", Field::flag)?.unwrap_or(false),
+            is_csi_driver: section.optional("csiDriver", Field::flag)?.unwrap_or(false),
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
             grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
             defaults: section.optional("defaults", read_pairs)?.unwrap_or_default(),
@@ -123,12 +127,27 @@ impl BackendConfig {
         if let Some(when) = section.get("when").filter(|_| backend.grants.csi.is_some()) {
             return Err(when.problem("a CSI volume's PV names no backend: give it a `provisioner` of its own instead"));
         }
+        if let Some(key) = section.get("csiDriver").filter(|_| backend.is_csi_driver) {
+            backend.check_can_be_driver().map_err(|problem| key.problem(problem))?;
+        }
         match section.get("scope") {
             Some(scope) if backend.scope == Some(Scope::Cluster) && backend.grants.is_tied_to_node() => {
                 Err(scope.problem("these grants serve one node's own disks: use `node`"))
             }
             _ => Ok(backend),
         }
+    }
+
+    fn check_can_be_driver(&self) -> Result<(), &'static str> {
+        if self.grants.csi.is_some() || self.grants.publish.is_some() {
+            return Err("under the `csi` and `publish` grants another driver mounts the volumes: remove this key");
+        }
+        if !is_driver_name(&self.provisioner) {
+            return Err(
+                "a CSI driver's name is up to 63 lower-case letters, digits, `-` and `.`: change `provisioner`",
+            );
+        }
+        Ok(())
     }
 
     /// In the first plugin folder that has it, or else where it is expected.
@@ -166,6 +185,7 @@ impl BackendConfig {
     pub fn new_mark(&self, volume: &str, cluster: &str, host: &str, request: Request) -> Mark {
         Mark {
             when: self.class_match.when.clone(),
+            admitted: (self.is_csi_driver && self.grants.iscsi.is_some()).then(Admitted::default),
             ..Mark::new(volume, cluster, host, &self.provisioner, &self.name, request)
         }
     }

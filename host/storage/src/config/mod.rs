@@ -3,6 +3,7 @@
 mod backend;
 mod field;
 pub mod grants;
+mod kubelet;
 mod patterns;
 mod problem;
 mod runtime;
@@ -21,6 +22,7 @@ use serde_json::{Map, Value, json};
 
 pub use self::backend::{BackendConfig, Limits};
 use self::field::Field;
+pub use self::kubelet::{KubeletConfig, KubeletRoot};
 pub use self::problem::Problem;
 pub use self::runtime::RuntimeConfig;
 use crate::model::class_match::is_ambiguous;
@@ -39,6 +41,7 @@ pub struct Config {
     pub plugins: Arc<[PathBuf]>,
     pub runtime: RuntimeConfig,
     pub grow_attached: bool,
+    pub kubelet: KubeletConfig,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
 }
@@ -63,8 +66,17 @@ impl Config {
         let document = yaml::parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))?;
         let patterns = RefCell::default();
         let top = Field::top(&document, &patterns);
-        let section =
-            top.section(&["plugins", "backends", "clusterID", "resync", "backoff", "growAttached", "runtime"])?;
+        let section = top.section(&[
+            "plugins",
+            "backends",
+            "clusterID",
+            "resync",
+            "backoff",
+            "growAttached",
+            "kubeletRoot",
+            "remoteDrivers",
+            "runtime",
+        ])?;
 
         let plugins = section.optional("plugins", read_folders)?;
         let locate = |folder: PathBuf| {
@@ -100,17 +112,26 @@ impl Config {
             backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
         };
         let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
-        Ok(Self { plugins, runtime, grow_attached, settings, backends })
+        let kubelet = KubeletConfig::read(&section)?;
+        Ok(Self { plugins, runtime, grow_attached, kubelet, settings, backends })
     }
 
     /// With defaults filled in and secrets hidden. A key that is not set, and has no default, is left out.
     pub fn shown(&self) -> Value {
-        let Self { plugins, runtime, grow_attached, settings, backends } = self;
+        let Self { plugins, runtime, grow_attached, kubelet, settings, backends } = self;
+        let KubeletConfig { root, remote_drivers } = kubelet;
+        let kubelet_root = match root {
+            KubeletRoot::Usual => None,
+            KubeletRoot::At(path) => Some(path.as_str()),
+            KubeletRoot::None => Some("none"),
+        };
         let Settings { cluster_id, resync, backoff: Backoff { initial, max } } = settings;
         shown::without_nulls(json!({
             "plugins": plugins.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>(),
             "runtime": shown::runtime(runtime),
             "growAttached": grow_attached,
+            "kubeletRoot": kubelet_root,
+            "remoteDrivers": (!remote_drivers.is_empty()).then_some(remote_drivers),
             "clusterID": cluster_id,
             "resync": shown::time(*resync),
             "backoff": { "initial": shown::time(*initial), "max": shown::time(*max) },
@@ -157,6 +178,15 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
         return Err(format!(
             "backend {} serves {} too: give each its own `provisioner`, or a `when` that tells their classes apart",
             other.name, other.provisioner
+        ));
+    }
+    let differs = |other: &&BackendConfig| {
+        other.provisioner == backend.provisioner && other.is_csi_driver != backend.is_csi_driver
+    };
+    if let Some(other) = others.iter().find(differs) {
+        return Err(format!(
+            "backend {} has the same provisioner: set `csiDriver` for both, or for neither",
+            other.name
         ));
     }
     let root_of = |backend: &BackendConfig| backend.grants.root().map(PathBuf::from);

@@ -70,7 +70,7 @@ pub fn restore(volume: &mut Volume, chap: Option<Chap>) -> Result<Option<Chap>> 
     mounted::restore(volume)?;
     match volume.mark()?.source() {
         Some(Source::Nfs { path, .. }) => nfs::restore(volume, path).map(|()| None),
-        Some(Source::Iscsi(source)) => iscsi::ensure_target(&volume.disk()?, source, &volume.backend, chap),
+        Some(Source::Iscsi(source)) => iscsi::ensure_target(volume, &volume.disk()?, source, chap),
         Some(Source::Local { .. } | Source::Device { .. } | Source::Published(_) | Source::Csi(_)) | None => Ok(None),
     }
 }

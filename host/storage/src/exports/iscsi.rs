@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use crate::config::BackendConfig;
 use crate::config::grants::{Grants, IscsiGrant};
 use crate::health::Finding;
+use crate::model::attachment::TargetAccess;
 use crate::model::chap::Chap;
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::Mark;
+use crate::model::mark::{Admitted, Mark};
 use crate::model::node::NodeInfo;
 use crate::model::request::{AccessMode, VolumeMode};
 use crate::model::secret::SecretRef;
@@ -32,7 +33,7 @@ pub fn serve(volume: &Volume, disk: &Disk, grant: &IscsiGrant, node: &NodeInfo) 
         read_only,
         secret: grant.chap.then(|| SecretRef::for_volume(&node.namespace, &disk.volume, &suffix(disk))),
     };
-    ensure_target(disk, &source, &volume.backend, None)?;
+    ensure_target(volume, disk, &source, None)?;
     Ok(Source::Iscsi(source))
 }
 
@@ -108,12 +109,8 @@ pub fn replace_chap(volume: &Volume, chap: &Chap) -> Result<()> {
 
 /// Without `chap`, keeps the target's last credentials, or makes new ones. Returns those in force.
 /// `busy` if `chap` [would lock an initiator out](would_lock_out), which a sweep cannot warn of.
-pub(super) fn ensure_target(
-    disk: &Disk,
-    source: &Iscsi,
-    backend: &BackendConfig,
-    chap: Option<Chap>,
-) -> Result<Option<Chap>> {
+pub(super) fn ensure_target(volume: &Volume, disk: &Disk, source: &Iscsi, chap: Option<Chap>) -> Result<Option<Chap>> {
+    let (backend, admitted) = (&volume.backend, volume.mark()?.admitted.as_ref());
     let grant = backend.grants.iscsi.as_ref().ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?;
     if let Some(chap) = &chap
         && lio::is_used_with_other_chap(&source.iqn, chap)?
@@ -128,18 +125,58 @@ pub(super) fn ensure_target(
         iqn: &source.iqn,
         device: &disk.path,
         serial: &disk.identity,
-        portal: source.portal,
+        portal: admitted.and_then(|admitted| admitted.portal).unwrap_or(source.portal),
         can_discard: disk.can_discard,
         is_read_only: source.read_only,
-        initiators: grant.initiators.as_deref(),
+        initiators: admitted.map(|admitted| &*admitted.initiators).or(grant.initiators.as_deref()),
         chap: chap.as_ref(),
     })?;
     Ok(chap)
 }
 
+/// Has the target let in only these, or with `None`, whomever the grant does. Any other has lost its session, and has
+/// no write under way, once this returns.
+pub fn admit(volume: &mut Volume, admitted: Option<Admitted>) -> Result<()> {
+    let mark = volume.mark()?;
+    let Some(Source::Iscsi(source)) = mark.source().cloned() else { return Ok(()) };
+    if mark.admitted.is_some() != admitted.is_some() && lio::is_used(&source.iqn)? {
+        return Err(Kind::Busy.error("the volume's PV has been replaced while a node is logged in: stop its pods"));
+    }
+    volume.update(|mark| mark.admitted = admitted)?;
+    volume.effect("admit the initiators", |volume| ensure_target(volume, &volume.disk()?, &source, None).map(drop))
+}
+
+/// A node that was shut out may still hold unwritten pages. Under a new name for each attachment, its old session
+/// never gets back in.
+pub fn initiator_for(attachment_uid: &str) -> String {
+    format!("{IQN_PREFIX}attachment:{attachment_uid}")
+}
+
+/// What the node of an attachment needs to know today.
+pub fn access_for(
+    attachment_uid: &str,
+    source: &Iscsi,
+    backend: &BackendConfig,
+    node: &NodeInfo,
+) -> Result<TargetAccess> {
+    let grant = backend.grants.iscsi.as_ref().ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?;
+    Ok(TargetAccess {
+        portal: portal(grant, node)?,
+        iqn: source.iqn.clone(),
+        initiator: initiator_for(attachment_uid),
+        filesystem: source.fs_type,
+        is_read_only: source.read_only,
+        allowed_nodes: grant.initiators.clone(),
+    })
+}
+
+pub fn is_target_of(iqn: &str, volume: &str) -> bool {
+    let name = iqn.strip_prefix(IQN_PREFIX).and_then(|name| name.rsplit_once('-'));
+    name.is_some_and(|(name, suffix)| name == volume && !suffix.contains('/'))
+}
+
 pub(super) fn clear_remains(volume: &str, source: &Iscsi) -> Result<()> {
-    let bears_its_name = source.iqn.starts_with(&format!("{IQN_PREFIX}{volume}-")) && !source.iqn.contains('/');
-    if bears_its_name { remove_target(&source.iqn) } else { Ok(()) }
+    if is_target_of(&source.iqn, volume) { remove_target(&source.iqn) } else { Ok(()) }
 }
 
 pub(super) fn source_now(grants: &Grants, node: &NodeInfo, old: &Iscsi) -> Result<Option<Source>> {

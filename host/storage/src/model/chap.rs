@@ -5,6 +5,19 @@
 pub struct Chap(pub [String; 4]);
 
 impl Chap {
+    /// As open-iscsi and kubelet name the four.
+    pub const KEYS: [&str; 4] = [
+        "node.session.auth.username",
+        "node.session.auth.password",
+        "node.session.auth.username_in",
+        "node.session.auth.password_in",
+    ];
+
+    /// From a Secret's values, by their keys.
+    pub fn from_secret<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
+        Self::from_parts(Self::KEYS.map(|key| Some(value_of(key)?.trim_end_matches('\n').into())))
+    }
+
     /// Each part starts with a letter: LIO drops a leading `0b` or `0x` from the name in a login, and then refuses it.
     pub fn random() -> Self {
         Self(std::array::from_fn(|_| format!("w{}", &uuid::Uuid::new_v4().simple().to_string()[1..])))

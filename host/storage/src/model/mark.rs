@@ -1,5 +1,7 @@
 //! The record kept with each volume's storage: proof that it is ours, and the intent of work under way.
 
+use std::net::SocketAddr;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +58,9 @@ pub struct Mark {
     pub csi: Option<Box<Terms>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made: Option<Made>,
+    /// Set if its iSCSI target lets in only the nodes that it is attached to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<Admitted>,
     /// Set from `offered` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
@@ -89,6 +94,7 @@ impl Mark {
             mount: None,
             csi: None,
             made: None,
+            admitted: None,
             offer: None,
         }
     }
@@ -109,6 +115,16 @@ impl Mark {
     pub fn awaits_copy(&self) -> bool {
         self.request.origin.is_some() && !matches!(self.copy, Some(Copying::Done { .. }))
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Admitted {
+    /// One for each attachment.
+    pub initiators: Vec<String>,
+    /// The address that they were told. It may be newer than the offer's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub portal: Option<SocketAddr>,
 }
 
 /// What is known of storage that commands made.

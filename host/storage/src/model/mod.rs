@@ -1,8 +1,10 @@
 //! The plain types that every layer shares.
 
+pub mod attachment;
 pub mod chap;
 pub mod class_match;
 pub mod csi;
+pub mod csi_handle;
 pub mod description;
 pub mod error;
 pub mod fence;

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::holder::PvVersion;
-use super::mark::Mark;
+use super::mark::{Admitted, Mark};
 use super::request::ClaimRef;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +11,7 @@ pub struct MarkSummary {
     pub bytes: u64,
     claim: u64,
     retained_at: u64,
+    admitted: u64,
 }
 
 impl MarkSummary {
@@ -20,7 +21,12 @@ impl MarkSummary {
             bytes: mark.offer.as_ref().map_or(0, |offer| offer.bytes),
             claim: hash(&holder.claim),
             retained_at: hash(holder.retained_at.as_ref()),
+            admitted: hash(mark.admitted.as_ref()),
         }
+    }
+
+    pub fn admits(self, admitted: Option<&Admitted>) -> bool {
+        self.admitted == hash(admitted)
     }
 
     pub fn has_claim(self, claim: &ClaimRef) -> bool {

@@ -55,6 +55,11 @@ pub fn is_dns_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
+/// Whether a CSI driver and its CSIDriver may have this name.
+pub fn is_driver_name(name: &str) -> bool {
+    name.len() <= 63 && is_dns_name(name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

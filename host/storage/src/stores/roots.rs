@@ -30,3 +30,8 @@ pub fn marks<'a>(root: &'a Root, access: &'a Access) -> Result<impl Iterator<Ite
     let archived = root.archives()?.into_iter().filter_map(|name| access.own_mark(root.archived_mark(&name), &name));
     Ok(current.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
 }
+
+pub fn peek_mark(path: &str, access: &Access, volume: &str) -> Result<Option<Mark>> {
+    let found = open(path, access)?.mark(volume)?;
+    Ok(access.own_mark(Ok(found), volume))
+}

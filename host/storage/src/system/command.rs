@@ -76,6 +76,29 @@ pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> R
     watch().during(format_args!("run {}", argv[0]))
 }
 
+/// Runs tools that may hang on a dead server. They take no [`ToolSlot`], so they hold up no other volume.
+pub struct Runner {
+    pub lock: Lock,
+    pub deadline: Instant,
+}
+
+impl Runner {
+    pub fn is_late(&self) -> bool {
+        Instant::now() > self.deadline
+    }
+
+    pub fn run(&self, argv: &[&str]) -> Result<()> {
+        self.attempt(argv)?.failure.map_or(Ok(()), |failure| Err(Kind::Retry.error(failure)))
+    }
+
+    pub fn attempt(&self, argv: &[&str]) -> Result<Finished> {
+        tracing::debug!("running {}", argv.join(" "));
+        let late = || Kind::Retry.error(format!("{} did not end in time: check the volume's server", argv[0]));
+        let output = attempt_until(argv, Some(&self.lock), self.deadline)?.ok_or_else(late)?;
+        Ok(Finished::new(argv, output.status, &output.stdout, &output.stderr))
+    }
+}
+
 /// Reads what a pipe holds now, and returns whether that was anything.
 fn drain(pipe: &Option<OwnedFd>, kept: &mut Vec<u8>) -> bool {
     let Some(pipe) = pipe.as_ref().filter(|pipe| rustix::io::ioctl_fionread(pipe).is_ok_and(|bytes| bytes > 0)) else {

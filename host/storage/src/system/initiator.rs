@@ -11,26 +11,69 @@ use crate::model::source::FsType;
 
 pub struct Disk {
     pub iqn: String,
+    /// The name that the node logged in with.
+    pub initiator: String,
     /// Such as `sda`.
     pub(super) name: String,
     /// Otherwise any request to it waits.
     pub is_reachable: bool,
 }
 
-pub fn attached() -> Vec<Disk> {
-    let mut disks = Vec::new();
-    for session in children("/sys/class/iscsi_session") {
-        let (iqn, is_reachable) = (read(session.join("targetname")), read(session.join("state")) == "LOGGED_IN");
-        if iqn.starts_with(IQN_PREFIX) {
-            let targets = children(session.join("device")).filter(|path| name_of(path).starts_with("target"));
-            let devices = targets.flat_map(children).flat_map(|lun| children(lun.join("block")));
-            disks.extend(devices.map(|device| Disk { iqn: iqn.clone(), name: name_of(&device), is_reachable }));
-        }
+pub(super) struct Session {
+    folder: PathBuf,
+    pub iqn: String,
+    pub initiator: String,
+}
+
+pub(super) fn sessions() -> impl Iterator<Item = Session> {
+    let session = |folder: PathBuf| Session {
+        iqn: read(folder.join("targetname")),
+        initiator: read(folder.join("initiatorname")),
+        folder,
+    };
+    children("/sys/class/iscsi_session").map(session).filter(|session| session.iqn.starts_with(IQN_PREFIX))
+}
+
+impl Session {
+    /// As iscsiadm takes it.
+    pub fn id(&self) -> String {
+        name_of(&self.folder).trim_start_matches("session").into()
     }
-    disks
+
+    pub fn disks(&self) -> Vec<Disk> {
+        let is_reachable = read(self.folder.join("state")) == "LOGGED_IN";
+        let targets = children(self.folder.join("device")).filter(|path| name_of(path).starts_with("target"));
+        let devices = targets.flat_map(children).flat_map(|lun| children(lun.join("block")));
+        let disk = |device: PathBuf| Disk {
+            iqn: self.iqn.clone(),
+            initiator: self.initiator.clone(),
+            name: name_of(&device),
+            is_reachable,
+        };
+        devices.map(disk).collect()
+    }
+}
+
+pub fn attached() -> Vec<Disk> {
+    sessions().flat_map(|session| session.disks()).collect()
 }
 
 impl Disk {
+    pub fn device(&self) -> String {
+        format!("/dev/{}", self.name)
+    }
+
+    pub fn check_not_multipathed(&self) -> Result<()> {
+        let is_multipath = |holder: PathBuf| read(holder.join("dm/uuid")).starts_with("mpath-");
+        if children(format!("{BLOCK}/{}/holders", self.name)).any(is_multipath) {
+            return Err(Kind::Failed.error(format!(
+                "multipathd has taken {}: blacklist LIO-ORG disks, and restart the pod",
+                self.device()
+            )));
+        }
+        Ok(())
+    }
+
     /// Asks the target for its size again, and returns that.
     pub fn rescan(&self) -> Result<u64> {
         fs::write(format!("{BLOCK}/{}/device/rescan", self.name), "1").during(format_args!("rescan {}", self.name))?;
@@ -39,12 +82,8 @@ impl Disk {
 
     /// Takes in the volume's new size. `false` if its filesystem is not mounted for writing here.
     pub fn grow(&self, bytes: u64, kind: Option<FsType>) -> Result<bool> {
-        let device = format!("/dev/{}", self.name);
-        let is_multipath = |holder: PathBuf| read(holder.join("dm/uuid")).starts_with("mpath-");
-        if children(format!("{BLOCK}/{}/holders", self.name)).any(is_multipath) {
-            return Err(Kind::Failed
-                .error(format!("multipathd has taken {device}: blacklist LIO-ORG disks, and restart the pod")));
-        }
+        let device = self.device();
+        self.check_not_multipathed()?;
         if self.rescan()? < bytes {
             return Err(Kind::Retry.error(format!("{device} does not show its new size yet")));
         }

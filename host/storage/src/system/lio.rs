@@ -141,9 +141,14 @@ pub fn exists(iqn: &str) -> bool {
     Path::new(FABRIC).join(iqn).exists() || backstore(iqn).exists()
 }
 
+/// Whether an initiator is logged in.
+pub fn is_used(iqn: &str) -> Result<bool> {
+    has_session(&Path::new(FABRIC).join(iqn)).during("count the target's sessions")
+}
+
 pub fn remove(iqn: &str) -> Result<()> {
     let target = Path::new(FABRIC).join(iqn);
-    if has_session(&target).during("count the target's sessions")? {
+    if is_used(iqn)? {
         return Err(
             Kind::Busy.error(format!("an initiator is still logged in to {iqn}, so the volume stays: log it out"))
         );
@@ -249,13 +254,15 @@ fn ensure_access(target: &Target, group: &Path) -> io::Result<()> {
     set(&group.join("attrib/generate_node_acls"), flag(target.initiators.is_none()))?;
     let wanted: Vec<PathBuf> =
         target.initiators.into_iter().flatten().map(|name| group.join("acls").join(name)).collect();
+    // First, so that an old node and a new one are never both let in. The kernel ends its session, and waits for that.
+    children(&group.join("acls"))?.iter().filter(|acl| !wanted.contains(acl)).try_for_each(|acl| remove_acl(acl))?;
     for acl in &wanted {
         fs::create_dir_all(acl)?;
         guard(acl)?;
         ensure_link(&acl.join("lun_0"), &group.join("lun/lun_0"))?;
         set(&acl.join("lun_0/write_protect"), flag(target.is_read_only))?;
     }
-    children(&group.join("acls"))?.iter().filter(|acl| !wanted.contains(acl)).try_for_each(|acl| remove_acl(acl))
+    Ok(())
 }
 
 /// Listens on the PV's address alone, unless another target has taken that port on every address.

@@ -10,6 +10,7 @@ pub mod files;
 pub mod filesystem;
 pub mod fstab;
 pub mod initiator;
+pub mod iscsiadm;
 pub mod lio;
 pub mod lock;
 pub mod lvm;

@@ -77,6 +77,16 @@ pub fn check_none_inside(directories: &[String], own: Option<&str>) -> Result<()
     Ok(())
 }
 
+/// The topmost mount at this very path. The path itself is not touched, since its server may be gone.
+pub fn at(path: &str) -> Result<Option<Mount>> {
+    let (Some(parent), Some(name)) = (Path::new(path).parent(), Path::new(path).file_name()) else { return Ok(None) };
+    let Some(parent) = std::fs::canonicalize(parent).if_found().during(format_args!("find {path}"))? else {
+        return Ok(None);
+    };
+    let real = parent.join(name);
+    Ok(list()?.into_iter().rfind(|mount| Path::new(&mount.path) == real))
+}
+
 /// The mount that `path` lies on.
 pub fn holding(path: &str) -> Result<Mount> {
     let real = std::fs::canonicalize(path).during(format_args!("find {path}"))?;

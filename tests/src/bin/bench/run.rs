@@ -13,8 +13,8 @@ use kube::config::Kubeconfig;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use wharfinger_csi::GetPluginInfo;
-use wharfinger_tests::driver::{NodeGetInfo, call};
+use wharfinger_csi::{GetPluginInfo, NodeGetInfo};
+use wharfinger_tests::driver::call;
 use wharfinger_tests::{Api, ControlPlane, Daemon, repository, run, wait_for};
 
 use crate::Args;

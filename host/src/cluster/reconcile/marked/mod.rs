@@ -1,5 +1,6 @@
 //! One look at a volume that has a mark in its store, or is to get one.
 
+mod attach;
 mod holder;
 mod provision;
 mod reclaim;
@@ -61,7 +62,10 @@ async fn take_steps(
     let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else {
         return explain_idleness(status, subject, demand);
     };
-    if !decide::must_read_mark(subject, matches!(demand, Demand::Wanted(_)), known, &store.ids) {
+    let has_attachments_due = matches!((subject, known), (Subject::Pv(pv, _), Some(Condition::Sound(summary)))
+        if attach::are_due(context, &status.backend.config, pv, summary));
+    if !has_attachments_due && !decide::must_read_mark(subject, matches!(demand, Demand::Wanted(_)), known, &store.ids)
+    {
         return demand.wanted().map(drop);
     }
     if !matches!(known, Some(Condition::Missing | Condition::Unserved)) {
@@ -74,6 +78,11 @@ async fn take_steps(
     })?;
     let result = run(&mut task, subject, demand).await;
     update_index(&task, subject, &result);
+    if let (Err(error), Subject::Pv(..)) = (&result, subject)
+        && ![Kind::Busy, Kind::Pending].contains(&error.kind)
+    {
+        task.refuse_attachments(error).await?;
+    }
     result
 }
 
@@ -124,7 +133,10 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
             Step::Undo => return task.undo().await,
             Step::FinishDeletion => return task.finish_deletion().await,
             Step::LeaveToOperator => return demand.wanted().map(drop),
-            Step::Rest if task.marked_state() == Some(State::Published) => return task.note_deleted_pv().await,
+            Step::Rest if task.marked_state() == Some(State::Published) => {
+                task.end_attachments().await?;
+                return task.note_deleted_pv().await;
+            }
             Step::Rest => return Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::Request;
 
 use crate::cluster::guard::Reason;
-use crate::cluster::objects::{Pv, new_pv};
+use crate::cluster::objects::{Mounter, Pv, new_pv};
 use crate::cluster::origins;
 use crate::cluster::pv_index::PvIndex;
 use crate::cluster::reconcile::assignment::Assignment;
@@ -87,7 +87,8 @@ impl Task<'_> {
         // Its first claim waits again, so it is not retained any more.
         self.set_holder(Holder { retained_at: None, ..self.mark()?.holder() }).await?;
         let mark = self.mark()?;
-        let pv = new_pv(&mark, &self.context.node(), &self.store.location, self.store.is_node_bound)?;
+        let mounter = Mounter::of_new_volumes(&self.backend.config);
+        let pv = new_pv(&mark, &self.context.node(), &self.store.location, self.store.is_node_bound, mounter)?;
         match self.writer()?.create_pv(&pv).await {
             Ok(()) => self.mark_published().await,
             // It may be another host's, or our own from a request that was sent twice.
@@ -102,6 +103,7 @@ impl Task<'_> {
         }
         self.advance(State::Published).await?;
         self.announce(&self.mark()?.request.claim);
+        self.note_change_of_room();
         Ok(())
     }
 

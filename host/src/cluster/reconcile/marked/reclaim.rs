@@ -7,7 +7,7 @@ use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::size;
 
-use crate::cluster::objects::{Claim, Pv};
+use crate::cluster::objects::{Claim, Mounter, Pv};
 use crate::cluster::reconcile::decide::{self, is_outgrown};
 use crate::cluster::reconcile::task::Task;
 
@@ -30,13 +30,19 @@ impl Task<'_> {
             self.follow_holder(pv).await?;
         }
         let Some(pv) = self.keep_finalizer(pv).await? else { return Ok(()) };
+        let is_served = !pv.orders_deletion() && self.locked.mark().is_some();
+        if !is_served && pv.mounter == Mounter::Host && self.backend.config.is_csi_driver {
+            self.follow_mounter(&pv).await?;
+        }
         if pv.orders_deletion() {
+            self.check_detached(&pv)?;
             return self.reclaim(&pv).await;
         }
         if self.locked.mark().is_none() {
             return Err(Kind::Missing.error("the volume's storage and its mark are gone: restore them from a backup"));
         }
         self.restore().await?;
+        self.follow_mounter(&pv).await?;
         if let Some(claim) = resizing {
             self.expand(&pv, claim).await?;
         }
@@ -113,6 +119,7 @@ impl Task<'_> {
         self.locked.step(|volume| volume.forget()).await?;
         self.count_success("delete");
         info!("deleted");
+        self.note_change_of_room();
         if !self.state.index.refusals().is_empty() {
             // There may be room for them now.
             self.state.recheck.notify_one();

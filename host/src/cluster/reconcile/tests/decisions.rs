@@ -8,7 +8,7 @@ use wharfinger_storage::model::request::Policy::{Delete, Retain};
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::summary::MarkSummary;
 
-use crate::cluster::objects::{Claim, Node, Pv, new_pv};
+use crate::cluster::objects::{Claim, Mounter, Node, Pv, new_pv};
 use crate::cluster::reconcile::decide::*;
 use crate::cluster::reconcile::subject::Subject;
 use crate::cluster::volume_index::Condition;
@@ -20,7 +20,7 @@ fn mark() -> Mark {
 
 /// Bound, and at rest.
 fn pv() -> Pv {
-    let pv = Pv::from(new_pv(&mark(), &Node::unregistered("node-1"), "here", true).unwrap());
+    let pv = Pv::from(new_pv(&mark(), &Node::unregistered("node-1"), "here", true, Mounter::Kubelet).unwrap());
     Pv { phase: "Bound".into(), policy: Delete, ..pv }
 }
 

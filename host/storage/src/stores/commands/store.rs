@@ -92,6 +92,10 @@ impl Store for CommandStore {
         Ok(roots::marks(&roots::open(&self.state, access)?, access)?.filter(is_wanted).collect())
     }
 
+    fn peek_mark(&self, access: &Access, volume: &str) -> Result<Option<Mark>> {
+        roots::peek_mark(&self.state, access, volume)
+    }
+
     fn sweep(&self, access: &Access, cluster: &str, _: &str, chaps: &Chaps) -> Result<Vec<Listed>> {
         let root = roots::open(&self.state, access)?;
         root.sweep()?;

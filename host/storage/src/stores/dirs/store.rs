@@ -93,6 +93,10 @@ impl Store for DirStore {
         Ok(roots::marks(&roots::open(&self.path, access)?, access)?.filter(is_wanted).collect())
     }
 
+    fn peek_mark(&self, access: &Access, volume: &str) -> Result<Option<Mark>> {
+        roots::peek_mark(&self.path, access, volume)
+    }
+
     fn sweep(&self, access: &Access, cluster: &str, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
         let root = roots::open(&self.path, access)?;
         root.sweep()?;

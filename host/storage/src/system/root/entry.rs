@@ -217,8 +217,7 @@ impl RootEntry {
     }
 
     pub fn directory(&self, path: &SubPath) -> Result<Dir> {
-        let parent = self.root.parent_of(path)?.ok_or_else(|| self.missing(path))?;
-        parent.open_dir_nofollow(path.split().1).during(format_args!("open {}", path.below(&self.root.path)))
+        self.root.directory(path)?.ok_or_else(|| self.missing(path))
     }
 
     pub fn missing(&self, path: &SubPath) -> Error {

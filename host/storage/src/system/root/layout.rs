@@ -57,6 +57,12 @@ impl Root {
         Ok(self.look_at(place.path()?)?.is_some_and(|metadata| metadata.is_dir()))
     }
 
+    /// Follows no symlink. `None` if it is not there.
+    pub fn directory(&self, path: &SubPath) -> Result<Option<Dir>> {
+        let Some(parent) = self.parent_of(path)? else { return Ok(None) };
+        parent.open_dir_nofollow(path.split().1).if_found().during(format_args!("open {}", path.below(&self.path)))
+    }
+
     /// Refuses a path that overlaps what anyone but `holder` holds.
     pub(super) fn check_unreserved(&self, path: &SubPath, holder: Holder) -> Result<()> {
         let nests = matches!(holder, Holder::Share { nests: true });

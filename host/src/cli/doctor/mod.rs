@@ -1,22 +1,32 @@
 //! `wharfinger doctor`
 
+mod driver;
+
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
-use wharfinger_storage::config::{BackendConfig, Settings};
+use wharfinger_storage::config::{BackendConfig, Config, Settings};
 use wharfinger_storage::health::Finding;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::{StoreHandle, advice, mounted};
 
-use super::config;
 use super::engine::with_engine;
 use super::here::NodeArgs;
 use super::output::print;
+use super::{config, remote};
 use crate::backend::Catalog;
 use crate::runtime::Engine;
 
 pub fn run(args: &NodeArgs) -> Result<()> {
     let config = Catalog::read_config(&args.config()).map_err(Error::msg)?;
+    let drivers = config.kubelet.drivers(&config.backends);
+    // Only a CSI driver has anything to ask of the cluster.
+    let cluster = (!drivers.is_empty())
+        .then(|| remote::block_on(remote::find_cluster(None, None)).map(|cluster| args.carry(cluster)));
+    args.work(|| check(args, &config, cluster))
+}
+
+fn check(args: &NodeArgs, config: &Config, cluster: Option<Result<kube::Config>>) -> Result<()> {
     let mut lacks = 0;
     let mut report = |title: &str, findings: Vec<Finding>| {
         lacks += findings.iter().filter(|finding| finding.result.is_err()).count();
@@ -30,6 +40,15 @@ pub fn run(args: &NodeArgs) -> Result<()> {
     })?;
     if config.grow_attached {
         report("growAttached", [Finding::root_user()].into_iter().chain(mounted::tools_for_growth()).collect())?;
+    }
+    if let Some(cluster) = cluster {
+        let drivers = config.kubelet.drivers(&config.backends);
+        report("csiDriver", remote::block_on(async { Ok(driver::needs(config, &drivers).await) })?)?;
+        let asked = remote::block_on(async { Ok(driver::advice(&remote::connect(cluster?)?, config, &drivers).await) });
+        let unasked = |error| {
+            vec![Finding::new("a cluster", Err(Kind::Retry.error(format!("the cluster was not checked: {error:#}"))))]
+        };
+        print(&section("cluster", "ADVICE", &asked.unwrap_or_else(unasked)))?;
     }
     let own = config.backends.iter().filter(|entry| entry.runs_on(&args.node));
     let advice = advice::for_node(&own.map(|entry| &entry.grants).collect::<Vec<_>>());
