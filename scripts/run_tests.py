@@ -18,12 +18,16 @@ PHASES = ["unit", "local", "filesystems", "ceph", "chosen-guest", "guest", "chos
 PHASE_OF_MODULE = {
     "filesystems": "filesystems",
     "loops": "filesystems",
+    "mounting": "filesystems",
     "ceph": "ceph",
     "guest": "guest",
     "kubelet": "kubelet",
 }
 # What `make test` runs of the slow phases.
-CHOSEN = {"guest": guest_tests.CHOSEN, "kubelet": ["kubelet::chart::a_pod_writes_to_each_kind"]}
+CHOSEN = {
+    "guest": guest_tests.CHOSEN,
+    "kubelet": ["kubelet::chart::a_pod_writes_to_each_kind", "kubelet::snapshots::a_pod_that_writes"],
+}
 NEED_RELEASE = "kubelet::release::"
 # How tests/*/install and tests/guest/build-image say that this machine will not do.
 IMPOSSIBLE_HERE = 3

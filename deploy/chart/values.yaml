@@ -34,6 +34,15 @@ storageClasses:
   local:
     volumeBindingMode: WaitForFirstConsumer
 
+# VolumeSnapshotClasses for the backends with `csiDriver: true`, by name. Each may have `backend`, which is by
+# default that of its name, `deletionPolicy`, `allowLiveCopy`, `default`, `annotations` and `labels`. A driver
+# with none here gets one of its own name, if the cluster has the snapshot CRDs.
+snapshotClasses: {}
+
+# CronJobs that run `wharfinger snapshot take`, by name. Each has `cron`, `namespace`, `keep`, and either
+# `claim` or `selector`. It may have `class`, `timeout` and `timeZone`.
+snapshotSchedules: {}
+
 # Backends whose root is a NAS or a CephFS, in Deployments of their own, so that a dead mount cannot stop
 # the DaemonSet. By name, each with `backends`, `volumes`, `volumeMounts`, and perhaps `replicas`,
 # `nodeSelector`, `tolerations`, `affinity` and `updateStrategy`. One may also replace any of the values

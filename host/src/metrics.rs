@@ -19,6 +19,8 @@ type Labels = Vec<(&'static str, String)>;
 
 const OPERATIONS: [&str; 3] = ["provision", "expand", "delete"];
 
+const SNAPSHOT_OPERATIONS: [&str; 2] = ["snapshot", "delete_snapshot"];
+
 struct Counts {
     operations: Family<Labels, Counter>,
     failures: Family<Labels, Counter>,
@@ -48,7 +50,8 @@ fn of_plugin(backend: &BackendConfig) -> Labels {
 
 /// Starts the backend's counters at zero, so that their first step shows in a rate.
 pub fn introduce(backend: &BackendConfig) {
-    for labels in OPERATIONS.map(|operation| of_operation(backend, operation)) {
+    let of_snapshots = SNAPSHOT_OPERATIONS.into_iter().filter(|_| backend.is_csi_driver);
+    for labels in OPERATIONS.into_iter().chain(of_snapshots).map(|operation| of_operation(backend, operation)) {
         COUNTS.operations.get_or_create_owned(&labels);
         COUNTS.failures.get_or_create_owned(&labels);
     }
@@ -102,7 +105,11 @@ impl Gauges {
 impl Scrape {
     pub fn begin() -> Self {
         let (mut registry, counts) = (Registry::with_prefix("wharfinger"), &*COUNTS);
-        registry.register("operations", "Tries to provision, expand or delete a volume", counts.operations.clone());
+        registry.register(
+            "operations",
+            "Tries to provision, expand or delete a volume, or to take or delete a snapshot",
+            counts.operations.clone(),
+        );
         registry.register("operation_failures", "Those that failed", counts.failures.clone());
         registry.register("operation_duration_seconds", "How long they took", counts.durations.clone());
         registry.register("plugin_denials", "Host calls that a grant or a rule refused", counts.denials.clone());

@@ -1,5 +1,6 @@
 //! What the chart renders. `kubelet` installs it.
 
+mod drivers;
 mod numbers;
 mod pods;
 mod released;

@@ -20,7 +20,17 @@ pub fn plugin_test(plugin: &str, flags: &[&str]) -> Result<String, String> {
 
 #[track_caller]
 pub fn assert_keeps_every_rule(report: &str) {
-    assert_eq!(report.lines().map(|line| line.starts_with("ok ")).collect::<Vec<_>>(), [true; 12], "{report}");
+    assert_keeps(12, report);
+}
+
+#[track_caller]
+pub fn assert_keeps_those_of_snapshots_too(report: &str) {
+    assert_keeps(16, report);
+}
+
+#[track_caller]
+fn assert_keeps(rules: usize, report: &str) {
+    assert_eq!(report.lines().map(|line| line.starts_with("ok ")).collect::<Vec<_>>(), vec![true; rules], "{report}");
 }
 
 #[test]

@@ -19,12 +19,12 @@ pub fn rawfile_backend() -> Value {
 }
 
 /// The folder of the files.
-struct Pool {
+pub struct Pool {
     folder: PathBuf,
 }
 
 impl Pool {
-    fn new() -> (World, Self) {
+    pub fn new() -> (World, Self) {
         let mut world = World::new("rawfile");
         let folder = world.folder.join("raw");
         fs::create_dir(&folder).unwrap();
@@ -37,7 +37,7 @@ impl Pool {
         (world, Self { folder })
     }
 
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         run(Command::new("sh").args(["-ec", script]).current_dir(&self.folder)).unwrap().trim().into()
     }
 

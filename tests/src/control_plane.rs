@@ -16,7 +16,8 @@ const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-e
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
 
 const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,serviceaccount,serviceaccount-token,\
-                               root-ca-cert-publisher,attachdetach,garbagecollector,podgc";
+                               root-ca-cert-publisher,attachdetach,garbagecollector,podgc,\
+                               taint-eviction-controller,job,cronjob";
 
 const ETCD_MEMBER: &str = "--data-dir=etcd --initial-advertise-peer-urls=unix://peer:0 \
                            --initial-cluster=default=unix://peer:0";

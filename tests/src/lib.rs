@@ -9,6 +9,7 @@ mod guest;
 mod host;
 mod process;
 mod proxy;
+pub mod snapshot_controller;
 mod wait;
 
 use std::path::{Path, PathBuf};

@@ -16,8 +16,12 @@
 {{- else if $commands -}}
   {{- $own := list $commands.store $commands.probe.argv $commands.locate $commands.activate -}}
   {{- include "wharfinger.unknownPlaceholders" (list "commands" (toJson $own) (list "volume" "path")) -}}
+  {{- $ofSnapshot := list "snapshot" "origin" -}}
+  {{- include "wharfinger.unknownPlaceholders" (list "commands.snapshots" (toJson (dig "snapshots" "probe" "argv" list $commands)) $ofSnapshot) -}}
+  {{- $byEffect := dict "snapshot" $ofSnapshot "destroysnapshot" $ofSnapshot "restore" (concat $ofSnapshot (list "volume" "path" "bytes")) -}}
   {{- range $name, $template := $commands.run -}}
-    {{- $known := concat (list "volume" "path" "bytes" "origin") (keys ($template.values | default dict) | sortAlpha) -}}
+    {{- $byHost := get $byEffect ($template.effect | trim | lower) | default (list "volume" "path" "bytes" "origin") -}}
+    {{- $known := concat $byHost (keys ($template.values | default dict) | sortAlpha) -}}
     {{- include "wharfinger.unknownPlaceholders" (list (print "commands.run." $name) (toJson $template.argv) $known) -}}
   {{- end -}}
 {{- end -}}

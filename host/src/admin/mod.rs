@@ -8,5 +8,6 @@ mod orphans;
 mod pv_swap;
 pub mod recovery;
 pub mod relocate;
+pub mod snapshots;
 
 pub use local_backend::LocalBackend;

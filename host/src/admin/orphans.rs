@@ -1,4 +1,4 @@
-//! Storage of ours that no PV names, for an operator to list and to purge.
+//! Storage of ours that no PV or content names, for an operator to list and to purge.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::stores::csi::{self, CallContext};
 
+use super::snapshots;
 use crate::admin::local_backend::LocalBackend;
 use crate::cluster::api::list;
 use crate::cluster::csi::{journal, secrets};
@@ -65,10 +66,15 @@ impl LocalBackend<'_> {
         } else {
             self.marks().await?
         };
+        let snapshots =
+            if self.backend.features().is_forwarded() { Vec::new() } else { snapshots::with_contents(self).await? };
+        let origins: HashSet<String> =
+            snapshots.iter().filter_map(|(mark, _)| Some(mark.request.origin.clone()?.volume)).collect();
+        marks.extend(snapshots.into_iter().filter(|(_, contents)| contents.is_empty()).map(|(mark, _)| mark));
         marks.retain(|mark| {
-            // The last is a purge that was cut short.
-            (matches!(mark.state, State::Published | State::Kept)
-                || (mark.state == State::Undoing && mark.offer.is_some()))
+            let is_half_purged = mark.state == State::Undoing && (mark.offer.is_some() || mark.snapshot.is_some());
+            let stays_for_snapshots = mark.state == State::Deleting && origins.contains(&mark.volume);
+            (matches!(mark.state, State::Published | State::Kept) || is_half_purged || stays_for_snapshots)
                 && mark.cluster == self.cluster
                 && self.access.ids.contains(&mark.store)
         });
@@ -91,7 +97,7 @@ impl LocalBackend<'_> {
         });
         for mark in marks {
             // A static PV need never have had a claim. If its name is in use again, no claim waits for it.
-            if mark.request.claim.name.is_empty() || by_name.contains(&mark.volume) {
+            if mark.snapshot.is_some() || mark.request.claim.name.is_empty() || by_name.contains(&mark.volume) {
                 orphans.push(mark);
                 continue;
             }
@@ -137,6 +143,9 @@ impl LocalBackend<'_> {
     }
 
     async fn destroy(&self, locked: &mut LockedVolume) -> Result<()> {
+        if locked.mark().is_some_and(|mark| mark.snapshot.is_some()) {
+            return self.steps().destroy_snapshot(locked).await;
+        }
         self.steps().destroy(locked, PATIENCE, |secret| async move { self.kube.delete_chap(&secret).await }).await?;
         locked.lend(PATIENCE, |mut held| held.forget()).await
     }

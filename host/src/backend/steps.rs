@@ -1,18 +1,20 @@
-//! Makes, grows and destroys a volume's storage. The reconciler, `import`, `purge` and `plugin test` all come here,
-//! and nothing else calls a plugin, so a check that is added here holds for all of them.
+//! Makes, grows and destroys the storage of a volume or a snapshot. The reconciler, `import`, `purge` and `plugin test`
+//! all come here, and nothing else calls a plugin, so a check that is added here holds for all of them.
 
 use std::time::{Duration, Instant};
 
 use wharfinger_storage::model::error::{Cause, Kind, Result};
-use wharfinger_storage::model::mark::Offer;
+use wharfinger_storage::model::mark::{Mark, Offer};
 use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::model::secret::SecretRef;
-use wharfinger_storage::model::size;
-use wharfinger_storage::{LockedVolume, exports};
+use wharfinger_storage::model::{size, snapshot};
+use wharfinger_storage::{LockedVolume, Snapshots, exports, snapshots};
 
 use super::loaded::Backend;
 use crate::capabilities::{Call, Operation, SizeRange};
 use crate::runtime::{Allowance, Outcome};
+
+const LONG_JOB_PATIENCE: Duration = Duration::from_hours(24);
 
 pub struct Steps<'a> {
     pub backend: &'a Backend,
@@ -22,6 +24,7 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     /// For a volume that is `making` or `importing`. The caller stores the offer.
     pub async fn make(&self, locked: &mut LockedVolume) -> Result<Offer> {
+        self.restore_by_templates(locked).await?;
         let Outcome { bytes, source, .. } = self.call(locked, Operation::Provision, None).await?;
         let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         let check = locked.step(move |volume| {
@@ -48,6 +51,7 @@ impl Steps<'_> {
         patience: Duration,
         delete_secret: impl FnOnce(SecretRef) -> F,
     ) -> Result<()> {
+        locked.step(|volume| volume.check_not_needed()).await?;
         self.ask_to_delete(locked).await?;
         // Before the storage, whose mark is all that remembers it.
         if let Some(secret) = locked.mark().and_then(|mark| mark.source()?.secret().cloned()) {
@@ -55,6 +59,54 @@ impl Steps<'_> {
             delete_secret(secret).await?;
         }
         locked.lend(patience, |mut volume| volume.destroy()).await
+    }
+
+    /// For a snapshot that is `making`. Ends in `published`, unless it is `pending`.
+    pub async fn take_snapshot(&self, locked: &mut LockedVolume) -> Result<()> {
+        let (snapshotter, started) = (self.backend.store()?.snapshotter()?, snapshot::now());
+        if self.does_plugin_snapshot()? {
+            self.call(locked, Operation::TakeSnapshot, None).await?;
+        } else {
+            let take = locked.lend(LONG_JOB_PATIENCE, move |mut snapshot| match snapshotter.take(&mut snapshot) {
+                Err(error) if error.kind == Kind::Pending => snapshot.do_long_job()?.then_some(()).ok_or(error),
+                taken => taken,
+            });
+            take.await?;
+        }
+        locked.lend(LONG_JOB_PATIENCE, move |mut snapshot| snapshots::finish(snapshotter, &mut snapshot, started)).await
+    }
+
+    /// For a snapshot that is `undoing` or `deleting`. It ends the mark too.
+    pub async fn destroy_snapshot(&self, locked: &mut LockedVolume) -> Result<()> {
+        let snapshotter = self.backend.store()?.snapshotter()?;
+        if self.does_plugin_snapshot()? {
+            self.call(locked, Operation::DeleteSnapshot, None).await?;
+        } else {
+            locked.lend(LONG_JOB_PATIENCE, move |mut snapshot| snapshotter.destroy(&mut snapshot)).await?;
+        }
+        locked.lend(LONG_JOB_PATIENCE, move |mut snapshot| snapshots::forget(snapshotter, &mut snapshot)).await
+    }
+
+    /// The plugin's provision then finds its storage there, so one that knows no snapshots serves it too.
+    async fn restore_by_templates(&self, locked: &mut LockedVolume) -> Result<()> {
+        let is_due = |mark: &Mark| mark.is_restore() && mark.awaits_copy();
+        if self.backend.features().snapshots != Snapshots::ByTemplates
+            || !locked.touch(|volume| volume.mark().map(is_due))?
+        {
+            return Ok(());
+        }
+        locked.step(|volume| snapshots::check_restore_is_new(volume)).await?;
+        if self.does_plugin_snapshot()? {
+            self.call(locked, Operation::RestoreSnapshot, None).await?;
+        } else {
+            let snapshotter = self.backend.store()?.snapshotter()?;
+            locked.lend(LONG_JOB_PATIENCE, move |mut volume| snapshotter.restore(&mut volume)).await?;
+        }
+        locked.step(snapshots::finish_restore).await
+    }
+
+    fn does_plugin_snapshot(&self) -> Result<bool> {
+        Ok(self.backend.features().snapshots == Snapshots::ByTemplates && self.backend.equipped()?.code.can_snapshot())
     }
 
     /// The plugin's part of [`Self::destroy`].
@@ -68,7 +120,7 @@ impl Steps<'_> {
         for _ in 0..3 {
             let result = self.call_with_memory(locked, operation, size).await;
             let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
-            if !is_pending || !locked.lend(Duration::from_hours(24), |mut volume| volume.do_long_job()).await? {
+            if !is_pending || !locked.lend(LONG_JOB_PATIENCE, |mut volume| volume.do_long_job()).await? {
                 return result;
             }
         }
@@ -110,7 +162,7 @@ impl Steps<'_> {
             let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
             let allowed = call.size;
             let outcome = plugin.code.call(call, memory)?;
-            if operation != Operation::Delete {
+            if operation.has_outcome() {
                 check_size(outcome.bytes, allowed)?;
             }
             Ok(outcome)

@@ -18,6 +18,10 @@ pub enum Operation {
     Provision,
     Expand,
     Delete,
+    TakeSnapshot,
+    /// On the new volume, before its provision.
+    RestoreSnapshot,
+    DeleteSnapshot,
 }
 
 impl Operation {
@@ -26,7 +30,24 @@ impl Operation {
             Self::Provision => "provision",
             Self::Expand => "expand",
             Self::Delete => "delete",
+            Self::TakeSnapshot => "snapshots.take",
+            Self::RestoreSnapshot => "snapshots.restore",
+            Self::DeleteSnapshot => "snapshots.delete",
         }
+    }
+
+    /// Whether its volume is a snapshot.
+    pub fn is_on_snapshot(self) -> bool {
+        [Self::TakeSnapshot, Self::DeleteSnapshot].contains(&self)
+    }
+
+    /// Whether it may do nothing but run a snapshot's templates.
+    pub fn is_for_snapshots(self) -> bool {
+        self.is_on_snapshot() || self == Self::RestoreSnapshot
+    }
+
+    pub fn has_outcome(self) -> bool {
+        [Self::Provision, Self::Expand].contains(&self)
     }
 }
 
@@ -58,13 +79,14 @@ impl Call {
         size: Option<SizeRange>,
         deadline: Instant,
     ) -> Result<Self> {
-        let Mark { state, request, .. } = volume.mark()?;
+        let Mark { state, request, snapshot, .. } = volume.mark()?;
         let is_due = match operation {
             Operation::Provision => matches!(state, State::Making | State::Importing),
             Operation::Expand => *state == State::Published,
-            Operation::Delete => matches!(state, State::Undoing | State::Deleting),
+            Operation::Delete | Operation::DeleteSnapshot => matches!(state, State::Undoing | State::Deleting),
+            Operation::TakeSnapshot | Operation::RestoreSnapshot => *state == State::Making,
         };
-        if !is_due {
+        if !is_due || snapshot.is_some() != operation.is_on_snapshot() {
             return Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name())));
         }
         let size = size.unwrap_or(SizeRange { least: request.bytes, most: request.limit });
@@ -115,9 +137,19 @@ impl Call {
         )))
     }
 
+    pub(super) fn not_for_snapshots(&self, action: &str) -> Result<()> {
+        if self.operation.is_for_snapshots() {
+            return Err(Error::misuse(format_args!("{action} in {}", self.operation.name())));
+        }
+        Ok(())
+    }
+
     /// The gate of every capability.
     pub(super) fn granted<'a, T>(&self, grant: &'a Option<T>, name: &str, example: &str) -> Result<&'a T> {
         self.check_may_act()?;
+        if name != "commands" {
+            self.not_for_snapshots(&format!("use `{name}`"))?;
+        }
         grant.as_ref().ok_or_else(|| Error::ungranted(&self.backend.name, name, example))
     }
 }

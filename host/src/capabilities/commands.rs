@@ -4,6 +4,7 @@ use wharfinger_storage::config::grants::{CommandsGrant, Effect};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::text::unknown;
 use wharfinger_storage::stores::commands::calls::{self, Command};
+use wharfinger_storage::stores::commands::snapshots;
 use wharfinger_storage::system::ownership::Ownership;
 use wharfinger_storage::{Device, Directory};
 
@@ -17,6 +18,9 @@ fn grant(call: &Call) -> Result<CommandsGrant> {
 
 pub fn probe(call: &Call) -> Result<bool> {
     grant(call)?;
+    if call.operation.is_on_snapshot() {
+        return snapshots::probe(&call.volume, call.deadline);
+    }
     let is_there = calls::probe(&call.volume, call.deadline)?;
     if is_there && call.operation == Operation::Provision && call.mark()?.awaits_copy() {
         // The undo clears the way for another try.
@@ -35,17 +39,24 @@ pub fn run(call: &mut Call, name: &str, values: &[(String, String)]) -> Result<S
     };
     let action = format!("run {name}");
     match effect {
-        Effect::Read => {}
+        Effect::Read => call.not_for_snapshots(&action)?,
+        Effect::Snapshot => call.only_in(Operation::TakeSnapshot, &action)?,
+        Effect::Restore => call.only_in(Operation::RestoreSnapshot, &action)?,
+        Effect::DestroySnapshot => call.only_in(Operation::DeleteSnapshot, &action)?,
         Effect::Create => call.only_in(Operation::Provision, &action)?,
         Effect::Grow if call.operation == Operation::Provision => {}
         Effect::Grow => call.only_in(Operation::Expand, &action)?,
         Effect::Destroy => call.only_in(Operation::Delete, &action)?,
     }
     let command = Command { name, effect: *effect, template, values, bytes: call.size.least };
+    if call.operation.is_for_snapshots() {
+        return snapshots::run(&mut call.volume, &command, call.deadline);
+    }
     calls::run(&mut call.volume, &command, call.deadline)
 }
 
 pub fn open_directory(call: &mut Call, ownership: Ownership) -> Result<Directory> {
+    call.not_for_snapshots("open a directory")?;
     if grant(call)?.makes_device {
         return Err(Kind::Denied.error("the plugin needs a `directory` in the commands grant, which has a `device`"));
     }
@@ -58,6 +69,7 @@ pub fn open_directory(call: &mut Call, ownership: Ownership) -> Result<Directory
 }
 
 pub fn open_device(call: &mut Call) -> Result<Device> {
+    call.not_for_snapshots("open a device")?;
     if !grant(call)?.makes_device {
         return Err(Kind::Denied.error("the plugin needs a `device` in the commands grant, which has a `directory`"));
     }

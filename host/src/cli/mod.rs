@@ -22,6 +22,7 @@ mod recover;
 mod remote;
 mod run;
 mod session;
+mod snapshot;
 mod status;
 mod values;
 mod volumes;
@@ -46,15 +47,19 @@ enum Command {
     Claims(claims::Args),
     /// List PersistentVolumes, of any provisioner
     Volumes(volumes::Args),
+    /// List VolumeSnapshots, of any driver
+    Snapshots(snapshot::list::Args),
     /// List StorageClasses
     Classes(class::ListArgs),
     /// Make, grow, convert or explain a claim
     Claim(claim::Args),
+    /// Take or restore a snapshot
+    Snapshot(snapshot::Args),
     /// Make or check a StorageClass
     Class(class::Args),
     /// Deal with a node that is gone
     Node(node::Args),
-    /// On a node: list our storage that no PV names, or purge it
+    /// On a node: list our storage that no PV or snapshot names, or purge it
     Orphans(orphans::Args),
     /// On a node: bind an LV or a directory that exists to a claim
     Import(import::Args),
@@ -103,6 +108,8 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Volumes(args) => remote::block_on(volumes::run(args)),
         Command::Classes(args) => remote::block_on(class::list(args)),
         Command::Claim(args) => remote::block_on(claim::run(args)),
+        Command::Snapshots(args) => remote::block_on(snapshot::list::run(args)),
+        Command::Snapshot(args) => remote::block_on(snapshot::run(args)),
         Command::Class(args) => remote::block_on(class::run(args)),
         Command::Node(args) => remote::block_on(node::run(args)),
         Command::Orphans(args) => orphans::run(&args),

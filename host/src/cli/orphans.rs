@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use wharfinger_storage::config::BackendConfig;
+use wharfinger_storage::model::csi_handle::CsiHandle;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::size;
 
@@ -62,6 +63,12 @@ impl Row {
         let is_kept = mark.state == State::Kept;
         let described = mark.place.as_ref().map(|place| place.describe_orphan(&mark.volume, root, is_kept));
         let (reason, place) = described.unwrap_or(("retained", String::new()));
+        let (reason, place) = match mark.snapshot {
+            // What a new content needs.
+            Some(_) => ("snapshot", CsiHandle::of(&mark).to_string()),
+            None if mark.state == State::Deleting => ("has snapshots", place),
+            None => (reason, place),
+        };
         Self {
             backend: backend.name.clone(),
             reason,

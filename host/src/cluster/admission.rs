@@ -1,12 +1,12 @@
 //! Turns a claim and its class into a request that the plugin can honour, or says why not.
 
 use serde::de::DeserializeOwned;
-use wharfinger_storage::Cloning;
 use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::request::{Parameters, Request};
 use wharfinger_storage::model::{parameters, size};
+use wharfinger_storage::{Cloning, Snapshots};
 
 use super::objects::{Claim, ClaimSpec, Class, DataSource};
 use crate::backend::Backend;
@@ -29,6 +29,8 @@ pub fn admit(claim: &Claim, class: &Class, backend: &Backend) -> Result<Request>
     }
     match spec.data_source {
         Some(DataSource::Abroad) => return refuse("copies nothing from another namespace: remove dataSourceRef"),
+        Some(DataSource::Copy(OriginKind::Snapshot, _))
+            if config.is_csi_driver && features.snapshots != Snapshots::None => {}
         Some(DataSource::Copy(OriginKind::Snapshot, _)) if features.cloning != Cloning::ByDriver => {
             return refuse("cannot restore a snapshot: remove dataSource, or use another class");
         }

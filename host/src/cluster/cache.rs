@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::bound_claims::BoundClaims;
-use super::objects::{Attachment, Claim, Class, Node, Peer, Pv};
+use super::objects::{Attachment, Claim, Class, Content, Node, Peer, Pv};
 use super::pv_index::PvIndex;
 use super::renewals::Renewals;
 use super::rewound::Rewound;
@@ -37,8 +37,9 @@ pub struct Cache {
     /// The hosts of the provisioners that this one serves, by Lease name.
     pub peers: Table<Peer>,
     pub renewals: Renewals,
-    /// Those of the backends with `csiDriver`. No other work waits for this table.
+    /// These two are of the backends with `csiDriver`. No other work waits for them.
     pub attachments: Table<Attachment>,
+    pub contents: Table<Content>,
     /// Counts the times that all tables were to be listed. What was worked out in an earlier round may be false.
     round: watch::Sender<u64>,
     /// Since when, and why, the tables are in doubt.
@@ -123,6 +124,11 @@ impl Cache {
             &self.nodes.is_synced,
             &self.peers.is_synced,
         ]
+    }
+
+    /// Whether a host of one of this host's provisioners runs there.
+    pub fn has_host_on(&self, node: &str) -> bool {
+        self.peers.find(|peer| peer.alive().is_some_and(|host| host.node == node)).is_some()
     }
 
     pub fn is_synced(&self) -> bool {

@@ -1,5 +1,8 @@
 //! The metrics that describe how things stand.
 
+use std::collections::HashSet;
+
+use wharfinger_storage::Listed;
 use wharfinger_storage::model::fill::{Fill, Usage};
 use wharfinger_storage::model::mark::State;
 
@@ -26,7 +29,10 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
     let volume_size = scrape.gauges("volume_size_bytes", "Space that a volume can use");
     let unhealthy =
         scrape.gauges("unhealthy_volumes", "Volumes with a PV whose storage is missing or cannot be restored");
-    let orphans = scrape.gauges("orphans", "Volumes that are kept, and have no PV");
+    let orphans = scrape.gauges("orphans", "Volumes that are kept and have no PV, and snapshots with no content");
+    let snapshots = scrape.gauges("snapshots", "Snapshots in the store, by whether they are ready");
+    let snapshots_size = scrape.gauges("snapshots_size_bytes", "The sizes of those that are ready, added up");
+    let named: HashSet<String> = context.cache.contents.all().iter().map(|content| content.snapshot.clone()).collect();
     for state in context.all_backends() {
         let (config, status) = (state.backend.borrow().config.clone(), state.status());
         let backend = ("backend", config.name.as_str());
@@ -75,6 +81,16 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
         let intents =
             status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.journal.marks());
         let count = last_sweep.iter().filter(|found| is_orphan(found.state, &found.volume)).count();
+        let (ready, unfinished): (Vec<_>, Vec<_>) =
+            last_sweep.iter().filter(|found| found.snapshot_bytes.is_some()).partition(|found| found.is_sound);
+        if config.is_csi_driver {
+            snapshots.set(&[backend, ("state", "ready")], ready.len() as u64);
+            snapshots.set(&[backend, ("state", "unfinished")], unfinished.len() as u64);
+            snapshots_size
+                .set(&[backend], ready.iter().filter_map(|found| found.snapshot_bytes).fold(0, u64::saturating_add));
+        }
+        let is_unnamed = |found: &&&Listed| context.cache.contents.is_synced() && !named.contains(&found.volume);
+        let count = count + ready.iter().filter(is_unnamed).count();
         let retained =
             status.iter().flat_map(|status| &status.csi_state).flat_map(|csi_state| csi_state.retained.volumes());
         let count = count + retained.filter(|volume| context.cache.pvs.get(volume).is_none()).count();

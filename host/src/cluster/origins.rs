@@ -2,7 +2,7 @@
 
 use wharfinger_storage::config::BackendConfig;
 use wharfinger_storage::model::error::{Error, Kind, Result};
-use wharfinger_storage::model::request::{Origin, Request, VolumeMode};
+use wharfinger_storage::model::request::{Request, VolumeMode};
 use wharfinger_storage::model::size;
 
 use super::api::KubeApi;
@@ -50,23 +50,4 @@ pub async fn protect(kube: &KubeApi, claim: &Claim, request: &Request) -> Result
 pub fn is_of(backend: &BackendConfig, pv: &Pv) -> bool {
     pv.provisioner == backend.provisioner
         && pv.record.as_ref().is_ok_and(|record| !backend.leaves_to_sibling(&record.backend))
-}
-
-/// The source of a copy that the host makes itself.
-pub struct Source {
-    pub claim: Claim,
-    pub pv: Pv,
-}
-
-impl Source {
-    pub async fn find(kube: &KubeApi, backend: &BackendConfig, namespace: &str, name: &str) -> Result<Self> {
-        match bound_claim(kube, namespace, name).await? {
-            (claim, pv) if is_of(backend, &pv) => Ok(Self { claim, pv }),
-            _ => Err(unfit("claim", name, "is another backend's: use its class")),
-        }
-    }
-
-    pub fn origin(&self) -> Origin {
-        Origin { claim: self.claim.id.name.clone(), volume: self.pv.name.clone() }
-    }
 }

@@ -81,7 +81,7 @@ impl VolumeIndex {
 
     /// Takes in a sweep. Only a look at the volume itself clears a doubt, since the sweep may be older than that.
     pub fn absorb(&self, listed: &[Listed]) {
-        let served = listed.iter().filter(|found| found.is_for_a_host());
+        let served = listed.iter().filter(|found| found.is_for_a_host() && found.snapshot_bytes.is_none());
         let swept: HashMap<String, Option<MarkSummary>> =
             served.map(|found| (found.volume.clone(), found.is_sound.then_some(found.summary))).collect();
         let volumes = &mut self.entries().volumes;

@@ -25,7 +25,11 @@ pub struct Refusal {
 pub trait Code: Send + Sync {
     fn can_expand(&self) -> bool;
 
-    /// Blocks, and needs a tokio runtime. A delete gives an empty outcome.
+    fn can_snapshot(&self) -> bool {
+        false
+    }
+
+    /// Blocks, and needs a tokio runtime. An operation with no outcome gives an empty one.
     fn call(&self, call: Call, memory: Allowance) -> Result<Outcome>;
 
     fn can_check(&self) -> bool {

@@ -25,6 +25,7 @@ const BACKEND: &str = "wharfinger:plugin/backend@1.0.0";
 const EXPANSION: &str = "wharfinger:plugin/expansion@1.0.0";
 const VALIDATION: &str = "wharfinger:plugin/validation@1.1.0";
 
+const SNAPSHOTS: &str = "wharfinger:plugin/snapshots@1.1.0";
 const MAX_REFUSALS: usize = 16;
 const MAX_REFUSAL_BYTES: usize = 512;
 
@@ -40,8 +41,16 @@ pub struct Component {
     delete: ComponentExportIndex,
     expand: Option<ComponentExportIndex>,
     check: Option<ComponentExportIndex>,
+    snapshots: Option<SnapshotExports>,
     loaded: Arc<Loaded>,
     description_memory: Option<Reservation>,
+}
+
+#[derive(Clone, Copy)]
+struct SnapshotExports {
+    take: ComponentExportIndex,
+    restore: ComponentExportIndex,
+    delete: ComponentExportIndex,
 }
 
 impl Component {
@@ -64,8 +73,22 @@ impl Component {
         let describe = require("describe")?;
         let (provision, delete, expand) = (require("provision")?, require("delete")?, find(EXPANSION, "expand"));
         let check = find(VALIDATION, "check-parameters");
-        let mut plugin =
-            Self { name: String::new(), code, provision, delete, expand, check, loaded, description_memory: None };
+        let snapshots = match ["take", "restore", "delete"].map(|name| find(SNAPSHOTS, name)) {
+            [Some(take), Some(restore), Some(delete)] => Some(SnapshotExports { take, restore, delete }),
+            [None, None, None] => None,
+            _ => return Err(Kind::Invalid.error(format!("it exports only a part of {SNAPSHOTS}"))),
+        };
+        let mut plugin = Self {
+            name: String::new(),
+            code,
+            provision,
+            delete,
+            expand,
+            check,
+            snapshots,
+            loaded,
+            description_memory: None,
+        };
 
         let (runtime, digest) = (tokio::runtime::Handle::current(), &plugin.loaded.digest);
         let mut described =
@@ -89,7 +112,11 @@ impl Component {
         let deadline = Instant::now() + limits.timeout;
         let (description, guest) = self.instantiate(None, memory, limits, deadline, async |store, instance| {
             // Signatures can be checked only on an instance. Better now than at the first delete.
-            let _: OnVolume<()> = instance.get_typed_func(&mut *store, self.delete)?;
+            let of_snapshots =
+                self.snapshots.iter().flat_map(|exports| [exports.take, exports.restore, exports.delete]);
+            for export in of_snapshots.chain([self.delete]) {
+                let _: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
+            }
             for export in self.expand.iter().chain([&self.provision]) {
                 let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
             }
@@ -151,7 +178,12 @@ impl Code for Component {
 
     fn call(&self, call: Call, memory: Allowance) -> Result<Outcome> {
         let (name, operation, deadline) = (&self.name, call.operation, call.deadline);
+        let snapshots =
+            || self.snapshots.ok_or_else(|| Kind::Unsupported.error(format!("plugin {name} has no snapshots")));
         let export = match operation {
+            Operation::TakeSnapshot => snapshots()?.take,
+            Operation::RestoreSnapshot => snapshots()?.restore,
+            Operation::DeleteSnapshot => snapshots()?.delete,
             Operation::Provision => self.provision,
             Operation::Delete => self.delete,
             Operation::Expand => {
@@ -161,9 +193,9 @@ impl Code for Component {
         let backend = call.backend().clone();
         let (finished, _) = self.instantiate(Some(call), memory, backend.limits, deadline, async |store, instance| {
             let volume = (Resource::new_borrow(0),);
-            let result = if operation == Operation::Delete {
-                let delete: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
-                delete.call_async(&mut *store, volume).await?.0.map(|()| None)
+            let result = if !operation.has_outcome() {
+                let act: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
+                act.call_async(&mut *store, volume).await?.0.map(|()| None)
             } else {
                 let make: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
                 make.call_async(&mut *store, volume).await?.0.map(Some)
@@ -183,6 +215,10 @@ impl Code for Component {
             message: format!("plugin {name} failed in {}: {error}", operation.name()),
             ..error
         })?
+    }
+
+    fn can_snapshot(&self) -> bool {
+        self.snapshots.is_some()
     }
 
     fn can_check(&self) -> bool {

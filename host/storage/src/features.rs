@@ -4,6 +4,7 @@
 pub struct Features {
     pub marks: MarkHome,
     pub cloning: Cloning,
+    pub snapshots: Snapshots,
     /// Whether a missing store can leave a look-alike in its place, as a missing mount does.
     pub can_be_mistaken: bool,
     /// Whether kept data moves to an archive, with its mark. Otherwise it stays, and its mark says `kept`.
@@ -30,6 +31,19 @@ pub enum Cloning {
     ByDriver,
     /// The grant has no way to copy.
     Ungranted,
+}
+
+/// How the host takes a snapshot of a volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Snapshots {
+    /// It does not.
+    #[default]
+    None,
+    AtOneMoment,
+    /// By the operator's templates, which the plugin may run.
+    ByTemplates,
+    /// File by file, while its pods write on.
+    LiveCopy,
 }
 
 impl Features {

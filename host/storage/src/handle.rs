@@ -14,6 +14,7 @@ use crate::locked_volume::LockedVolume;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::probe::Probe;
+use crate::snapshots::Snapshotter;
 use crate::staging::Backing;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::system::csi::Driver;
@@ -64,6 +65,10 @@ impl StoreHandle {
         self.store.importer().ok_or_else(|| Kind::Unsupported.error(format!("{} takes no imports", self.name())))
     }
 
+    pub fn snapshotter(&self) -> Result<&'static dyn Snapshotter> {
+        self.store.snapshotter().ok_or_else(|| Kind::Unsupported.error(format!("{} takes no snapshots", self.name())))
+    }
+
     /// Of the store, and of all else that the grants need. Changes nothing.
     pub async fn health(&self, backend: &Arc<BackendConfig>) -> StoreHealth {
         let backend = backend.clone();
@@ -104,8 +109,22 @@ impl StoreHandle {
         self.run(PATIENCE * 10, move |store| store.sweep(&access, &cluster, &node, &chaps)).await
     }
 
-    /// See [`Store::marks`].
+    /// Those of volumes. See [`Store::marks`].
     pub async fn marks(
+        &self,
+        access: Access,
+        reading: Reading,
+        is_wanted: impl Fn(&Mark) -> bool + Send + 'static,
+    ) -> Result<Vec<Mark>> {
+        self.any_marks(access, reading, move |mark| mark.snapshot.is_none() && is_wanted(mark)).await
+    }
+
+    /// Of any cluster.
+    pub async fn snapshot_marks(&self, access: Access) -> Result<Vec<Mark>> {
+        self.any_marks(access, Reading::Fresh, |mark| mark.snapshot.is_some()).await
+    }
+
+    async fn any_marks(
         &self,
         access: Access,
         reading: Reading,

@@ -16,6 +16,7 @@ pub mod mounted;
 pub mod node_state;
 pub mod offline;
 pub mod shutdown;
+pub mod snapshots;
 pub mod staging;
 pub mod stores;
 pub mod system;
@@ -33,7 +34,7 @@ mod threads;
 mod volume;
 
 pub use access::Access;
-pub use features::{Cloning, Features, MarkHome};
+pub use features::{Cloning, Features, MarkHome, Snapshots};
 pub use handle::StoreHandle;
 pub use locked_volume::LockedVolume;
 pub use parts::{Device, Directory, Disk};

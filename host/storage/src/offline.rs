@@ -105,7 +105,7 @@ async fn serve(store: &StoreHandle, backend: &Arc<BackendConfig>, cluster: &str,
     let access = Access { ids, backend: backend.clone(), fence: Fence::always_open() };
     let chaps = spawn_blocking(node_state::chaps).await.unwrap_or_default();
     let mut listed = store.sweep(access.clone(), cluster.into(), node.into(), chaps.clone()).await?;
-    listed.retain(|found| found.state == State::Published);
+    listed.retain(|found| found.state == State::Published && found.snapshot_bytes.is_none());
     let chaps = Arc::new(chaps);
     // A volume group may be missing, with volumes that nothing here knows of.
     let mut outcome = health.findings.into_iter().try_for_each(|finding| finding.result);

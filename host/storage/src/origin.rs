@@ -3,11 +3,14 @@
 use crate::fault;
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
+use crate::model::request::Origin;
+use crate::model::snapshot;
 use crate::system::copy;
 use crate::volume::Volume;
 
 pub(crate) fn gone(name: &str) -> Error {
-    Kind::Failed.error(format!("the source volume {name} is not here, or is being deleted: choose another dataSource"))
+    let kind = if snapshot::is_name(name) { "snapshot" } else { "volume" };
+    Kind::Failed.error(format!("the source {kind} {name} is not here, or is being deleted: choose another"))
 }
 
 /// The origin's mark, as it stands. The PV that named it proves nothing.
@@ -17,6 +20,7 @@ pub(crate) fn mark(volume: &Volume) -> Result<Mark> {
     let is_fit = |found: &Mark| {
         found.state == State::Published
             && found.volume == origin.volume
+            && found.snapshot.is_some() == own.is_restore()
             && found.cluster == own.cluster
             && found.request.mode == own.request.mode
             && volume.backend.owns(found)
@@ -34,13 +38,13 @@ pub(crate) fn require_copied(volume: &mut Volume, copy: fn(&mut Volume) -> Resul
 }
 
 pub(crate) fn still_copying(mark: &Mark) -> Error {
-    Kind::Pending.error(format!("Copying claim {}", mark.request.origin.as_ref().map_or("", |origin| &origin.claim)))
+    Kind::Pending.error(mark.request.origin.as_ref().map(Origin::progress).unwrap_or_default())
 }
 
 /// Between the pieces of a copy.
 pub(crate) fn check_may_go_on(volume: &Volume) -> Result<()> {
     if volume.is_abandoned() {
-        return Err(Kind::Retry.error("the claim no longer waits"));
+        return Err(Kind::Retry.error("the copy is no longer wanted"));
     }
     fault::around(&volume.mark()?.volume, "copy a piece", || volume.fence.check())
 }

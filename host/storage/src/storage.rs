@@ -62,6 +62,11 @@ pub trait Storage: Any + Send {
         Ok(())
     }
 
+    /// A snapshot that would not outlive the volume's storage.
+    fn needed_by(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Whether storage that was made empty now holds something. `false` where that cannot be told cheaply.
     fn holds_files(&self, _mark: &Mark) -> Result<bool> {
         Ok(false)

@@ -15,6 +15,7 @@ use crate::model::mark::{Mark, State};
 use crate::model::request::ClaimRef;
 use crate::model::secret::SecretRef;
 use crate::model::summary::MarkSummary;
+use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::system::csi::Socket;
 use crate::volume::Volume;
@@ -68,6 +69,11 @@ pub trait Store: Any + Send + Sync {
         None
     }
 
+    /// `None` unless its features include snapshots.
+    fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
+        None
+    }
+
     /// For a store that [is forwarded](Features::is_forwarded).
     fn csi_socket(&self) -> Option<&Socket> {
         None
@@ -93,6 +99,8 @@ pub struct Listed {
     /// Published, present and served.
     pub is_sound: bool,
     pub summary: MarkSummary,
+    /// Its size, if it is a snapshot. That is sound once it is published.
+    pub snapshot_bytes: Option<u64>,
     /// Where that is cheap to learn.
     pub measured: Option<Box<Measured>>,
 }
@@ -111,6 +119,22 @@ impl Listed {
 
     pub(crate) fn new(mark: Mark, is_sound: bool, usage: Option<Usage>) -> Self {
         let measured = usage.map(|usage| Measured { usage, claim: mark.holder().claim }.into());
-        Self { summary: MarkSummary::of(&mark), volume: mark.volume, state: mark.state, is_sound, measured }
+        Self {
+            summary: MarkSummary::of(&mark),
+            snapshot_bytes: None,
+            volume: mark.volume,
+            state: mark.state,
+            is_sound,
+            measured,
+        }
+    }
+
+    /// `None` for a volume. A snapshot is not served, so a sweep has nothing to put back.
+    pub(crate) fn if_snapshot(mark: &Mark) -> Option<Self> {
+        mark.snapshot.as_ref()?;
+        Some(Self {
+            snapshot_bytes: Some(mark.request.bytes),
+            ..Self::new(mark.clone(), mark.state == State::Published, None)
+        })
     }
 }

@@ -73,7 +73,7 @@ impl Volume {
         self.stored.as_ref()
     }
 
-    pub(crate) fn mark_of(&self, other_volume: &str) -> Result<Option<Mark>> {
+    pub fn mark_of(&self, other_volume: &str) -> Result<Option<Mark>> {
         self.storage.mark_of(other_volume)
     }
 
@@ -104,7 +104,7 @@ impl Volume {
         let old = self.mark()?;
         let mut new = old.clone();
         change(&mut new);
-        if !old.state.may_become(new.state) {
+        if !old.may_become(new.state) {
             return Err(Kind::Retry.error(format!("a volume that is {:?} cannot become {:?}", old.state, new.state)));
         }
         self.save(new)
@@ -230,7 +230,21 @@ impl Volume {
 
     /// Whether this is a delete that leaves the data.
     pub fn is_to_be_kept(&self) -> Result<bool> {
-        Ok(self.backend.keep_data && self.mark()?.state == State::Deleting)
+        let mark = self.mark()?;
+        Ok(self.backend.keep_data && mark.state == State::Deleting && mark.snapshot.is_none())
+    }
+
+    /// `busy` if destroying this volume would take a snapshot along.
+    pub fn check_not_needed(&self) -> Result<()> {
+        if self.stored.is_none() || self.is_to_be_kept()? {
+            return Ok(());
+        }
+        match self.storage.needed_by()? {
+            Some(snapshot) => {
+                Err(Kind::Busy.error(format!("the volume stays, since its snapshot {snapshot} needs it: delete that")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Fails with `busy`, and names the thing, if destroying this volume would take along something that is not ours.

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::{Backend, Check, Description, Expand, Outcome, Result, Validate, Volume, log};
+use crate::{Backend, Check, Description, Expand, Outcome, Result, Snapshots, Validate, Volume, log};
 
 /// Exports a backend, with the optional traits that it implements: `export!(Local: Expand, Validate)`.
 #[macro_export]
@@ -12,6 +12,9 @@ macro_rules! export {
     };
     (@optional Validate) => {
         $crate::exports::validation::export_validation!(WharfingerExports with_types_in $crate::exports::validation);
+    };
+    (@optional Snapshots) => {
+        $crate::exports::snapshots::export_snapshots!(WharfingerExports with_types_in $crate::exports::snapshots);
     };
     ($plugin:ty $(: $($optional:ident),+)?) => {
         type WharfingerExports = $crate::exports::Exports<$plugin>;
@@ -48,6 +51,12 @@ bindings!(
     "package wharfinger:sdk-expansion; world expansion-exports { export wharfinger:plugin/expansion@1.1.0; }",
     "export_expansion"
 );
+bindings!(
+    snapshots,
+    "package wharfinger:sdk-snapshots; world snapshots-exports { export wharfinger:plugin/snapshots@1.1.0; }",
+    "export_snapshots"
+);
+
 // It uses none of the host's types.
 pub mod validation {
     wit_bindgen::generate!({
@@ -92,5 +101,19 @@ impl<T: Validate> validation::exports::wharfinger::plugin::validation::Guest for
         let mut check = Check::new(parameters);
         logging_panics(|| T::check_parameters(&mut check));
         check.refusals
+    }
+}
+
+impl<T: Snapshots> snapshots::exports::wharfinger::plugin::snapshots::Guest for Exports<T> {
+    fn take(snapshot: &Volume) -> Result<()> {
+        logging_panics(|| T::take(snapshot))
+    }
+
+    fn restore(volume: &Volume) -> Result<()> {
+        logging_panics(|| T::restore(volume))
+    }
+
+    fn delete(snapshot: &Volume) -> Result<()> {
+        logging_panics(|| T::delete(snapshot))
     }
 }

@@ -54,3 +54,16 @@ pub trait Validate {
     /// Refuses what `provision` would refuse whatever the claim. It may use no capability.
     fn check_parameters(check: &mut Check);
 }
+
+/// A backend under a `commands` grant that runs the templates for snapshots itself. Without this, the host runs the one
+/// template of each effect. These calls may use only [`commands::probe`] and [`commands::run`].
+pub trait Snapshots {
+    /// Runs templates with the effect `snapshot`. If it fails or is cut short, `delete` comes before the next try.
+    fn take(snapshot: &Volume) -> Result<()>;
+
+    /// Runs templates with the effect `restore`. `provision` is called next, and finds the storage there.
+    fn restore(volume: &Volume) -> Result<()>;
+
+    /// Removes whatever `take` made, which may be nothing.
+    fn delete(snapshot: &Volume) -> Result<()>;
+}

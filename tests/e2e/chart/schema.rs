@@ -23,6 +23,8 @@ const LEFT_TO_THE_HOST: &[&str] = &[
     "use only letters, digits and `/._-`",
     "every volume would get the same directory",
     "it would act on more than one volume",
+    "it would act on more than one snapshot",
+    "a template for each of the effects",
     "`argv` does not use it",
     "unknown placeholder \"volume\": none is accepted here",
 ];
@@ -88,7 +90,15 @@ fn samples() -> Vec<Value> {
         commands(
             json!({ "device": "/dev/{volume}", "state": "/state", "roundTo": "1Mi", "activate": ["a", "{path}"] }),
         ),
-        commands(json!({ "locate": ["find", "{volume}"] })),
+        commands(json!({
+            "locate": ["find", "{volume}"],
+            "snapshots": { "probe": { "argv": ["stat", "{snapshot}"], "absent": "none" }, "needVolume": true },
+            "run": {
+                "a": { "effect": "snapshot", "argv": ["a", "{origin}@{snapshot}"] },
+                "b": { "effect": "restore", "argv": ["b", "{snapshot}{path}"], "values": {} },
+                "c": { "effect": "destroySnapshot", "argv": ["c", "{snapshot}"], "values": {} },
+            },
+        })),
         commands(json!({ "directory": "/srv/{volume}", "run": { "a": create } })),
     ]
 }

@@ -1,17 +1,17 @@
 //! A world whose backend forwards to a driver.
 
 use std::path::Path;
-use std::sync::Once;
 
 use serde_json::{Value, json};
 use wharfinger_tests::driver::{self, CreateSnapshot, Driver};
-use wharfinger_tests::{Host, eventually, wait_for};
+use wharfinger_tests::snapshot_controller::{define_snapshots, snapshots_in};
+use wharfinger_tests::{Host, eventually};
 
 use crate::world::*;
 
 pub const STORAGE: &str = "/apis/storage.k8s.io/v1";
 pub const JOURNALS: &str = "/api/v1/namespaces/wharfinger/configmaps";
-pub const CONTENTS: &str = "/apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents";
+pub use wharfinger_tests::snapshot_controller::CONTENTS;
 
 pub fn world_at(socket: Option<&Path>) -> World {
     let mut world = World::new("csi-forward");
@@ -84,22 +84,20 @@ pub fn copy_of(kind: &str, name: &str) -> Value {
 }
 
 pub fn snapshots(world: &World) -> String {
-    format!("/apis/snapshot.storage.k8s.io/v1/namespaces/{}/volumesnapshots", world.name)
+    snapshots_in(&world.name)
 }
 
 /// Takes a snapshot, and records it as the snapshot controller would. Its content is `<world>-<name>`.
 pub fn add_snapshot(world: &World, socket: &Path, source: &Claim, name: &str) -> String {
-    static CRDS: Once = Once::new();
-    CRDS.call_once(|| {
-        [("VolumeSnapshot", "Namespaced"), ("VolumeSnapshotContent", "Cluster")].into_iter().for_each(define)
-    });
+    define_snapshots(&API).unwrap();
     let content = format!("{}-{name}", world.name);
     let request = CreateSnapshot { source_volume_id: handle(source), name: format!("{name}-{}", source.uid) };
     let id = driver::call(socket, request).unwrap().snapshot.unwrap().snapshot_id;
     let create = |collection: &str, kind: &str, name: &str, rest: Value| {
         let object = json!({ "apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": { "name": name } });
         let object = merged(object, rest);
-        wait_for("the CRD is served", || API.create(collection, &object).ok()).unwrap()
+        API.create(collection, &object).unwrap();
+        API.patch(collection, &format!("{name}/status"), &json!({ "status": object["status"] })).unwrap()
     };
     let status = json!({ "boundVolumeSnapshotContentName": content, "readyToUse": true, "restoreSize": "1Gi" });
     let snapshot = create(&snapshots(world), "VolumeSnapshot", name, json!({ "status": status }));
@@ -110,22 +108,4 @@ pub fn add_snapshot(world: &World, socket: &Path, source: &Claim, name: &str) ->
     });
     create(CONTENTS, "VolumeSnapshotContent", &content, json!({ "spec": spec, "status": { "snapshotHandle": id } }));
     id
-}
-
-fn define((kind, scope): (&str, &str)) {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-    let definition = json!({
-        "metadata": {
-            "name": format!("{plural}.snapshot.storage.k8s.io"),
-            "annotations": { "api-approved.kubernetes.io": "unapproved, for tests" },
-        },
-        "spec": {
-            "group": "snapshot.storage.k8s.io",
-            "scope": scope,
-            "names": { "kind": kind, "plural": plural },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
-        },
-    });
-    API.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).unwrap();
 }

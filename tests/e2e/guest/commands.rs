@@ -5,7 +5,9 @@ use wharfinger_tests::{eventually, repository};
 
 use super::restore::remove_target;
 use super::rig::*;
-use crate::conformance::assert_keeps_every_rule;
+use crate::conformance::{assert_keeps_every_rule, assert_keeps_those_of_snapshots_too};
+use crate::snapshots::rig::{self as snapshot_rig, Snapshots};
+use crate::world::merged;
 
 #[test]
 fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
@@ -39,7 +41,7 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
         clone.volume
     ));
     rig.reclaim(&[&claim, &clone]);
-    assert_eq!(rig.on_server("ls /srv/pool"), "");
+    assert_eq!(rig.on_server("ls /srv/pool; umount /srv/pool"), "");
 }
 
 #[test]
@@ -93,4 +95,35 @@ fn the_lvm_plugins_keep_every_rule() {
         assert_keeps_every_rule(&rig.on_server(&test));
     }
     assert_eq!(rig.inventory(), before);
+}
+
+#[test]
+fn btrfs_as_the_manual_grants_it_takes_and_restores_snapshots() {
+    let rig = rig();
+    rig.on_server(
+        "lvcreate -qy -L 256M -n shots vg-a; mkfs.btrfs -q /dev/vg-a/shots
+         mkdir -p /srv/pool; mount /dev/vg-a/shots /srv/pool; btrfs quota enable /srv/pool",
+    );
+    let manual = std::fs::read_to_string(repository().join("docs/command-templates.md")).unwrap();
+    let mut blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let parse = |block: Option<&str>| serde_saphyr::from_str::<serde_json::Value>(block.unwrap()).unwrap();
+    let config = merged(parse(blocks.next()), parse(blocks.find(|block| block.contains("destroySnapshot"))));
+    let world = world_of("btrfs", json!({}));
+    let snapshots = Snapshots::with_class(&world, "btrfs.wharfinger.dev");
+    let host = Beside::start(&rig, &format!("kubeletRoot: none\nbackends: {}", config["backends"]));
+    let source = sized(&world, "source", "16Mi", json!({}));
+    source.bound();
+    rig.on_server(&format!("echo precious >/srv/pool/{}/data", source.volume));
+    let snapshot = snapshots.take(&source, "first");
+    snapshot.ready();
+    source.reclaim();
+    let restored = snapshot.restore(&world, "restored", snapshot_rig::sized("32Mi"));
+    restored.bound();
+    snapshot.delete();
+    assert_eq!(rig.on_server(&format!("cd /srv/pool/{}; touch new; cat data", restored.volume)), "precious");
+    rig.reclaim(&[&restored]);
+    drop(host);
+    let report = rig.on_server("/opt/wharfinger plugin test /opt/plugins/btrfs.wasm --config /etc/beside.yaml");
+    assert_keeps_those_of_snapshots_too(&report);
+    assert_eq!(rig.on_server("ls /srv/pool; umount /srv/pool; lvremove -qy vg-a/shots >/dev/null"), "");
 }

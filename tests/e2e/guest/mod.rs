@@ -3,6 +3,7 @@
 mod clones;
 mod commands;
 mod failures;
+mod fencing;
 mod import;
 mod iscsi;
 mod labdisk;
@@ -14,5 +15,6 @@ mod nfs;
 mod recovery;
 mod restore;
 pub mod rig;
+mod snapshots;
 mod sweep;
 mod upgrade;

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::rig::*;
+use crate::snapshots::rig::Snapshots;
+use crate::snapshots::sweep_snapshots;
 use crate::sweep::effects::{self, Effects};
 use crate::sweep::{Stage, Strike, sweep};
 use crate::world::*;
@@ -23,6 +25,7 @@ struct Disks {
     rig: Turn,
     backend: &'static str,
     world: World,
+    is_driver: bool,
 }
 
 impl Disks {
@@ -67,7 +70,9 @@ impl Stage for Disks {
     fn start(&mut self, faults: &str) {
         let mut config = config();
         config["backends"]["lvm-local"] = super::local::backend();
-        let entry = merged(config["backends"][self.backend].take(), json!({ "limits": { "concurrency": 64 } }));
+        let own = json!({ "csiDriver": self.is_driver, "limits": { "concurrency": 64 } });
+        let entry = merged(config["backends"][self.backend].take(), own);
+        config["kubeletRoot"] = json!("none");
         config["backends"] = json!({ self.backend: entry });
         // Each resync runs lvm, and the sweep waits for resyncs only in a host that has no faults.
         config["resync"] = json!(if faults.is_empty() { "5s" } else { "30s" });
@@ -87,8 +92,9 @@ impl Stage for Disks {
         if self.backend == "block" {
             inventory += &format!("\n{}", self.whole_targets());
         }
+        let starts = inventory.match_indices("pvc-").chain(inventory.match_indices("snap-"));
         let names: BTreeSet<&str> =
-            inventory.match_indices("pvc-").filter_map(|(at, _)| inventory.get(at..at + 40)).collect();
+            starts.filter_map(|(at, prefix)| inventory.get(at..at + prefix.len() + 36)).collect();
         let parts: &[&str] = match self.backend {
             "nfs" => &["vg-a/{}", "mounts/{}\t192", "mounts/{} ext4 rw"],
             "block" => &["vg-a/{}", "whole iqn.2026-01.dev.wharfinger:{}", "chap-{}"],
@@ -141,7 +147,7 @@ fn sweep_disks(backend: &'static str, effects: &Effects) {
     let mut rig = rig();
     rig.kill_host();
     let world = world_of(backend, json!({ "fsType": "ext4" }));
-    let mut disks = Disks { rig, backend, world };
+    let mut disks = Disks { rig, backend, world, is_driver: false };
     sweep(&mut disks, effects);
     disks.kill();
     disks.rig.start_host();
@@ -160,4 +166,31 @@ fn nfs_loses_and_leaks_nothing_at_any_host_call() {
 #[test]
 fn lvm_local_loses_and_leaks_nothing_at_any_host_call() {
     sweep_disks("lvm-local", &effects::LVM_LOCAL);
+}
+
+/// A restore goes the way of a clone, so of its effects only the copy is struck.
+fn sweep_lv_snapshots(parameters: serde_json::Value, expected: &str) {
+    let mut rig = rig();
+    rig.kill_host();
+    rig.on_server("lvcreate -qy --type thin-pool -L 600M -n swept vg-a");
+    let world = world_of("lvm-local", merged(json!({ "fsType": "ext4" }), parameters));
+    let snapshots = Snapshots::with_class(&world, "lvm-local.wharfinger.dev");
+    let mut disks = Disks { rig, backend: "lvm-local", world, is_driver: true };
+    let effects = ["make-the-LV", "cut", "copy-a-piece", "remove-the-spare", "mark-Deleting", "remove-the-LV"];
+    let swept = sweep_snapshots(&mut disks, &snapshots, &|effect| effects.contains(&effect));
+    assert!(swept.contains(expected), "{swept:?}");
+    assert!(!disks.rig.inventory().contains("-spare"));
+    disks.kill();
+    disks.rig.on_server("lvremove -qy vg-a/swept");
+    disks.rig.start_host();
+}
+
+#[test]
+fn thick_snapshots_lose_and_leak_nothing_at_any_step() {
+    sweep_lv_snapshots(json!({}), "cut");
+}
+
+#[test]
+fn thin_snapshots_lose_and_leak_nothing_at_any_step() {
+    sweep_lv_snapshots(json!({ "thinPool": "swept" }), "make-the-LV");
 }

@@ -1,13 +1,13 @@
 //! The host as the CSI driver of the node's pods.
 
 use serde_json::{Value, json};
-use wharfinger_tests::eventually;
+use wharfinger_tests::{eventually, wait_for};
 
 use super::node::*;
+use super::reboots::SIGNS_OF_A_HANG;
 use super::writer::Writer;
+use crate::drivers::{ATTACHMENTS, attached};
 use crate::world::*;
-
-pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 
 /// For [`node_with_chart`].
 pub fn as_drivers(backends: &[&str]) -> Value {
@@ -47,9 +47,87 @@ fn each_kind_of_volume_is_mounted_measured_and_grown_while_the_hosts_pod_is_repl
     // The new pod of the host takes away what the old one mounted.
     writer.delete_pod();
     eventually("nothing is attached", || API.list(ATTACHMENTS, "").unwrap().is_empty());
+    let try_to_write = "for path in /mnt/*; do [ ! -d $path ] || path=$path/rounds; head -c 1024 $path | tr -d '\\0'
+                        ! echo | dd of=$path conv=notrunc,fsync status=none || echo written; done";
+    let names = [&filesystems[..], &devices].concat();
+    assert_eq!(node.read_in_pod(&world, &names, try_to_write), vec!["1"; names.len()].join("\n"));
     writer.make_pod();
     writer.finds(&node, synced);
     writer.reclaim();
     node.wait_until_clean();
     assert_eq!(node.sh("find /run/wharfinger/staged /etc/iscsi/nodes /sys/class/iscsi_session -mindepth 1"), "");
+}
+
+#[test]
+fn a_node_that_is_out_of_service_cannot_write_once_its_volume_is_attached_elsewhere() {
+    let node = node_with_chart(as_drivers(&["lvm-iscsi"]));
+    let world = World::new("local");
+    let writer = Writer::start(&world, &["lvm-iscsi", "lvm-iscsi-block"]);
+    let synced = writer.writes_on(&node);
+    let disks = node.sh("readlink -f /dev/disk/by-path/*wharfinger*");
+
+    // Its pods run on, and still reach the target.
+    node.sh("systemctl stop kubelet");
+    let not_ready = json!({ "status": { "conditions": [{ "type": "Ready", "status": "Unknown" }] } });
+    API.patch("/api/v1/nodes", "server/status", &not_ready).unwrap();
+    writer.writes_on(&node);
+    let mut successor = json!({ "metadata": { "name": "successor" }, "spec": writer.pod()["spec"] });
+    successor["spec"]["nodeName"] = json!("other");
+    let managed = json!({ "volumes.kubernetes.io/controller-managed-attach-detach": "true" });
+    API.create("/api/v1/nodes", &json!({ "metadata": { "name": "other", "annotations": managed } })).unwrap();
+    let pods = format!("/api/v1/namespaces/{}/pods", world.name);
+    API.create(&pods, &successor).unwrap();
+    wait_for_warning(&world.name, "reason=FailedAttachVolume", "Multi-Attach");
+    kubectl("taint node server node.kubernetes.io/out-of-service=nodeshutdown:NoExecute");
+    let elsewhere = || {
+        let all = API.list(ATTACHMENTS, "").unwrap();
+        (all.len() == 2 && all.iter().all(|found| found["spec"]["nodeName"] == "other")).then_some(all)
+    };
+    for found in wait_for("the volumes move", elsewhere).unwrap() {
+        attached(&text(&found["metadata"]["name"]));
+    }
+
+    let digests =
+        || node.sh("for lv in /dev/vg-kube/pvc-*; do dd if=$lv iflag=direct bs=1M count=32 status=none | md5sum; done");
+    let before = digests();
+    // Such a write waits for as long as the initiator hopes to get back in.
+    let write = |disk| {
+        format!("dd if=/dev/urandom of={disk} bs=4k count=1 oflag=direct conv=nocreat &>/dev/null && echo written")
+    };
+    let writes: Vec<String> = disks.lines().map(write).collect();
+    let script = format!(
+        "for timeout in /sys/class/iscsi_session/*/recovery_tmo; do echo 5 >$timeout; done; {}; true",
+        writes.join("\n")
+    );
+    node.sh(&format!("({script}; echo ended) </dev/null &>/run/writes &"));
+    node.eventually("the writes have ended", "grep ended /run/writes");
+    assert!(!node.sh("cat /run/writes").contains("written"));
+    assert_eq!(digests(), before);
+
+    API.delete(&pods, "successor").unwrap();
+    node.sh("systemctl start kubelet");
+    node.eventually("kubelet has cleaned up", "! ls /sys/class/iscsi_session/* && ! ls /var/log/pods/*_writer_*");
+    kubectl("taint node server node.kubernetes.io/out-of-service-");
+    writer.make_pod();
+    writer.finds(&node, synced);
+    writer.reclaim();
+    node.wait_until_clean();
+}
+
+#[test]
+fn every_synced_write_outlives_a_reboot_with_no_drain() {
+    let backends = ["local", "nfs", "lvm-iscsi", "lvm-local"];
+    let mut node = node_with_chart(as_drivers(&backends));
+    let world = World::new("local");
+    let writer = Writer::start(&world, &[&backends[..], &["lvm-iscsi-block"]].concat());
+    let synced = writer.writes_on(&node);
+    let console = node.guest.shut_down_for_reboot().unwrap();
+    node.guest.boot_without_api().unwrap();
+    node.sh("rm -f /var/log/pods/*_writer_*/*/*.log");
+    let said = console + &node.sh("journalctl --boot=-1 --quiet --output=cat _TRANSPORT=kernel + _PID=1");
+    assert!(!SIGNS_OF_A_HANG.iter().any(|sign| said.contains(sign)), "{said}");
+    node.guest.connect_api().unwrap();
+    writer.finds(&node, synced);
+    writer.reclaim();
+    node.wait_until_clean();
 }

@@ -8,4 +8,5 @@ mod node;
 mod reboots;
 mod release;
 mod service;
+mod snapshots;
 mod writer;

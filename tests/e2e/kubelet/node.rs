@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use wharfinger_tests::{Guest, eventually, repository, run, wait_for};
 
 use super::images;
+use super::images::BUSYBOX;
 use crate::loops::rawfile_backend;
 use crate::world::*;
 
@@ -55,6 +56,32 @@ impl Node {
     pub fn log_of(&self, pod: &str) -> String {
         let latest = format!("for logs in /var/log/pods/*_{pod}_*/*; do cat $(ls -v $logs/*.log | tail -1); done");
         self.guest.sh(&latest).unwrap_or_default()
+    }
+
+    /// Runs a pod that has these claims read-only below /mnt, and returns what its script prints. A claim whose name
+    /// ends in `-block` is a device.
+    pub fn read_in_pod(&self, world: &World, claims: &[&str], script: &str) -> String {
+        let places = |is_block: bool, key: &str| -> Value {
+            let own = claims.iter().filter(|name| name.ends_with("-block") == is_block);
+            own.map(|name| json!({ "name": name, key: format!("/mnt/{name}") })).collect()
+        };
+        let volume = |name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name, "readOnly": true } });
+        let spec = json!({
+        "restartPolicy": "Never",
+        "containers": [{
+        "name": "reader", "image": BUSYBOX, "command": ["sh", "-ec", script],
+        "volumeMounts": places(false, "mountPath"), "volumeDevices": places(true, "devicePath"),
+        }],
+        "volumes": claims.iter().map(volume).collect::<Value>(),
+        });
+        let pods = format!("/api/v1/namespaces/{}/pods", world.name);
+        API.create(&pods, &json!({ "metadata": { "name": "reader" }, "spec": spec })).unwrap();
+        let phase = || API.get(&pods, "reader").unwrap()["status"]["phase"].take();
+        eventually("the reader has ended", || ["Succeeded", "Failed"].map(Value::from).contains(&phase()));
+        let log = self.log_of("reader");
+        assert_eq!(phase(), "Succeeded", "{log}");
+        kubectl(&format!("delete pod -n {} reader", world.name));
+        Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once(" stdout F ")?.1))).join("\n")
     }
 
     /// As `kubectl exec` would.

@@ -8,7 +8,7 @@ use crate::guest::rig::{TARGETS, chap, iqn, login_with, logout};
 use crate::world::*;
 
 /// What the kernel and systemd say when a server has gone before its client.
-const SIGNS_OF_A_HANG: [&str; 6] = [
+pub const SIGNS_OF_A_HANG: [&str; 6] = [
     "I/O error",
     "not responding",
     "recovery timed out",

@@ -7,11 +7,12 @@ use super::images::BUSYBOX;
 use super::node::{Node, kubectl};
 use crate::world::*;
 
-/// Round N puts the line N into sector N. At its start the pod says how many rounds all its volumes hold without a gap.
+/// Round N puts the line N into sector N. At its start the pod says how many rounds all its volumes hold, or 0 if one
+/// has a gap.
 const SCRIPT: &str = r#"
 set -e; trap exit TERM
 targets() { for path in /mnt/*; do if [ -d $path ]; then echo $path/rounds; else echo $path; fi; done; }
-held() { head -c 1048576 $1 2>/dev/null | tr -d '\0' | awk 'NR != $1 { exit } { held = NR } END { print held + 0 }'; }
+held() { head -c 1048576 $1 2>/dev/null | tr -d '\0' | awk 'NR != $1 { held = 0; exit } { held = NR } END { print held + 0 }'; }
 round=$(for target in $(targets); do held $target; done | awk 'NR == 1 || $1 < least { least = $1 } END { print least }')
 echo found $round
 while :; do
@@ -39,7 +40,11 @@ pub fn claim_for(world: &World, name: &str) -> Claim {
 impl<'a> Writer<'a> {
     /// With a new claim [for each name](claim_for).
     pub fn start(world: &'a World, names: &[&str]) -> Self {
-        let writer = Self { world, claims: names.iter().map(|name| claim_for(world, name)).collect() };
+        Self::on(world, names.iter().map(|name| claim_for(world, name)).collect())
+    }
+
+    pub fn on(world: &'a World, claims: Vec<Claim>) -> Self {
+        let writer = Self { world, claims };
         writer.make_pod();
         writer.claims.iter().for_each(|claim| drop(claim.bound()));
         writer

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use wharfinger_csi::Volume;
@@ -18,6 +18,8 @@ const MARKER: &str = "marker";
 pub struct Local {
     world: World,
     driver: Option<Driver>,
+    /// Where the volumes lie. It is the root, unless commands make them.
+    pool: PathBuf,
     host: Option<Host>,
 }
 
@@ -27,7 +29,11 @@ impl Local {
         world.configure(
             json!({ "limits": { "concurrency": 256, "timeout": if driver.is_some() { "5s" } else { "60s" } } }),
         );
-        Self { world, driver, host: None }
+        Self { pool: world.root.clone(), world, driver, host: None }
+    }
+
+    pub fn with_pool(self, pool: PathBuf) -> Self {
+        Self { pool, ..self }
     }
 }
 
@@ -58,7 +64,11 @@ impl Stage for Local {
             stored.extend(rig::intents(&self.world).iter().map(|intent| (text(&intent["volume"]), false)));
             return stored;
         }
-        stored_in(&self.world.root)
+        let mut stored = stored_in(&self.world.root);
+        for name in names(&self.pool).into_iter().filter(|name| name != "id") {
+            stored.entry(name).or_insert(false);
+        }
+        stored
     }
 
     fn put_markers(&self, claims: &[&Claim]) {
@@ -70,7 +80,7 @@ impl Stage for Local {
                     let (_, volume) = state.volumes.get_mut(&claim.volume).unwrap();
                     volume.volume_context.insert(MARKER.into(), claim.volume.clone());
                 }
-                None => fs::write(self.world.root.join(&claim.volume).join(MARKER), &claim.volume).unwrap(),
+                None => fs::write(self.pool.join(&claim.volume).join(MARKER), &claim.volume).unwrap(),
             }
         }
     }
@@ -78,7 +88,7 @@ impl Stage for Local {
     fn markers(&self, claims: &[&Claim]) -> Vec<String> {
         let read = |claim: &&Claim| match &self.driver {
             Some(driver) => volume_behind_pv(driver, claim).volume_context.remove(MARKER),
-            None => fs::read_to_string(self.world.root.join(&claim.volume).join(MARKER)).ok(),
+            None => fs::read_to_string(self.pool.join(&claim.volume).join(MARKER)).ok(),
         };
         claims.iter().map(read).map(Option::unwrap_or_default).collect()
     }

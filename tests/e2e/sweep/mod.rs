@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::csi::rig;
 use crate::world::*;
 pub use local::{Local, stored_in};
-pub use stage::{Stage, Strike};
+pub use settle::count_down;
+pub use stage::{Stage, Strike, new_claim};
 pub use strike::sweep;
 
 #[test]

@@ -1,16 +1,19 @@
 //! The rules that a plugin must keep, tried through real capabilities.
 
+mod test_snapshot;
 mod test_volume;
 
 use wharfinger_storage::config::grants::Grants;
 use wharfinger_storage::model::description::Description;
-use wharfinger_storage::model::error::{Error, Kind, Result};
+use wharfinger_storage::model::error::{Error, IoResult, Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::Offer;
 use wharfinger_storage::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESERVED_PREFIX};
 use wharfinger_storage::model::request::Request;
-use wharfinger_storage::{Access, Reading};
+use wharfinger_storage::model::source::Source;
+use wharfinger_storage::{Access, Reading, Snapshots};
 
+use self::test_snapshot::TestSnapshot;
 pub use self::test_volume::CLUSTER;
 use self::test_volume::TestVolume;
 use crate::backend::loaded::Backend;
@@ -29,10 +32,17 @@ pub enum Rule {
     DeleteResumes,
     DeletesPart,
     DeletesNothing,
+    Snapshots,
+    Restores,
+    DeletesSnapshot,
+    DeletesPartOfSnapshot,
 }
 
 impl Rule {
-    pub const ALL: [Self; 12] = {
+    pub const OF_SNAPSHOTS: [Self; 4] =
+        [Self::Snapshots, Self::Restores, Self::DeletesSnapshot, Self::DeletesPartOfSnapshot];
+
+    pub const OF_VOLUMES: [Self; 12] = {
         use Rule::*;
         [
             Describes,
@@ -64,6 +74,10 @@ impl Rule {
             Self::DeleteResumes => "delete, cut short after any host call, succeeds when tried again",
             Self::DeletesPart => "delete removes what a provision that was cut short left",
             Self::DeletesNothing => "delete succeeds for a volume that never existed",
+            Self::Snapshots => "a snapshot is taken, and the probe finds it",
+            Self::Restores => "a larger volume is restored from it, though its volume has changed or gone",
+            Self::DeletesSnapshot => "deleting the snapshot leaves nothing",
+            Self::DeletesPartOfSnapshot => "deleting a snapshot removes what a take that was cut short left",
         }
     }
 }
@@ -96,6 +110,7 @@ enum Trial {
     /// Every call is cut short after this many host calls.
     Resumed(usize),
     Undone(usize),
+    Snapshot,
 }
 
 /// Tries the whole life cycle for each request, and the interruptions for the first. An error is the node's fault.
@@ -112,6 +127,8 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         ids => ids,
     };
     let access = Access { ids: ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
+    let snapshots = store.snapshot_marks(access.clone()).await?.into_iter();
+    report.left.extend(snapshots.filter(|mark| mark.cluster == CLUSTER).map(|mark| mark.volume));
     report.left.extend(
         store.marks(access, Reading::Fresh, |mark| mark.cluster == CLUSTER).await?.into_iter().map(|mark| mark.volume),
     );
@@ -123,6 +140,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
             Trial::Whole => whole(&mut volume, plugin.code.can_expand(), &mut progress).await.map(|()| false),
             Trial::Resumed(calls) => resumed(&mut volume, plugin.code.can_expand(), calls, &mut progress).await,
             Trial::Undone(calls) => undone(&mut volume, calls, &mut progress).await,
+            Trial::Snapshot => snapshot(&mut volume, &mut progress).await.map(|()| false),
             Trial::Nothing => {
                 progress.at(Rule::DeletesNothing);
                 volume.delete().await.map(|()| false)
@@ -131,7 +149,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         let (Err(error), rule) = (&result, progress.rule) else { return result == Ok(true) };
         let when = match trial {
             Trial::Resumed(calls) | Trial::Undone(calls) => format!("after {calls} host calls: "),
-            Trial::Whole | Trial::Nothing => String::new(),
+            Trial::Whole | Trial::Nothing | Trial::Snapshot => String::new(),
         };
         report.broken.push((rule, format!("{when}{error}")));
         if (volume.delete().await.is_err() && volume.is_left().await != Ok(false)) || volume.is_in_doubt {
@@ -152,6 +170,9 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
         };
         report.broken.extend(false_alarms.into_iter().map(|how| (Rule::Describes, how)));
         try_out(&mut report, first, Trial::Nothing).await;
+        if backend.features().snapshots == Snapshots::ByTemplates {
+            try_out(&mut report, first, Trial::Snapshot).await;
+        }
         for trial in [Trial::Resumed, Trial::Undone] {
             let mut calls = 1;
             while try_out(&mut report, first, trial(calls)).await {
@@ -223,6 +244,61 @@ async fn undone(volume: &mut TestVolume<'_>, calls: usize, progress: &mut Progre
     progress.at(Rule::DeletesPart);
     let was_cut = volume.provision(Some(calls)).await?.is_none();
     volume.delete().await.map(|()| was_cut)
+}
+
+async fn snapshot(volume: &mut TestVolume<'_>, progress: &mut Progress<'_>) -> Result<()> {
+    let offer = provision(volume).await?;
+    volume.mark_published(offer.clone()).await?;
+    let mut snapshot = TestSnapshot::of(volume).await?;
+    let mut restored = volume.restored_from(&snapshot.name, offer.bytes.saturating_mul(2));
+    let tried = try_snapshot(volume, &offer, &mut snapshot, &mut restored, progress).await;
+    if tried.is_err() {
+        if restored.delete().await.is_err() && restored.is_left().await != Ok(false) {
+            progress.report.left.push(restored.name);
+        }
+        if snapshot.delete().await.is_err() {
+            progress.report.left.push(snapshot.name);
+        }
+    }
+    tried
+}
+
+async fn try_snapshot(
+    volume: &mut TestVolume<'_>,
+    offer: &Offer,
+    snapshot: &mut TestSnapshot<'_>,
+    restored: &mut TestVolume<'_>,
+    progress: &mut Progress<'_>,
+) -> Result<()> {
+    let witness =
+        |offer: &Offer| if let Source::Local { path } = &offer.source { Some(format!("{path}/witness")) } else { None };
+    let write =
+        |text: &str| witness(offer).map_or(Ok(()), |file| std::fs::write(file, text)).during("write to the volume");
+    write("before")?;
+    for calls in 1.. {
+        progress.at(Rule::Snapshots);
+        if snapshot.take(calls).await? {
+            break;
+        }
+        progress.at(Rule::DeletesPartOfSnapshot);
+        snapshot.delete().await?;
+    }
+    write("after")?;
+
+    progress.at(Rule::Restores);
+    let outlives_volume = volume.is_needed().await.map(|is_needed| !is_needed)?;
+    if outlives_volume {
+        volume.delete().await?;
+    }
+    if let Some(file) = witness(&provision(restored).await?)
+        && std::fs::read_to_string(file).ok().as_deref() != Some("before")
+    {
+        return Err(broken("it lacks what the volume held when the snapshot was taken"));
+    }
+    restored.delete().await?;
+    progress.at(Rule::DeletesSnapshot);
+    snapshot.delete().await?;
+    if outlives_volume { Ok(()) } else { volume.delete().await }
 }
 
 fn flaws(plugin: &Description) -> Vec<String> {

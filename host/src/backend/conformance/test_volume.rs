@@ -10,7 +10,7 @@ use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::{Mark, Offer, State};
 use wharfinger_storage::model::node::NodeInfo;
-use wharfinger_storage::model::request::Request;
+use wharfinger_storage::model::request::{Origin, Request};
 use wharfinger_storage::stores::csi::{self, CallContext};
 use wharfinger_storage::{Access, LockedVolume, Reading};
 
@@ -23,8 +23,8 @@ pub const CLUSTER: &str = "plugin-test";
 const PATIENCE: Duration = Duration::from_mins(10);
 
 pub struct TestVolume<'a> {
-    backend: &'a Backend,
-    access: Access,
+    pub backend: &'a Backend,
+    pub access: Access,
     pub name: String,
     request: Request,
     /// A CSI volume's mark, as the journal would keep it.
@@ -39,6 +39,23 @@ impl<'a> TestVolume<'a> {
         request.claim.name = format!("test-{:.8}", request.claim.uid);
         let access = Access { ids: ids.into(), backend: backend.config.clone(), fence: Fence::always_open() };
         Self { backend, access, name: format!("pvc-{}", request.claim.uid), request, intent: None, is_in_doubt: false }
+    }
+
+    pub fn restored_from(&self, snapshot: &str, bytes: u64) -> Self {
+        let origin = Some(Origin { claim: snapshot.into(), volume: snapshot.into() });
+        Self::new(self.backend, &self.access.ids, Request { origin, bytes, ..self.request.clone() })
+    }
+
+    pub async fn mark(&self) -> Result<Mark> {
+        self.lock_volume(self.backend.config.clone()).await?.touch(|volume| volume.mark().cloned())
+    }
+
+    /// Whether a snapshot would go with it.
+    pub async fn is_needed(&self) -> Result<bool> {
+        match self.lock_volume(self.backend.config.clone()).await?.step(|volume| volume.check_not_needed()).await {
+            Err(error) if error.kind == Kind::Busy => Ok(true),
+            checked => checked.map(|()| false),
+        }
     }
 
     /// Each step starts from what is stored, as after a restart.
@@ -68,8 +85,7 @@ impl<'a> TestVolume<'a> {
         let mut config = (*self.backend.config).clone();
         config.limits.host_calls = host_calls.unwrap_or(config.limits.host_calls);
         let (config, started) = (Arc::new(config), Instant::now());
-        let node_info = NodeInfo { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() };
-        let steps = Steps { backend: self.backend, node_info };
+        let steps = steps_of(self.backend);
         loop {
             let mut locked = self.lock_volume(config.clone()).await?;
             let result = step(&steps, &mut locked).await;
@@ -157,4 +173,8 @@ fn end(mark: &mut Mark) {
     mark.state =
         if matches!(mark.state, State::Published | State::Deleting) { State::Deleting } else { State::Undoing };
     mark.notes.clear();
+}
+
+pub fn steps_of(backend: &Backend) -> Steps<'_> {
+    Steps { backend, node_info: NodeInfo { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() } }
 }

@@ -4,14 +4,13 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::size;
-use wharfinger_storage::model::text::choose;
 
 use super::lookup::{claims, read};
 use super::waiting::Waiting;
 use super::{expand, quota};
 use crate::cli::output::{Output, report};
 use crate::cli::remote::MANAGED_BY;
-use crate::cli::values::positive_size;
+use crate::cli::values::{access_mode, positive_size};
 use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::Claim;
 
@@ -32,12 +31,6 @@ pub struct Args {
     grow: bool,
     #[command(flatten)]
     waiting: Waiting,
-}
-
-fn access_mode(text: &str) -> Result<&'static str, String> {
-    let modes =
-        [("RWO", "ReadWriteOnce"), ("ROX", "ReadOnlyMany"), ("RWX", "ReadWriteMany"), ("RWOP", "ReadWriteOncePod")];
-    choose(text, &[modes.map(|(_, long)| (long, long)), modes].concat())
 }
 
 pub async fn run(kube: &KubeApi, args: &Args, output: &Output) -> Result<()> {

@@ -6,12 +6,12 @@ mod ensure;
 mod events;
 mod expand;
 mod findings;
-mod lookup;
+pub mod lookup;
 mod pending;
 mod pods;
 mod quota;
 mod status;
-mod waiting;
+pub mod waiting;
 
 use anyhow::Result;
 

@@ -68,6 +68,7 @@ fn python_world(source: &str) -> &'static str {
     // A plugin may have a class of that name for some other purpose.
     let can_check = has_class("class Validation") && source.contains("def check_parameters(");
     match (has_class("class Expansion"), can_check) {
+        _ if has_class("class Snapshots") && source.contains("def restore(") => "snapshotting-plugin",
         (false, false) => "plugin",
         (true, false) => "expandable-plugin",
         (false, true) => "validating-plugin",

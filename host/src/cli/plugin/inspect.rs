@@ -31,6 +31,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         format!("Access modes: {:?}", about.access_modes),
         format!("Expansion: {}", if plugin.code.can_expand() { "yes" } else { "no" }),
         format!("Checks parameter values: {}", if plugin.code.can_check() { "yes" } else { "no" }),
+        format!("Runs the templates for snapshots: {}", if plugin.code.can_snapshot() { "yes" } else { "no" }),
         format!("Parameters{}:", if about.accepts_unknown_parameters { " (others are passed on too)" } else { "" }),
     ];
     lines.extend(about.parameters.iter().map(parameter));
@@ -45,6 +46,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
     facts["digest"] = json!(plugin.digest);
     facts["expansion"] = json!(plugin.code.can_expand());
     facts["validation"] = json!(plugin.code.can_check());
+    facts["snapshots"] = json!(plugin.code.can_snapshot());
     output.one(&facts, &lines)
 }
 

@@ -115,7 +115,8 @@ fn requests(plugin: &Description, entry: &BackendConfig, args: &Args) -> Result<
 
 fn show(Report { tried, broken, left }: &Report, is_real: bool) -> Result<()> {
     let mut text = String::new();
-    for rule in Rule::ALL {
+    let of_snapshots = Rule::OF_SNAPSHOTS.into_iter().filter(|_| tried.contains(&Rule::Snapshots));
+    for rule in Rule::OF_VOLUMES.into_iter().chain(of_snapshots) {
         let hows: String = broken
             .iter()
             .filter(|(found, _)| *found == rule)

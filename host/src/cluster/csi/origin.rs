@@ -3,21 +3,21 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ListParams, Patch};
 use serde_json::json;
 use tokio::sync::OwnedMutexGuard;
 use wharfinger_storage::model::csi::{Origin, OriginKind};
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::Request;
-use wharfinger_storage::model::text::is_dns_name;
 
-use crate::cluster::api::{KubeApi, ask, find};
+use crate::cluster::api::{KubeApi, ask};
 use crate::cluster::objects::caps::{MORE, SNAPSHOT_FINALIZERS};
-use crate::cluster::origins::{self, bound_claim, check_fits, unfit};
+use crate::cluster::origins::{self, bound_claim, unfit};
+use crate::cluster::snapshot_api;
+use crate::cluster::snapshot_source::{self, ReadySnapshot, content_of};
 
 const SNAPSHOT_FINALIZER: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
-const MODE_MAY_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 
 #[derive(Default)]
 pub struct Guard {
@@ -34,27 +34,6 @@ pub struct Protected {
     pub others: BTreeSet<String>,
 }
 
-fn snapshot_api(kube: &KubeApi, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", kind));
-    match namespace {
-        Some(namespace) => Api::namespaced_with(kube.client.clone(), namespace, &resource),
-        None => Api::all_with(kube.client.clone(), &resource),
-    }
-}
-
-pub async fn snapshot(kube: &KubeApi, namespace: &str, name: &str) -> Result<Option<DynamicObject>> {
-    find("read the VolumeSnapshot", snapshot_api(kube, "VolumeSnapshot", Some(namespace)).get(name)).await
-}
-
-/// Only one that names the snapshot in turn.
-async fn content_of(kube: &KubeApi, snapshot: &DynamicObject) -> Result<Option<DynamicObject>> {
-    let name = snapshot.data["status"]["boundVolumeSnapshotContentName"].as_str();
-    let Some(name) = name.filter(|name| is_dns_name(name)) else { return Ok(None) };
-    let found =
-        find("read the VolumeSnapshotContent", snapshot_api(kube, "VolumeSnapshotContent", None).get(name)).await?;
-    Ok(found.filter(|content| content.data["spec"]["volumeSnapshotRef"]["uid"] == json!(snapshot.metadata.uid)))
-}
-
 fn is_protected(snapshot: &DynamicObject) -> bool {
     snapshot.finalizers().iter().any(|finalizer| finalizer == SNAPSHOT_FINALIZER)
 }
@@ -67,7 +46,7 @@ pub async fn protect_snapshot(kube: &KubeApi, snapshot: &DynamicObject, wanted: 
     let others = snapshot.finalizers().iter().map(String::as_str).filter(|name| *name != SNAPSHOT_FINALIZER);
     let finalizers: Vec<&str> = others.chain(wanted.then_some(SNAPSHOT_FINALIZER)).collect();
     let patch = json!({ "metadata": { "resourceVersion": snapshot.resource_version(), "finalizers": finalizers } });
-    let api = snapshot_api(kube, "VolumeSnapshot", snapshot.metadata.namespace.as_deref());
+    let api = snapshot_api::snapshots(kube, snapshot.metadata.namespace.as_deref());
     ask("update the source's finalizers", api.patch(&snapshot.name_any(), &Default::default(), &Patch::Merge(patch)))
         .await
         .map(drop)
@@ -132,43 +111,22 @@ impl Guard {
         request: &Request,
     ) -> Result<(DynamicObject, String)> {
         let unfit = |problem: &str| unfit("snapshot", name, problem);
-        let snapshot =
-            snapshot(kube, &request.claim.namespace, name).await?.ok_or_else(|| unfit("does not exist: create it"))?;
+        let snapshot = snapshot_source::require(kube, &request.claim.namespace, name).await?;
         if snapshot.metadata.deletion_timestamp.is_some() && !is_protected(&snapshot) {
             return Err(unfit("is being deleted: choose another"));
         }
         if snapshot.finalizers().iter().filter(|name| *name != SNAPSHOT_FINALIZER).count() >= SNAPSHOT_FINALIZERS {
             return Err(unfit(&format!("has {SNAPSHOT_FINALIZERS} finalizers or more: remove some")));
         }
-        let content =
-            content_of(kube, &snapshot).await?.ok_or_else(|| unfit("is not bound to a content: wait for it"))?;
-        let (status, spec) = (&snapshot.data["status"], &content.data["spec"]);
-        if spec["driver"] != driver {
-            return Err(unfit("is another driver's: use its class"));
-        }
-        let handle = content.data["status"]["snapshotHandle"].as_str().filter(|_| status["readyToUse"] == true);
-        let handle = handle.ok_or_else(|| unfit("is not ready: wait for it"))?.into();
-        let restore_size = &status["restoreSize"];
-        check_fits(
-            "snapshot",
-            name,
-            &restore_size.as_str().map_or_else(|| restore_size.to_string(), String::from),
-            request,
-        )?;
-        let may_change = content.annotations().get(MODE_MAY_CHANGE);
-        let may_change = may_change.is_some_and(|value| ["true", "t", "1"].contains(&value.to_lowercase().as_str()));
-        if spec["sourceVolumeMode"].is_string() && spec["sourceVolumeMode"] != json!(request.mode) && !may_change {
-            return Err(unfit(&format!(
-                "has another volumeMode: ask for the same, or set {MODE_MAY_CHANGE} on its content"
-            )));
-        }
-        Ok((snapshot, handle))
+        let ready = ReadySnapshot::of(kube, snapshot, driver).await?;
+        ready.check_fits(request, true)?;
+        Ok((ready.snapshot, ready.handle))
     }
 }
 
 pub async fn list_protected(kube: &KubeApi, driver: &str) -> Result<Vec<(String, String)>> {
     let (api, mut params, mut found) =
-        (snapshot_api(kube, "VolumeSnapshot", None), ListParams::default().limit(500), Vec::new());
+        (snapshot_api::snapshots(kube, None), ListParams::default().limit(500), Vec::new());
     loop {
         let page = async {
             match api.list(&params).await {

@@ -31,9 +31,7 @@ impl<'a> Footprint<'a> {
             Some(Place::Directory(own)) => {
                 let is_archived = mark.state == State::Kept;
                 let own = if is_archived { format!(".wharfinger/archive/{}", mark.volume) } else { own.to_string() };
-                addresses.extend(grants.dirs.as_ref().map(|dirs| Address::on_node(&format!("{}/{own}", dirs.root))));
-                addresses
-                    .extend(grants.nas().map(|(nas, export)| Address::remote(Some(nas), &format!("{export}/{own}"))));
+                addresses.extend(in_root(&own, grants));
                 // A published source may also have paths that all its volumes share.
                 addresses.retain(|address| {
                     matches!(address, Address::Handle { .. }) || Path::new(address.text()).ends_with(&own)
@@ -50,7 +48,13 @@ impl<'a> Footprint<'a> {
                 addresses.push(Address::Handle { driver: mark.store.clone(), handle: handle.clone() });
             }
             // Nothing of a share is destroyed.
-            Some(Place::Share(_)) | None => addresses.clear(),
+            Some(Place::Share(_)) => addresses.clear(),
+            None if mark.snapshot.is_some() => {
+                let record = format!(".wharfinger/volumes/{}", mark.volume);
+                addresses.extend(in_root(&record, grants));
+                path = Some(record.into());
+            }
+            None => addresses.clear(),
         }
         addresses.extend(mark.mount.as_deref().map(Address::on_node));
         let is_unique = mark.volume.strip_prefix("pvc-").is_some_and(|uid| uid.parse::<uuid::Uuid>().is_ok());
@@ -111,6 +115,11 @@ impl<'a> Footprint<'a> {
         let (own, other) = (Path::new(own), Path::new(other));
         other.starts_with(own) || own.ancestors().take(depth).any(|parent| parent == other)
     }
+}
+
+fn in_root(path: &str, grants: &Grants) -> impl Iterator<Item = Address> {
+    let on_node = grants.dirs.as_ref().map(|dirs| Address::on_node(&format!("{}/{path}", dirs.root)));
+    on_node.into_iter().chain(grants.nas().map(|(nas, export)| Address::remote(Some(nas), &format!("{export}/{path}"))))
 }
 
 /// A server has many names, but we spell it in one way.

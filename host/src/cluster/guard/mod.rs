@@ -2,7 +2,7 @@
 //!
 //! 1. The storage is this host's.
 //! 2. An order is current, and comes from the claim that the mark knows.
-//! 3. No other PV leads to the storage.
+//! 3. No other PV leads to the storage, and no other content to a snapshot.
 //! 4. Nothing that is not ours would go with it.
 
 mod footprint;
@@ -19,6 +19,7 @@ use wharfinger_storage::{LockedVolume, MarkHome};
 
 pub use self::footprint::Footprint;
 pub use self::order::check_current;
+pub use self::order::is_ordered_by_contents;
 use super::objects::{Node, Pv};
 use super::pv_index::{IndexedPv, PvIndex};
 use super::verified_store::VerifiedStore;
@@ -71,6 +72,10 @@ impl Guard<'_> {
                 "the data is kept, because the PV {other} names the same volume or leads to its storage. If that PV \
                  is not needed, set it to Retain and delete it. Otherwise do that to this one"
             )));
+        }
+        // An order is taken all the same, and carried out after the last snapshot.
+        if matches!(reason, Reason::Purge) {
+            locked.step(|volume| volume.check_not_needed()).await?;
         }
         locked.step(|volume| volume.check_only_ours()).await
     }

@@ -4,7 +4,7 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::holder::PvVersion;
 use wharfinger_storage::model::mark::Mark;
 
-use crate::cluster::objects::Pv;
+use crate::cluster::objects::{Content, Pv};
 
 /// For a PV that orders the deletion of a published volume.
 pub fn check_current(mark: &Mark, pv: &Pv) -> Result<()> {
@@ -29,4 +29,9 @@ fn is_changed_since(pv: &Pv, retained: &PvVersion) -> bool {
     let number = |version: &str| version.parse::<u128>().ok();
     let is_later = number(&pv.version).zip(number(&retained.resource_version)).is_none_or(|(now, then)| now > then);
     pv.uid == retained.uid && is_later && !pv.is_terminating
+}
+
+/// Of all the contents that name a snapshot. It goes with the last of them, and only if one orders that.
+pub fn is_ordered_by_contents(contents: &[Content]) -> bool {
+    contents.iter().any(Content::orders_deletion) && contents.iter().all(|content| content.is_let_go)
 }

@@ -10,7 +10,7 @@ use wharfinger_storage::model::secret::SecretRef;
 
 pub(super) const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
 /// Under node scope, the node whose driver made the volume.
-pub(super) const NODE: &str = "wharfinger.dev/node";
+pub const NODE: &str = "wharfinger.dev/node";
 
 /// What deleting or growing a CSI volume needs of its PV.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,6 +5,7 @@ mod attachment;
 pub mod caps;
 mod claim;
 mod class;
+mod content;
 mod csi;
 mod leads;
 mod lean;
@@ -27,7 +28,8 @@ pub use claim::{
     volume_name,
 };
 pub use class::Class;
-pub use csi::{CsiDriver, CsiNode, CsiPv};
+pub use content::{BEING_CREATED, CONTENT_FINALIZER, Content, ContentStatus, VolumeSnapshotContent};
+pub use csi::{CsiDriver, CsiNode, CsiPv, NODE};
 pub use leads::{Address, Leads, Recorded};
 pub use lean::Lean;
 pub use lease::{Lease, LeaseSpec};

@@ -13,9 +13,9 @@ use wharfinger_storage::model::request::Parameters;
 
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
+use crate::cluster::copy_source::Source;
 use crate::cluster::events::Note;
-use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, DataSource, Pv, claim_reference, volume_name};
-use crate::cluster::origins::Source;
+use crate::cluster::objects::{Advert, Claim, ClaimSpec, Class, Content, DataSource, Pv, claim_reference, volume_name};
 use crate::cluster::placement::{Case, Chooser, Verdict};
 use crate::cluster::{old_data, origins, placement};
 
@@ -105,6 +105,11 @@ pub fn may_concern(context: &Context, state: &BackendState, status: &BackendStat
             return *node == context.node_name;
         }
     }
+    if let Some(DataSource::Copy(OriginKind::Snapshot, name)) = &claim.spec.data_source
+        && let Some(node) = choice.cached_content(claim, name).and_then(|content| content.node.clone())
+    {
+        return node == context.node_name;
+    }
     choice.may_place_here(&claim.spec, &Arc::unwrap_or_clone(class).without_aliases(&status.backend.config.class_match))
 }
 
@@ -173,22 +178,34 @@ impl<'a> Choice<'a> {
 
     /// `None` if the claim is another host's, to serve or to look after.
     async fn make(&self, claim: &Claim, class: &Class) -> Result<Option<Outcome>> {
+        let (kube, config, namespace) = (&self.context.kube, &self.status.backend.config, &claim.id.namespace);
         match &claim.spec.data_source {
             Some(DataSource::Copy(OriginKind::Claim, name))
                 if self.status.backend.features().cloning == Cloning::ByDriver =>
             {
                 self.place_drivers_clone(claim, class, name).await
             }
-            Some(DataSource::Copy(OriginKind::Claim, name)) => self.place_clone(claim, class, name).await,
+            Some(DataSource::Copy(OriginKind::Claim, name)) => {
+                let node = self.cached_source(claim, name).map(|pv| pv.node().cloned());
+                self.place_copy(claim, class, node, Source::claim(kube, config, namespace, name)).await
+            }
+            Some(DataSource::Copy(OriginKind::Snapshot, name)) if config.is_csi_driver => {
+                let node = self.cached_content(claim, name).map(|content| content.node.clone());
+                self.place_copy(claim, class, node, Source::snapshot(kube, config, namespace, name)).await
+            }
             _ => self.place(&claim.spec, class),
         }
     }
 
-    /// Only the source's node can copy it.
-    async fn place_clone(&self, claim: &Claim, class: &Class, name: &str) -> Result<Option<Outcome>> {
-        let (kube, config) = (&self.context.kube, &self.status.backend.config);
-        let namespace = &claim.id.namespace;
-        let place_beside = |pv: &Pv| match (pv.node(), &claim.spec.node) {
+    /// Only the source's node can copy it. `cached` is that node, if the cache has the source. `find` reads that live.
+    async fn place_copy(
+        &self,
+        claim: &Claim,
+        class: &Class,
+        cached: Option<Option<String>>,
+        find: impl Future<Output = Result<Source>>,
+    ) -> Result<Option<Outcome>> {
+        let place_beside = |node: Option<&String>| match (node, &claim.spec.node) {
             (Some(node), Some(asked)) if asked != node => {
                 let problem = format!("a clone is made on its source's node: ask for {node}, or for none");
                 if self.minds { Err(Kind::Invalid.error(problem)) } else { Ok(None) }
@@ -197,15 +214,15 @@ impl<'a> Choice<'a> {
                 self.place(&ClaimSpec { node: node.or(asked.as_ref()).cloned(), ..claim.spec.clone() }, class)
             }
         };
-        let is_worth_a_read = match self.cached_source(claim, name) {
-            Some(pv) => place_beside(&pv)?.is_some(),
+        let is_worth_a_read = match cached {
+            Some(node) => place_beside(node.as_ref())?.is_some(),
             None => self.minds,
         };
         if !is_worth_a_read {
             return Ok(None);
         }
-        let source = Source::find(kube, config, namespace, name).await?;
-        Ok(match place_beside(&source.pv)? {
+        let source = find.await?;
+        Ok(match place_beside(source.node())? {
             Some(Outcome::Here(chooser, _)) => Some(Outcome::Here(chooser, Some(Box::new(source)))),
             other @ (Some(Outcome::BackToScheduler(_)) | None) => other,
         })
@@ -216,6 +233,13 @@ impl<'a> Choice<'a> {
             let has_its_claim =
                 pv.claim.as_ref().is_some_and(|own| own.name == name && own.namespace == clone.id.namespace);
             has_its_claim && pv.is_bound() && origins::is_of(&self.status.backend.config, pv)
+        })
+    }
+
+    fn cached_content(&self, restore: &Claim, name: &str) -> Option<Arc<Content>> {
+        self.context.cache.contents.find(|content| {
+            let is_named = content.owner.name == name && content.owner.namespace == restore.id.namespace;
+            is_named && content.status.is_ready && !content.is_let_go
         })
     }
 

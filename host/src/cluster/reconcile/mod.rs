@@ -8,6 +8,7 @@ mod expand;
 mod finalizer;
 mod forwarded;
 mod marked;
+mod snapshots;
 mod subject;
 mod task;
 // The fake store is in no release build.
@@ -38,6 +39,9 @@ pub fn lane(
     volume: &str,
     put_off: Option<Work>,
 ) -> Lane {
+    if snapshots::is_snapshot(context, volume) {
+        return snapshots::lane(context, status, volume, put_off);
+    }
     let for_claim = |claim: &ClaimRef, work| Lane { namespace: claim.namespace.clone(), work };
     let for_nobody = |work| Lane { namespace: String::new(), work };
     match Subject::of(context, &status.backend.config, volume) {
@@ -94,7 +98,9 @@ pub async fn attempt(context: &Context, state: &BackendState, volume: &str, fail
         subject => subject,
     };
     let started = Instant::now();
+    let is_snapshot = snapshots::is_snapshot(context, volume);
     let result = match &config.grants.csi {
+        _ if is_snapshot => snapshots::look(context, state, &status, volume).await,
         Some(grant) => forwarded::look(context, state, &status, grant, volume, &subject).await,
         None => marked::look(context, state, &status, volume, &subject).await,
     };
@@ -107,6 +113,10 @@ pub async fn attempt(context: &Context, state: &BackendState, volume: &str, fail
         return reaction.next;
     }
     warn!(kind = ?error.kind, "{error}");
+    if is_snapshot {
+        metrics::count_operation(config, snapshots::operation(context, &status, volume), started.elapsed(), true);
+        snapshots::warn(context, &status, volume, &error).await;
+    }
     if let Some(operation) = subject.operation() {
         metrics::count_operation(config, operation, started.elapsed(), true);
     }

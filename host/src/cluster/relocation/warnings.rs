@@ -15,7 +15,7 @@ use super::successor::Successors;
 use crate::cluster::backend_state::BackendStatus;
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
-use crate::cluster::objects::{Leadership, Node, Peer, Pv, claim_reference};
+use crate::cluster::objects::{Leadership, Node, Pv, claim_reference};
 use crate::cluster::verified_store::VerifiedStore;
 
 const REASON: &str = "VolumeRelocated";
@@ -62,7 +62,7 @@ async fn look(context: &Arc<Context>, status: &BackendStatus, store: &VerifiedSt
             // The cache has no PV of another node's.
             let is_unserved = || {
                 let other = context.cache.all_pvs.get(&mark.volume).and_then(|pv| pv.node);
-                other.is_some_and(|other| !has_host(&context, &other))
+                other.is_some_and(|other| !context.cache.has_host_on(&other))
             };
             mark.cluster == cluster && context.cache.pvs.get(&mark.volume).map_or_else(is_unserved, is_relocated)
         }
@@ -81,7 +81,7 @@ async fn look(context: &Arc<Context>, status: &BackendStatus, store: &VerifiedSt
         };
         let Some(pv) = pv else { continue };
         let Some(relocation) = Relocation::of(backend, node, &mark, &pv) else { continue };
-        if matches!(&relocation.change, Change::Node(other) if has_host(context, other)) {
+        if matches!(&relocation.change, Change::Node(other) if context.cache.has_host_on(other)) {
             continue;
         }
         let message = &explain(&relocation, store.is_node_bound.then_some(&node.name));
@@ -121,10 +121,6 @@ async fn warn_of_cut_short(context: &Context, marks: &[Mark], node: Option<&Stri
 
 fn place(node: Option<&String>) -> String {
     node.map_or("a node of its backend".into(), |node| format!("node {node}"))
-}
-
-fn has_host(context: &Context, node: &str) -> bool {
-    context.cache.peers.find(|peer: &Peer| peer.alive().is_some_and(|host| host.node == node)).is_some()
 }
 
 /// `node` is left out where every host sees the store, so that they all make one event.

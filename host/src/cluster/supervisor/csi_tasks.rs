@@ -15,7 +15,7 @@ use wharfinger_storage::system::csi::Driver;
 use super::capacity;
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
-use crate::cluster::csi::origin::{list_protected, protect_snapshot, snapshot};
+use crate::cluster::csi::origin::{list_protected, protect_snapshot};
 use crate::cluster::csi::{CsiState, Intent};
 use crate::cluster::objects::{Claim, DataSource};
 use crate::cluster::queue::{Key, Urgency};
@@ -134,7 +134,7 @@ async fn release_snapshot(
     if is_needed(context, csi_state, OriginKind::Snapshot, namespace, name) {
         return Ok(());
     }
-    if let Some(snapshot) = snapshot(&context.kube, namespace, name).await? {
+    if let Some(snapshot) = context.kube.snapshot(namespace, name).await? {
         status.fence.check()?;
         protect_snapshot(&context.kube, &snapshot, false).await?;
     }

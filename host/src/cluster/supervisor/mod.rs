@@ -6,6 +6,7 @@ mod clone_sources;
 mod csi_tasks;
 mod lease;
 mod own_capacity;
+mod snapshots;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -313,6 +314,7 @@ impl Supervisor {
         let node = self.context.node_name.clone();
         let swept = store.handle.sweep(status.access(store), store.cluster.clone(), node, chaps).await?;
         self.state.index.absorb(&swept);
+        snapshots::enqueue_doubtful(&self.workers, &self.state, status, store, &swept);
         for mark in swept.iter().filter(|mark| mark.is_for_a_host() && !mark.is_sound) {
             self.workers.enqueue(Key::new(&config.key(), &mark.volume), Urgency::InTurn);
         }

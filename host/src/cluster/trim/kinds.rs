@@ -14,6 +14,7 @@ pub fn for_host(resource: &str) -> Option<&'static Shape> {
         "persistentvolumeclaims" => Some(&CLAIM),
         "secrets" => Some(&SECRET),
         "volumesnapshots" => Some(&SNAPSHOT),
+        "volumesnapshotcontents" => Some(&CONTENT),
         "events" => Some(&EVENT),
         // Hosts alone write those that a host reads.
         "leases" => None,
@@ -110,6 +111,14 @@ const SECRET: Shape = Only(&[metadata![], ("data", Entries(&[(|_| true, SECRET_D
 const SNAPSHOT: Shape = Only(&[
     metadata![("finalizers", Names(SNAPSHOT_FINALIZERS, |_| true))],
     ("status", Only(&[("boundVolumeSnapshotContentName", WORD), ("readyToUse", WORD), ("restoreSize", WORD)])),
+]);
+
+const CONTENT: Shape = AllBut(&[
+    metadata![
+        ("finalizers", Names(SNAPSHOT_FINALIZERS, |_| true)),
+        ("annotations", Entries(&[(is_ours, MANY), (is_kubernetes, MANY)]))
+    ],
+    ("status", AllBut(&[("error", Only(&[("message", Scalar(1 << 10))]))])),
 ]);
 
 /// The host only writes these, but a tenant may have written one of the same name.

@@ -178,6 +178,10 @@ impl BackendConfig {
         mark.provisioner == self.provisioner && (mark.backend == self.name || may_be_renamed)
     }
 
+    pub fn has_siblings(&self) -> bool {
+        self.siblings.len() > 1
+    }
+
     pub fn leaves_to_sibling(&self, backend: &str) -> bool {
         backend != self.name && self.siblings.iter().any(|(name, _)| name == backend)
     }

@@ -143,7 +143,7 @@ pub(crate) fn check_unused(disk: &Disk, lock: &Lock) -> Result<()> {
 }
 
 /// Ends every export of the volume's own, and its mount.
-pub(crate) fn withdraw_all(volume: &Volume) -> Result<()> {
+pub fn withdraw_all(volume: &Volume) -> Result<()> {
     iscsi::withdraw(volume)?;
     nfs::withdraw(volume)?;
     mounted::remove(volume)

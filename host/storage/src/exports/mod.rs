@@ -6,7 +6,7 @@ pub mod local;
 pub mod nfs;
 pub mod publish;
 
-pub use dispatch::{PvSource, check_mode, clear_remains, pv_source, restore, source_now};
+pub use dispatch::{PvSource, check_mode, clear_remains, pv_source, restore, source_now, withdraw_all};
 pub(crate) use dispatch::{
-    check_may_mount, check_may_unmount, check_unused, findings, needs_root_user, restore_with_known_chap, withdraw_all,
+    check_may_mount, check_may_unmount, check_unused, findings, needs_root_user, restore_with_known_chap,
 };

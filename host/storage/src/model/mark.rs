@@ -9,7 +9,8 @@ use super::csi::Terms;
 use super::error::{Kind, Result};
 use super::path::SubPath;
 use super::place::Place;
-use super::request::{Parameters, Request};
+use super::request::{Origin, Parameters, Request};
+use super::snapshot::{self, Snapshot};
 use super::source::{FsType, Source};
 
 /// A host writes back all of a mark, so it must not take one with a field that it would drop.
@@ -61,6 +62,9 @@ pub struct Mark {
     /// Set if its iSCSI target lets in only the nodes that it is attached to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted: Option<Admitted>,
+    /// Set if this is a snapshot of its request's origin. It is `published` once it is whole, and has no offer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
     /// Set from `offered` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
@@ -95,8 +99,50 @@ impl Mark {
             csi: None,
             made: None,
             admitted: None,
+            snapshot: None,
             offer: None,
         }
+    }
+
+    /// The mark of a snapshot of this volume that is yet to be taken.
+    pub fn for_snapshot(&self, name: &str, host: &str, snapshot: Snapshot) -> Self {
+        let claim = self.holder().claim;
+        let request = Request {
+            origin: Some(Origin { claim: claim.name.clone(), volume: self.volume.clone() }),
+            claim,
+            bytes: self.offer.as_ref().map_or(self.request.bytes, |offer| offer.bytes),
+            limit: None,
+            mount_options: Vec::new(),
+            topology: Vec::new(),
+            ..self.request.clone()
+        };
+        Self {
+            when: self.when.clone(),
+            store: self.store.clone(),
+            filesystem: self.filesystem,
+            snapshot: Some(snapshot),
+            ..Self::new(name, &self.cluster, host, &self.provisioner, &self.backend, request)
+        }
+    }
+
+    pub fn cut(&self) -> Option<u64> {
+        self.snapshot.as_ref()?.cut
+    }
+
+    /// A snapshot's first cut stands.
+    pub fn note_cut(&mut self, time: u64) {
+        if let Some(snapshot) = &mut self.snapshot {
+            snapshot.cut.get_or_insert(time);
+        }
+    }
+
+    pub fn is_restore(&self) -> bool {
+        self.request.origin.as_ref().is_some_and(|origin| snapshot::is_name(&origin.volume))
+    }
+
+    pub fn may_become(&self, next: State) -> bool {
+        self.state.may_become(next)
+            || (self.snapshot.is_some() && self.state == State::Making && next == State::Published)
     }
 
     pub fn source(&self) -> Option<&Source> {
@@ -138,6 +184,12 @@ pub struct Made {
     /// Where the filesystem that holds the directory is mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mountpoint: Option<String>,
+}
+
+impl Made {
+    pub fn new(pool: String) -> Self {
+        Self { pool, identity: uuid::Uuid::new_v4().simple().to_string(), mountpoint: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ pub mod place;
 pub mod request;
 pub mod secret;
 pub mod size;
+pub mod snapshot;
 pub mod source;
 pub mod summary;
 pub mod text;

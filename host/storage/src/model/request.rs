@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::snapshot;
+
 pub type Parameters = BTreeMap<String, String>;
 
 /// Node labels, each with the values that it may have.
@@ -34,12 +36,20 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Origin {
-    /// In the namespace of the copy's own.
+    /// The claim's name, or the VolumeSnapshot's, in the namespace of the copy's own.
     pub claim: String,
     pub volume: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+impl Origin {
+    /// For the claim's events.
+    pub fn progress(&self) -> String {
+        let verb = if snapshot::is_name(&self.volume) { "Restoring snapshot" } else { "Copying claim" };
+        format!("{verb} {}", self.claim)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClaimRef {
     pub namespace: String,

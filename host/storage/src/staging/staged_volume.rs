@@ -55,7 +55,7 @@ impl StagedVolume {
     }
 
     pub(super) fn bind(&self, from: &str, to: &str) -> Result<()> {
-        let argv = ["mount", "--no-canonicalize", "--bind", "--source", from, "--target", to];
+        let argv = ["mount", "--no-canonicalize", "--bind", from, to];
         self.effect("bind", || self.runner.run(&argv))
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::access::Access;
 use crate::config::grants::Grants;
-use crate::features::{Cloning, Features, MarkHome};
+use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::StoreHealth;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, State};
@@ -125,7 +125,13 @@ impl Store for FakeStore {
     }
 
     fn features(&self, _: &Grants) -> Features {
-        Features { marks: self.marks, cloning: Cloning::Ungranted, can_be_mistaken: false, has_archives: false }
+        Features {
+            marks: self.marks,
+            cloning: Cloning::Ungranted,
+            snapshots: Snapshots::None,
+            can_be_mistaken: false,
+            has_archives: false,
+        }
     }
 
     fn needs_root_user(&self, _: &Grants) -> bool {

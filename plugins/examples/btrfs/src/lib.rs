@@ -1,8 +1,8 @@
 //! A btrfs subvolume with a quota. The host knows nothing of btrfs: the operator grants the commands.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Check, Description, Expand, Outcome, Parameter, Result, Validate, Volume, VolumeMode,
-    commands, directory, local, nfs,
+    AccessMode, Backend, Check, Description, Expand, Outcome, Parameter, Result, Snapshots, Validate, Volume,
+    VolumeMode, commands, directory, local, nfs,
 };
 
 /// For a btrfs at /srv/pool, after `btrfs quota enable /srv/pool`.
@@ -14,7 +14,11 @@ const COMMANDS: &str = concat!(
     "compress: { effect: create, argv: [btrfs, property, set, '{path}', compression, '{algorithm}'], ",
     "values: { algorithm: [zstd, lzo, zlib] } }, ",
     "limit: { effect: grow, argv: [btrfs, qgroup, limit, '{bytes}', '{path}'] }, ",
-    "destroy: { effect: destroy, argv: [btrfs, subvolume, delete, --commit-after, '{path}'] } } }"
+    "destroy: { effect: destroy, argv: [btrfs, subvolume, delete, --commit-after, '{path}'] }, ",
+    "snapshot: { effect: snapshot, argv: [btrfs, subvolume, snapshot, -r, '/srv/pool/{origin}', '/srv/pool/{snapshot}'] }, ",
+    "restore: { effect: restore, argv: [btrfs, subvolume, snapshot, '/srv/pool/{snapshot}', '{path}'] }, ",
+    "drop: { effect: destroySnapshot, argv: [btrfs, subvolume, delete, --commit-after, '/srv/pool/{snapshot}'] } }, ",
+    "snapshots: { probe: { argv: [stat, '/srv/pool/{snapshot}'], absent: No such file } } }"
 );
 
 struct Btrfs;
@@ -77,4 +81,22 @@ impl Validate for Btrfs {
     }
 }
 
-wharfinger_sdk::export!(Btrfs: Expand, Validate);
+/// The host would do as much by itself. A plugin needs this where a step takes several templates, or values.
+impl Snapshots for Btrfs {
+    fn take(_: &Volume) -> Result<()> {
+        commands::run("snapshot", &[]).map(drop)
+    }
+
+    fn restore(_: &Volume) -> Result<()> {
+        commands::run("restore", &[]).map(drop)
+    }
+
+    fn delete(_: &Volume) -> Result<()> {
+        if commands::probe()? {
+            commands::run("drop", &[])?;
+        }
+        Ok(())
+    }
+}
+
+wharfinger_sdk::export!(Btrfs: Expand, Validate, Snapshots);

@@ -11,7 +11,6 @@ use wharfinger_storage::model::request::Request;
 
 use crate::cluster::guard::Reason;
 use crate::cluster::objects::{Mounter, Pv, new_pv};
-use crate::cluster::origins;
 use crate::cluster::pv_index::PvIndex;
 use crate::cluster::reconcile::assignment::Assignment;
 use crate::cluster::reconcile::decide::{self, Demand, FoundClaim, FoundPv, Settlement};
@@ -28,7 +27,7 @@ impl Task<'_> {
         }
         let Some((assignment, request)) = demand.wanted()? else { return Ok(()) };
         if let Some(source) = &assignment.source {
-            let message = format!("Copying claim {}", source.claim.id.name);
+            let message = source.origin().progress();
             self.context.events.progress(self.note(&assignment.claim.id, "Provisioning", &message)).await;
         }
         self.state.index.set_making(self.name, true);
@@ -50,7 +49,7 @@ impl Task<'_> {
         let Some(assignment) = demand.wanted()? else { return Ok(None) };
         let admitted = self.admit(assignment).await?;
         if let Some((Assignment { source: Some(source), .. }, request)) = &admitted {
-            origins::protect(self.writer()?, &source.claim, request).await?;
+            source.protect(self.writer()?, request).await?;
         }
         Ok(admitted)
     }

@@ -7,6 +7,7 @@ use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::size;
 
+use crate::cluster::guard::Reason;
 use crate::cluster::objects::{Claim, Mounter, Pv};
 use crate::cluster::reconcile::decide::{self, is_outgrown};
 use crate::cluster::reconcile::task::Task;
@@ -110,8 +111,21 @@ impl Task<'_> {
         self.complete_deletion(pv.as_ref()).await
     }
 
+    /// The PV goes, and the storage stays unserved until its last snapshot has gone.
+    async fn leave_to_snapshots(&mut self, pv: Option<&Pv>) -> Result<()> {
+        let Some(pv) = pv.filter(|pv| pv.has_finalizer) else { return Ok(()) };
+        self.check_may_destroy(Reason::Mark).await?;
+        self.locked.step(|volume| exports::withdraw_all(volume)).await?;
+        self.writer()?.release_pv(pv).await?;
+        info!("the storage stays for its snapshots");
+        Ok(())
+    }
+
     /// The mark goes last, so that a PV of ours is never left without one.
     async fn complete_deletion(&mut self, pv: Option<&Pv>) -> Result<()> {
+        if let Err(reason) = self.locked.step(|volume| volume.check_not_needed()).await {
+            return if reason.kind == Kind::Busy { self.leave_to_snapshots(pv).await } else { Err(reason) };
+        }
         self.destroy_storage().await?;
         if let Some(pv) = pv {
             self.writer()?.release_pv(pv).await?;

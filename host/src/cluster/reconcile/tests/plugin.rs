@@ -34,6 +34,9 @@ impl Code for Conduct {
             (Operation::Provision, _) => fake::create(call.volume(), bytes)?,
             (Operation::Expand, _) => fake::grow(call.volume(), bytes)?,
             (Operation::Delete, _) => fake::give_up(call.volume())?,
+            (Operation::TakeSnapshot | Operation::RestoreSnapshot | Operation::DeleteSnapshot, _) => {
+                unreachable!("it exports no snapshots")
+            }
         }
         Ok(Outcome { bytes, source: Some(Source::Local { path }), needs_node_step: false })
     }

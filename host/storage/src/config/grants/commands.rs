@@ -5,13 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex::RegexBuilder;
 use serde_json::{Map, Value, json};
 
-use crate::config::field::Field;
+use crate::config::field::{Field, Section};
 use crate::config::problem::Problem;
 use crate::model::size;
 use crate::model::text::{clip, is_plain_path, unknown};
 
-const EFFECTS: [(&str, Effect); 4] =
-    [("read", Effect::Read), ("create", Effect::Create), ("grow", Effect::Grow), ("destroy", Effect::Destroy)];
+const EFFECTS: [(&str, Effect); 7] = [
+    ("read", Effect::Read),
+    ("create", Effect::Create),
+    ("grow", Effect::Grow),
+    ("destroy", Effect::Destroy),
+    ("snapshot", Effect::Snapshot),
+    ("restore", Effect::Restore),
+    ("destroySnapshot", Effect::DestroySnapshot),
+];
 
 /// Holds a link for each volume of a grant with `locate`.
 pub const LINKS: &str = "/run/wharfinger/devices";
@@ -35,7 +42,17 @@ pub struct CommandsGrant {
     /// Prints the device that `path` is to be a link to, or nothing.
     pub locate: Option<Template>,
     pub activate: Option<Template>,
+    pub snapshots: Option<SnapshotsGrant>,
     pub templates: BTreeMap<String, (Effect, Template)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SnapshotsGrant {
+    pub probe: Template,
+    /// What the probe says when it fails because the snapshot is not there.
+    pub absent: String,
+    /// Whether a snapshot would go with its volume.
+    pub need_volume: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +61,45 @@ pub enum Effect {
     Create,
     Grow,
     Destroy,
+    Snapshot,
+    /// Makes a volume from a snapshot.
+    Restore,
+    DestroySnapshot,
+}
+
+impl Effect {
+    pub const OF_SNAPSHOTS: [Self; 3] = [Self::Snapshot, Self::Restore, Self::DestroySnapshot];
+
+    pub fn name(self) -> &'static str {
+        EFFECTS.iter().find(|(_, known)| *known == self).map_or("", |(name, _)| name)
+    }
+
+    /// The placeholders that the host fills.
+    fn placeholders(self) -> &'static [&'static str] {
+        match self {
+            Self::Read | Self::Create | Self::Grow | Self::Destroy => &["volume", "path", "bytes", "origin"],
+            Self::Snapshot | Self::DestroySnapshot => &["snapshot", "origin"],
+            Self::Restore => &["snapshot", "origin", "volume", "path", "bytes"],
+        }
+    }
+}
+
+impl SnapshotsGrant {
+    fn read(field: &Field) -> Result<Self, Problem> {
+        let section = field.section(&["probe", "needVolume"])?;
+        let probe = section.require("probe", "{ argv: [stat, '/srv/pool/{snapshot}'], absent: No such file }")?;
+        let probe = probe.section(&["argv", "absent"])?;
+        let argv = probe.require("argv", "[stat, '/srv/pool/{snapshot}']")?;
+        Ok(Self {
+            probe: Template::read(argv, None, Effect::Snapshot.placeholders())?.naming_snapshot(argv)?,
+            absent: read_absent(&probe)?,
+            need_volume: section.optional("needVolume", Field::flag)?.unwrap_or(false),
+        })
+    }
+}
+
+fn read_absent(probe: &Section) -> Result<String, Problem> {
+    probe.require("absent", "No such file")?.matching(|text| !text.is_empty(), "some of the probe's words")
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +128,7 @@ impl CommandsGrant {
             "store",
             "probe",
             "activate",
+            "snapshots",
             "run",
         ])?;
         let path = match (section.get("directory"), section.get("device"), section.get("locate")) {
@@ -91,29 +148,46 @@ impl CommandsGrant {
             .section(&["argv", "absent"])?;
         let templates = section.require("run", "{ create: { effect: create, argv: [mkdir, '{path}'] } }")?.entries()?;
         let templates = templates.iter().map(|(name, field)| Ok((name.to_string(), read_template(field)?)));
-        Ok(Self {
+        let grant = Self {
             state: section.optional("state", Field::absolute_path)?.unwrap_or("/var/lib/wharfinger/state".into()),
             makes_device: section.get("directory").is_none(),
             round_to: section.optional("roundTo", |size| size.size(1..=1 << 40))?.unwrap_or(1),
             store: Template::read(section.require("store", "[findmnt, -no, UUID, /srv/pool]")?, None, &[])?,
             probe: for_volume(probe.require("argv", "[stat, '{path}']")?)?,
-            absent: probe
-                .require("absent", "No such file")?
-                .matching(|text| !text.is_empty(), "some of the probe's words")?,
+            absent: read_absent(&probe)?,
+            snapshots: section.optional("snapshots", SnapshotsGrant::read)?,
             locate: section.optional("locate", for_volume)?,
             activate: section.optional("activate", for_volume)?,
             templates: templates.collect::<Result<_, _>>()?,
             path,
-        })
+        };
+        let has_template = |effect: &Effect| grant.with_effect(*effect).next().is_some();
+        if Effect::OF_SNAPSHOTS.iter().any(|effect| has_template(effect) != grant.snapshots.is_some()) {
+            return Err(field.problem(
+                "for snapshots, give both the key `snapshots` and a template for each of the effects snapshot, restore \
+                 and destroySnapshot",
+            ));
+        }
+        Ok(grant)
+    }
+
+    pub fn with_effect(&self, wanted: Effect) -> impl Iterator<Item = (&String, &Template)> {
+        self.templates
+            .iter()
+            .filter(move |(_, (effect, _))| *effect == wanted)
+            .map(|(name, (_, template))| (name, template))
     }
 
     /// As the config would spell it, with `hidden` for each argument that could hold a key.
     pub(crate) fn shown(&self, hidden: &str) -> Value {
-        let Self { state, path, makes_device, round_to, store, probe, absent, locate, activate, templates } = self;
+        let Self { state, path, makes_device, round_to, store, probe, absent, locate, activate, snapshots, templates } =
+            self;
+        let snapshots = snapshots.as_ref().map(|SnapshotsGrant { probe, absent, need_volume }| {
+json!({ "probe": { "argv": probe.shown(hidden), "absent": absent }, "needVolume": need_volume })
+});
         let run = |(name, (effect, template)): (&String, &(Effect, Template))| {
-            let effect = EFFECTS.iter().find(|(_, known)| known == effect).map(|(name, _)| name);
             let values: Map<_, _> = template.rules.iter().map(|(name, rule)| (name.clone(), rule.shown())).collect();
-            (name.clone(), json!({ "effect": effect, "argv": template.shown(hidden), "values": values }))
+            (name.clone(), json!({ "effect": effect.name(), "argv": template.shown(hidden), "values": values }))
         };
         let (kind, place) = match locate {
             Some(locate) => ("locate", json!(locate.shown(hidden))),
@@ -126,6 +200,7 @@ impl CommandsGrant {
             "store": store.shown(hidden),
             "probe": { "argv": probe.shown(hidden), "absent": absent },
             "activate": activate.as_ref().map(|template| template.shown(hidden)),
+            "snapshots": snapshots,
             "run": templates.iter().map(run).collect::<Map<_, _>>(),
         })
     }
@@ -135,12 +210,13 @@ impl CommandsGrant {
     }
 
     pub fn can_copy(&self) -> bool {
-        self.templates.values().any(|(_, template)| template.uses("origin"))
+        self.with_effect(Effect::Create).any(|(_, template)| template.uses("origin"))
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &str> {
         let own = [&self.store, &self.probe].into_iter().chain(&self.locate).chain(&self.activate);
-        own.chain(self.templates.values().map(|(_, template)| template))
+        own.chain(self.snapshots.iter().map(|snapshots| &snapshots.probe))
+            .chain(self.templates.values().map(|(_, template)| template))
             .filter_map(|template| Some(template.argv.first()?.as_str()))
     }
 }
@@ -157,11 +233,16 @@ fn read_template(field: &Field) -> Result<(Effect, Template), Problem> {
     let section = field.section(&["effect", "argv", "values"])?;
     let (effect, argv) =
         (section.require("effect", "create")?.choice(&EFFECTS)?, section.require("argv", "[mkdir, '{path}']")?);
-    let template = Template::read(argv, section.get("values"), &["volume", "path", "bytes", "origin"])?;
-    if template.uses("origin") && effect != Effect::Create {
+    let template = Template::read(argv, section.get("values"), effect.placeholders())?;
+    if template.uses("origin") && [Effect::Read, Effect::Grow, Effect::Destroy].contains(&effect) {
         return Err(argv.problem("only a `create` may use {origin}, which is another volume"));
     }
-    Ok((effect, if effect == Effect::Read { template } else { template.naming_volume(argv)? }))
+    let template = match effect {
+        Effect::Read => template,
+        Effect::Create | Effect::Grow | Effect::Destroy | Effect::Restore => template.naming_volume(argv)?,
+        Effect::Snapshot | Effect::DestroySnapshot => template.naming_snapshot(argv)?,
+    };
+    Ok((effect, template))
 }
 
 /// An argument as pieces of plain text, each followed by a placeholder or by nothing.
@@ -228,6 +309,13 @@ impl Template {
         match self.uses("volume") || self.uses("path") {
             true => Ok(self),
             false => Err(field.problem("it would act on more than one volume: use {volume} or {path} in it")),
+        }
+    }
+
+    fn naming_snapshot(self, field: &Field) -> Result<Self, Problem> {
+        match self.uses("snapshot") {
+            true => Ok(self),
+            false => Err(field.problem("it would act on more than one snapshot: use {snapshot} in it")),
         }
     }
 

@@ -7,7 +7,7 @@ mod publish;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-pub use self::commands::{CommandsGrant, Effect, LINKS, Template};
+pub use self::commands::{CommandsGrant, Effect, LINKS, SnapshotsGrant, Template};
 pub use self::csi::CsiGrant;
 pub use self::publish::PublishGrant;
 use crate::config::field::Field;

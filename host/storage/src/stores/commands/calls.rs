@@ -6,7 +6,7 @@ use super::execution::execute;
 use super::storage::{CommandStorage, tool_of};
 use super::tool::Tool;
 use crate::config::grants::{Effect, Template};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Copying, Made, Mark};
 use crate::model::place::Place;
 use crate::parts::{Device, Directory};
@@ -25,7 +25,14 @@ pub struct Command<'a> {
     pub bytes: u64,
 }
 
-fn tool_until(volume: &Volume, deadline: Instant) -> Result<Tool<'_>> {
+impl Command<'_> {
+    pub(super) fn fill(&self, by_host: &[(&str, &str)]) -> Result<Vec<String>> {
+        let argv = self.template.fill(by_host, self.values);
+        argv.map_err(|problem| Kind::Denied.error(format!("command {}: {problem}", self.name)))
+    }
+}
+
+pub(super) fn tool_until(volume: &Volume, deadline: Instant) -> Result<Tool<'_>> {
     let mut tool = tool_of(volume)?;
     tool.deadline = deadline;
     Ok(tool)
@@ -48,10 +55,16 @@ pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<
     tool.relink()?;
     let bytes = size_for(command, &tool)?;
     let source = if command.template.uses("origin") { Some(origin::mark(volume)?) } else { None };
+    if source.as_ref().is_some_and(|source| source.snapshot.is_some()) {
+        return Err(Error::misuse("clone a snapshot as if it were a volume"));
+    }
     let argv = fill(command, &tool, bytes, source.as_ref())?;
     let has_begun = volume.mark()?.made.is_some();
     match command.effect {
         Effect::Read => {}
+        Effect::Snapshot | Effect::Restore | Effect::DestroySnapshot => {
+            return Err(Error::misuse("run a snapshot's template on a volume"));
+        }
         Effect::Create if !has_begun => begin(volume, deadline)?,
         Effect::Grow if !has_begun => return Err(Kind::Missing.error("the volume has no storage to grow")),
         Effect::Create | Effect::Grow => {
@@ -67,11 +80,7 @@ pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<
             volume.check_only_ours()?;
         }
     }
-    let finished = execute(command.name, argv, Some(volume.node_lock()?), deadline)?;
-    if let Some(failure) = finished.report_failure() {
-        let kind = if finished.status.code().is_none() { Kind::Retry } else { Kind::Failed };
-        return Err(kind.error(failure));
-    }
+    let stdout = execute(command.name, argv, Some(volume.node_lock()?), deadline)?.into_stdout()?;
     if command.effect == Effect::Destroy {
         tool_until(volume, deadline)?.relink()?;
     }
@@ -83,7 +92,7 @@ pub fn run(volume: &mut Volume, command: &Command, deadline: Instant) -> Result<
     if command.effect == Effect::Grow {
         volume.storage_mut::<CommandStorage>()?.is_limited = true;
     }
-    Ok(finished.stdout)
+    Ok(stdout)
 }
 
 /// An earlier expansion may have gone further than the claim now asks.
@@ -97,12 +106,11 @@ fn fill(command: &Command, tool: &Tool, bytes: u64, source: Option<&Mark>) -> Re
     let bytes = bytes.to_string();
     let mut by_host = vec![("volume", &*tool.entry.volume), ("path", &tool.path), ("bytes", &bytes)];
     by_host.extend(source.map(|source| ("origin", &*source.volume)));
-    let argv = command.template.fill(&by_host, command.values);
-    argv.map_err(|problem| Kind::Denied.error(format!("command {}: {problem}", command.name)))
+    command.fill(&by_host)
 }
 
 /// Stores the intent, unless something lies there already.
-fn begin(volume: &mut Volume, deadline: Instant) -> Result<()> {
+pub(super) fn begin(volume: &mut Volume, deadline: Instant) -> Result<()> {
     let tool = tool_until(volume, deadline)?;
     let pool = tool.check_pool()?;
     if tool.probe()? {
@@ -111,7 +119,7 @@ fn begin(volume: &mut Volume, deadline: Instant) -> Result<()> {
     let place = Place::Made(tool.path);
     volume.update(|mark| {
         mark.place = Some(place);
-        mark.made = Some(Made { pool, identity: uuid::Uuid::new_v4().simple().to_string(), mountpoint: None });
+        mark.made = Some(Made::new(pool));
     })
 }
 

@@ -38,7 +38,22 @@ pub fn execute(name: &str, argv: Vec<String>, lock: Option<&Lock>, deadline: Ins
 }
 
 impl Execution {
-    pub fn complains_of(&self, words: &str) -> bool {
+    /// Fails unless it succeeded. A tool that was killed may have got anywhere.
+    pub fn into_stdout(self) -> Result<String> {
+        let kind = if self.status.code().is_none() { Kind::Retry } else { Kind::Failed };
+        self.report_failure().map_or(Ok(self.stdout), |failure| Err(kind.error(failure)))
+    }
+
+    /// For a probe, which says `absent` if the `thing` is not there.
+    pub fn finds(&self, thing: &str, absent: &str) -> Result<bool> {
+        if !self.status.success() && self.complains_of(absent) {
+            return Ok(false);
+        }
+        let unknown = |failure| Kind::Retry.error(format!("cannot tell whether the {thing} is there: {failure}"));
+        self.report_failure().map_or(Ok(true), |failure| Err(unknown(failure)))
+    }
+
+    fn complains_of(&self, words: &str) -> bool {
         self.status.code().is_some() && self.stderr.contains(words)
     }
 

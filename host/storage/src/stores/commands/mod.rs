@@ -2,6 +2,7 @@
 
 pub mod calls;
 mod execution;
+pub mod snapshots;
 mod storage;
 mod store;
 mod tool;

@@ -8,6 +8,7 @@ use crate::exports;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::model::place::Place;
+use crate::model::snapshot;
 use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
@@ -85,6 +86,22 @@ impl Storage for CommandStorage {
         }
         // Until its mount has been noted, one at the path itself is what `create` made.
         mounts::check_none_inside(std::slice::from_ref(path), Some(made.mountpoint.as_ref().unwrap_or(path)))
+    }
+
+    fn needed_by(&self) -> Result<Option<String>> {
+        let grant = self.backend.grants.commands.as_ref().and_then(|grant| grant.snapshots.as_ref());
+        if !grant.is_some_and(|snapshots| snapshots.need_volume) {
+            return Ok(None);
+        }
+        let mut names = self.entry.root.volumes()?;
+        names.sort();
+        for name in names.into_iter().filter(|name| snapshot::is_name(name)) {
+            let origin = self.entry.root.mark(&name)?.and_then(|mark| mark.request.origin);
+            if origin.is_some_and(|origin| origin.volume == self.entry.volume) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     /// A tool may put files of its own there, which errs on the side of keeping.

@@ -5,14 +5,16 @@ use std::time::Instant;
 
 use tracing::debug;
 
+use super::snapshots::CommandSnapshotter;
 use super::storage::{CommandStorage, tool_of};
 use super::tool;
 use crate::access::Access;
 use crate::config::grants::{CommandsGrant, Grants};
-use crate::features::{Cloning, Features, MarkHome};
+use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, StoreHealth};
 use crate::model::error::{Error, IoResult, Result};
 use crate::model::mark::{Mark, State};
+use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::stores::roots;
@@ -55,7 +57,9 @@ impl Store for CommandStore {
     fn features(&self, grants: &Grants) -> Features {
         let can_copy = grants.commands.as_ref().is_some_and(CommandsGrant::can_copy);
         let cloning = if can_copy { Cloning::ByHost } else { Cloning::Ungranted };
-        Features { marks: MarkHome::BesideStorage, cloning, can_be_mistaken: true, has_archives: false }
+        let has_snapshots = grants.commands.as_ref().is_some_and(|grant| grant.snapshots.is_some());
+        let snapshots = if has_snapshots { Snapshots::ByTemplates } else { Snapshots::None };
+        Features { marks: MarkHome::BesideStorage, cloning, snapshots, can_be_mistaken: true, has_archives: false }
     }
 
     fn needs_root_user(&self, _: &Grants) -> bool {
@@ -102,6 +106,10 @@ impl Store for CommandStore {
         let mounts = mounts::list()?;
         let mut listed = Vec::new();
         for mark in roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster) {
+            if let Some(snapshot) = Listed::if_snapshot(&mark) {
+                listed.push(snapshot);
+                continue;
+            }
             let is_sound = mark.state == State::Published
                 && self
                     .restore(access, &mark.volume, chaps)
@@ -111,6 +119,10 @@ impl Store for CommandStore {
             listed.push(Listed::new(mark, is_sound, usage));
         }
         Ok(listed)
+    }
+
+    fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
+        Some(&CommandSnapshotter)
     }
 
     fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {

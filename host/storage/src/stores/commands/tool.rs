@@ -62,13 +62,11 @@ impl<'a> Tool<'a> {
     }
 
     pub fn probe(&self) -> Result<bool> {
-        let finished = self.run_own("probe", &self.grant.probe)?;
-        if !finished.status.success() && finished.complains_of(&self.grant.absent) {
-            // Absence counts only in the volume's own pool.
-            return self.check_pool().map(|_| false);
+        if self.run_own("probe", &self.grant.probe)?.finds("volume", &self.grant.absent)? {
+            return Ok(true);
         }
-        let unknown = |failure| Kind::Retry.error(format!("cannot tell whether the volume is there: {failure}"));
-        finished.report_failure().map_or(Ok(true), |failure| Err(unknown(failure)))
+        // Absence counts only in the volume's own pool.
+        self.check_pool().map(|_| false)
     }
 
     /// Runs no command if the volume is at hand.

@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 use super::storage::CsiStorage;
 use crate::access::Access;
 use crate::config::grants::{CsiGrant, Grants};
-use crate::features::{Cloning, Features, MarkHome};
+use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, StoreHealth};
 use crate::model::error::Result;
 use crate::model::mark::Mark;
@@ -36,7 +36,13 @@ impl Store for CsiStore {
     }
 
     fn features(&self, _: &Grants) -> Features {
-        Features { marks: MarkHome::Journal, cloning: Cloning::ByDriver, can_be_mistaken: false, has_archives: false }
+        Features {
+            marks: MarkHome::Journal,
+            cloning: Cloning::ByDriver,
+            snapshots: Snapshots::None,
+            can_be_mistaken: false,
+            has_archives: false,
+        }
     }
 
     fn needs_root_user(&self, _: &Grants) -> bool {

@@ -2,11 +2,12 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cap_std::fs::Dir;
+
 use super::storage::entry_of;
 use crate::config::grants::Quota;
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::Copying;
-use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::model::size;
 use crate::origin;
@@ -70,12 +71,20 @@ impl Drop for Turn {
     }
 }
 
+/// The origin's files, and what to call them.
+fn open_origin(volume: &Volume) -> Result<(Dir, String)> {
+    let (source, entry) = (origin::mark(volume)?, entry_of(volume)?);
+    if source.snapshot.is_some() {
+        let files = entry.root.docked_directory(&source.volume)?.ok_or_else(|| origin::gone(&source.volume))?;
+        return Ok((files, source.volume));
+    }
+    let path = source.place.as_ref().map(Place::path).ok_or_else(|| origin::gone(&source.volume))??;
+    Ok((entry.directory(path)?, path.to_string()))
+}
+
 /// A copy that fills the root fails the writes of all its volumes.
-fn check_room(volume: &Volume, origin: &SubPath, turn: &Turn) -> Result<()> {
+fn check_room(volume: &Volume, Usage { bytes, directory_bytes, inodes }: Usage, turn: &Turn) -> Result<()> {
     let (entry, request) = (entry_of(volume)?, &volume.mark()?.request);
-    let Usage { bytes, directory_bytes, inodes } = tree::usage(&entry.directory(origin)?)
-        .during(format_args!("measure {origin}"))
-        .map_err(|error| Kind::Failed.error(error.message))?;
     if bytes > request.bytes && volume.backend.grants.quota() != Quota::None {
         return Err(
             Kind::Failed.error(format!("the source's files take up {}: ask for at least that", size::roughly(bytes)))
@@ -94,15 +103,22 @@ fn check_room(volume: &Volume, origin: &SubPath, turn: &Turn) -> Result<()> {
 
 /// Starts over after an interruption, so that the files are of one pass.
 pub fn copy_origin(volume: &mut Volume) -> Result<()> {
-    let (source, entry) = (origin::mark(volume)?, entry_of(volume)?);
-    let path = source.place.as_ref().map(Place::path).ok_or_else(|| origin::gone(&source.volume))??;
+    let ((files, name), entry) = (open_origin(volume)?, entry_of(volume)?);
     let turn = Turn::take(&entry.root.path, &entry.volume, volume.backend.limits.concurrency)?;
+    let usage = tree::usage(&files)
+        .during(format_args!("measure {name}"))
+        .map_err(|error| Kind::Failed.error(error.message))?;
+    if volume.mark()?.snapshot.is_some() {
+        // A share, or a directory with no quota, may hold more than its claim asks for.
+        volume.update(|mark| mark.request.bytes = mark.request.bytes.max(usage.bytes))?;
+    }
+    let entry = entry_of(volume)?;
     entry.empty_docked()?;
-    check_room(volume, path, &turn)?;
+    check_room(volume, usage, &turn)?;
     if let (Some(project), Some(docked)) = (volume.mark()?.project, entry.docked()?) {
         quota::assign(&entry.root.path, &docked, project, &entry.lock)?;
     }
-    entry.fill_docked(path, &|| origin::check_may_go_on(volume))?;
+    entry.fill_docked(&files, &name, &|| origin::check_may_go_on(volume))?;
     // A deletion is marked before it takes any file.
     origin::mark(volume)?;
     volume.update(|mark| mark.copy = Some(Copying::Done { filesystem: None }))

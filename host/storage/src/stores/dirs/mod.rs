@@ -4,6 +4,7 @@ pub mod calls;
 mod copy;
 mod import;
 mod limits;
+mod snapshots;
 mod storage;
 mod store;
 

@@ -4,17 +4,19 @@ use tracing::{debug, warn};
 
 use super::import::DirImporter;
 use super::limits;
+use super::snapshots::DirSnapshotter;
 use super::storage::DirStorage;
 use crate::access::Access;
 use crate::config::grants::{DirsGrant, Grants, Quota, Shares};
 use crate::exports::nfs;
-use crate::features::{Cloning, Features, MarkHome};
+use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
 use crate::model::error::{Error, Result};
 use crate::model::fill::{Fill, Usage};
 use crate::model::mark::{Mark, State};
 use crate::model::place::Place;
+use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::stores::roots;
@@ -41,7 +43,13 @@ impl Store for DirStore {
     }
 
     fn features(&self, _: &Grants) -> Features {
-        Features { marks: MarkHome::BesideStorage, cloning: Cloning::ByHost, can_be_mistaken: true, has_archives: true }
+        Features {
+            marks: MarkHome::BesideStorage,
+            cloning: Cloning::ByHost,
+            snapshots: Snapshots::LiveCopy,
+            can_be_mistaken: true,
+            has_archives: true,
+        }
     }
 
     fn needs_root_user(&self, grants: &Grants) -> bool {
@@ -104,6 +112,11 @@ impl Store for DirStore {
         let quota = access.backend.grants.quota();
         let (mut listed, mut places, mut contested) = (Vec::new(), Vec::new(), Vec::new());
         for mark in roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster) {
+            if let Some(snapshot) = Listed::if_snapshot(&mark) {
+                places.push(None);
+                listed.push(snapshot);
+                continue;
+            }
             // Here too, since no worker comes for a volume that has no PV.
             if root.needs_repair(&mark) != Ok(false) && self.repair(access, &mark.volume).is_err() {
                 contested.extend(mark.path_in_root().cloned());
@@ -130,6 +143,10 @@ impl Store for DirStore {
             debug!(volume, "{error}");
         }
         Ok(Box::new(DirStorage { entry, backend: access.backend.clone(), is_limited: false }))
+    }
+
+    fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
+        Some(&DirSnapshotter)
     }
 
     fn importer(&self) -> Option<&'static dyn Importer> {

@@ -124,7 +124,7 @@ fn make(volume: &mut Volume, grant: &LvmGrant, size: Size, layout: Layout) -> Re
     mark.store = lvm.group(&name)?.uuid.clone();
     mark.place = Some(Place::Group(name.clone()));
     let made = lvm.create(&name, bytes, &shape, &mark);
-    made.map_err(|error| explain(error, &name, bytes, &shape))?;
+    made.map_err(|error| explain(error, &name, bytes, &shape, "ask for less"))?;
     volume.note_stored(mark);
     Ok(())
 }
@@ -139,7 +139,7 @@ pub fn grow(volume: &mut Volume, grant: &LvmGrant, size: Size) -> Result<Device>
     if size.bytes > lv.bytes {
         let shape = Shape::of_thick(&lv);
         let bytes = allowed_size(volume, grant, &lv.group, &shape, size)?;
-        extend(volume, grant, &lv, bytes).map_err(|error| explain(error, &lv.group, bytes, &shape))?;
+        extend(volume, grant, &lv, bytes).map_err(|error| explain(error, &lv.group, bytes, &shape, "ask for less"))?;
     }
     Ok(device_of(lvm_of(volume)?.lv()?))
 }
@@ -195,7 +195,7 @@ fn allowed_size(
 }
 
 /// Checks that a thin pool can take `bytes` more, and returns whether it zeroes new blocks.
-fn check_pool(lvm: &mut LockedLv, grant: &LvmGrant, group: &str, name: &str, bytes: u64) -> Result<bool> {
+pub(super) fn check_pool(lvm: &mut LockedLv, grant: &LvmGrant, group: &str, name: &str, bytes: u64) -> Result<bool> {
     let find = |group: &Group| {
         let found = group.lv(name).and_then(|lv| Some((lv.clone(), lv.as_pool?)));
         let (group, name) = (&group.name, clip(name, 128));
@@ -222,17 +222,17 @@ fn check_pool(lvm: &mut LockedLv, grant: &LvmGrant, group: &str, name: &str, byt
 }
 
 /// Leaves out how much is free: that changes, which would make each Warning a new one.
-fn explain(error: Error, group: &str, bytes: u64, shape: &Shape) -> Error {
+pub(super) fn explain(error: Error, group: &str, bytes: u64, shape: &Shape, other_fix: &str) -> Error {
     if error.cause != Some(Cause::NoExtents) {
         return error;
     }
     let copies = match shape {
         Shape::Mirrored => " on each of two disks".into(),
         Shape::Striped(count) => format!(" spread over {count} disks"),
-        Shape::Linear | Shape::Thin(_) | Shape::Snapshot { .. } => String::new(),
+        Shape::Linear | Shape::Thin(_) | Shape::Snapshot { .. } | Shape::Frozen { .. } => String::new(),
     };
     Kind::NoSpace.error(format!(
-        "volume group {group} has no room for {}{copies}: extend it, or ask for less",
+        "volume group {group} has no room for {}{copies}: extend it, or {other_fix}",
         size::format(bytes)
     ))
 }

@@ -6,6 +6,7 @@ use super::storage::lvm_of;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Copying, Mark, Progress};
 use crate::model::size;
+use crate::model::source::FsType;
 use crate::origin;
 use crate::system::filesystem;
 use crate::system::lvm::Lv;
@@ -54,7 +55,22 @@ pub fn origin_lv(volume: &mut Volume) -> Result<(Lv, Mark)> {
 
 /// All slices come from one snapshot.
 pub fn copy_origin(volume: &mut Volume) -> Result<()> {
-    let (origin, Mark { filesystem, .. }) = origin_lv(volume)?;
+    let (origin, Mark { filesystem, snapshot, .. }) = origin_lv(volume)?;
+    // Nothing writes to a snapshot. A thin one is kept asleep, and a snapshot of that takes no room.
+    let from = if snapshot.is_some() && origin.pool.is_none() {
+        activate(volume, &origin)?;
+        origin
+    } else {
+        snapshot_as_spare(volume, &origin)?
+    };
+    copy_slice(volume, &from, filesystem)
+}
+
+fn activate(volume: &mut Volume, lv: &Lv) -> Result<()> {
+    if lv.is_active { Ok(()) } else { lvm_of(volume)?.activate_other(lv) }
+}
+
+pub fn snapshot_as_spare(volume: &mut Volume, origin: &Lv) -> Result<Lv> {
     let no_room = |error: Error| {
         if error.kind != Kind::NoSpace {
             return error;
@@ -62,18 +78,20 @@ pub fn copy_origin(volume: &mut Volume) -> Result<()> {
         Kind::NoSpace
             .error(format!("volume group {} has no room for a snapshot of the source: extend it", origin.group))
     };
-    let lvm = lvm_of(volume)?;
-    if !origin.is_active {
-        lvm.activate_other(&origin)?;
-    }
-    let snapshot = lvm.ensure_snapshot(&origin).map_err(no_room)?;
-    let own = lvm.lv()?.clone();
+    activate(volume, origin)?;
+    let snapshot = lvm_of(volume)?.ensure_snapshot(origin).map_err(no_room)?;
     if snapshot.is_invalid {
         return Err(Kind::Failed.error(format!(
             "the source changed by more than volume group {} had free, which spoilt its snapshot: extend the group",
             origin.group
         )));
     }
+    Ok(snapshot)
+}
+
+/// `pending` if there is more to copy.
+pub fn copy_slice(volume: &mut Volume, snapshot: &Lv, filesystem: Option<FsType>) -> Result<()> {
+    let own = lvm_of(volume)?.lv()?.clone();
     let length =
         filesystem::device_size(&snapshot.device)?.ok_or_else(|| Kind::Retry.error("the snapshot has no device"))?;
     if length > own.bytes {
@@ -88,7 +106,7 @@ pub fn copy_origin(volume: &mut Volume) -> Result<()> {
         origin::check_may_go_on(volume).is_ok() && Instant::now() < until
     })?;
     if bytes < length {
-        volume.update(|mark| mark.copy = Some(Copying::From(Progress { lv: snapshot.uuid, bytes })))?;
+        volume.update(|mark| mark.copy = Some(Copying::From(Progress { lv: snapshot.uuid.clone(), bytes })))?;
         return Err(origin::still_copying(volume.mark()?));
     }
     // Any zeroing starts where the copy ends.

@@ -3,6 +3,7 @@
 pub mod calls;
 mod import;
 mod long_jobs;
+mod snapshots;
 mod storage;
 mod store;
 

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use super::import::LvImporter;
+use super::snapshots::LvSnapshotter;
 use super::storage::LvStorage;
 use crate::access::Access;
 use crate::config::grants::{Grants, LvmGrant};
-use crate::features::{Cloning, Features, MarkHome};
+use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::fill::{Fill, Usage};
 use crate::model::mark::{Mark, State};
+use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reading, Store};
 use crate::system::lvm::{self, Group, LockedLv, Lv, Lvm, Report};
@@ -53,7 +55,13 @@ impl Store for LvmStore {
     }
 
     fn features(&self, _: &Grants) -> Features {
-        Features { marks: MarkHome::OnStorage, cloning: Cloning::ByHost, can_be_mistaken: false, has_archives: false }
+        Features {
+            marks: MarkHome::OnStorage,
+            cloning: Cloning::ByHost,
+            snapshots: Snapshots::AtOneMoment,
+            can_be_mistaken: false,
+            has_archives: false,
+        }
     }
 
     fn needs_root_user(&self, _: &Grants) -> bool {
@@ -109,7 +117,8 @@ impl Store for LvmStore {
         let is_ours = |mark: &Mark| mark.cluster == cluster;
         let mut report = self.lvm.begin_sweep()?;
         let mut volumes = marked(&report, access, &is_ours)?;
-        let is_to_be_served = |mark: &Mark| mark.state == State::Published && mark.host == node;
+        let is_to_be_served =
+            |mark: &Mark| mark.state == State::Published && mark.host == node && mark.snapshot.is_none();
         let is_asleep = |(lv, mark): &&(Lv, Mark)| !lv.is_active && is_to_be_served(mark);
         let asleep: Vec<&Lv> = volumes.iter().filter(is_asleep).map(|(lv, _)| lv).collect();
         if !asleep.is_empty() {
@@ -122,6 +131,10 @@ impl Store for LvmStore {
         let mounts = mounts::list()?;
         let mut listed = Vec::new();
         for (lv, mark) in volumes {
+            if let Some(snapshot) = Listed::if_snapshot(&mark) {
+                listed.push(snapshot);
+                continue;
+            }
             let is_sound = is_to_be_served(&mark)
                 && self.restore(access, &report, &lv, chaps).inspect_err(|error| debug!(volume = lv.name, "{error}"))
                     == Ok(true);
@@ -137,6 +150,10 @@ impl Store for LvmStore {
         // Even a delete would hang on it.
         locked.resume()?;
         Ok(Box::new(LvStorage::new(locked)))
+    }
+
+    fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
+        Some(&LvSnapshotter)
     }
 
     fn importer(&self) -> Option<&'static dyn Importer> {

@@ -26,6 +26,10 @@ pub enum Shape {
         of: String,
         is_thin: bool,
     },
+    /// A thin snapshot that is read-only, and has no device. Its filesystem has the UUID of its origin's.
+    Frozen {
+        of: String,
+    },
 }
 
 impl Shape {
@@ -165,7 +169,11 @@ impl LockedLv {
 
     fn create_named(&mut self, name: &str, group: &str, bytes: u64, shape: &Shape, extra: Vec<String>) -> Result<()> {
         let (name, size) = (format!("--name={name}"), format!("{bytes}b"));
-        let within = if let Shape::Snapshot { of, .. } = shape { &format!("{group}/{of}") } else { group };
+        let within = if let Shape::Snapshot { of, .. } | Shape::Frozen { of } = shape {
+            &format!("{group}/{of}")
+        } else {
+            group
+        };
         let shape: &[&str] = match shape {
             Shape::Striped(count) => {
                 &["--type=striped", &format!("--stripes={count}"), "--wipesignatures=y", "--size", &size]
@@ -174,6 +182,7 @@ impl LockedLv {
             Shape::Mirrored => &["--type=raid1", "--mirrors=1", "--wipesignatures=y", "--size", &size],
             Shape::Thin(pool) => &["--thinpool", pool, "--virtualsize", &size],
             Shape::Snapshot { is_thin: true, .. } => &["--snapshot", "--setactivationskip=n", "--permission=rw"],
+            Shape::Frozen { .. } => &["--snapshot", "--setactivationskip=y", "--permission=r"],
             Shape::Snapshot { is_thin: false, .. } => &["--snapshot", "--chunksize=64k", "--size", &size],
         };
         self.change(&[&["lvcreate", within, "--yes", &name], shape].concat(), extra)?;
@@ -288,7 +297,7 @@ impl LockedLv {
         let Some(lv) = self.find()? else { return Ok(()) };
         let Some(snapshot) = self.group(&lv.group)?.dependants_of(lv).next() else { return Ok(()) };
         let fix = match snapshot.tags.iter().any(|tag| tag == SPARE_TAG) {
-            true => "wait for the clone that is being copied from it",
+            true => "wait for the clone or the snapshot that is being copied from it",
             false => "remove the snapshot with lvremove, once it is no longer needed",
         };
         Err(Kind::Busy.error(format!(

@@ -185,9 +185,8 @@ impl RootEntry {
     }
 
     /// Copies another volume's directory into the dock.
-    pub fn fill_docked(&self, origin: &SubPath, may_go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        let from = self.directory(origin)?;
-        match copy::tree(&from, &self.dock()?, DATA, LINKS, may_go_on) {
+    pub fn fill_docked(&self, from: &Dir, origin: &str, may_go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+        match copy::tree(from, &self.dock()?, DATA, LINKS, may_go_on) {
             Err(error) if error.get_ref().is_some_and(|cause| cause.is::<copy::Unprivileged>()) => {
                 Err(Kind::Failed.error(format!("cannot copy {origin}: {error}")))
             }

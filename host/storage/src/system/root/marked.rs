@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+
 use super::folder::{DATA, DOCK, Root, TRASH, VOLUMES};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::model::request::ClaimRef;
+use crate::model::snapshot;
 use crate::system::files;
 
 /// By volume.
@@ -51,6 +55,12 @@ impl Root {
             false if has(TRASH)? => Dock::Trashed,
             false => Dock::Gone,
         })
+    }
+
+    /// Where a snapshot has its files.
+    pub fn docked_directory(&self, name: &str) -> Result<Option<Dir>> {
+        let opened = self.reserved.open_dir_nofollow(format!("{VOLUMES}/{name}/{DOCK}/{DATA}"));
+        opened.if_found().during(format_args!("open the files of {name}"))
     }
 
     /// Whether what lies at a mark's path is that volume's, or may be.
@@ -99,7 +109,8 @@ impl Root {
         let known = self.known_places();
         let mut known = locked(&known);
         let mut wanted = Vec::new();
-        for volume in volumes {
+        // A snapshot has no place, and would be read again each time.
+        for volume in volumes.into_iter().filter(|name| !snapshot::is_name(name)) {
             if !known.contains_key(&volume)
                 && let Ok(Some(Mark { place: Some(place), .. })) = self.mark(&volume)
             {

@@ -83,6 +83,12 @@ impl RootEntry {
         self.root.release(path, &self.volume)
     }
 
+    /// For a directory that never left its dock.
+    pub fn remove_dock(&self) -> Result<()> {
+        let remove = || tree::remove(&self.open("")?, DOCK).map_err(|error| self.locate(VOLUMES, error));
+        self.root.with_ballast(|| remove().during("remove the snapshot's files"))
+    }
+
     /// Removes the record, which must hold no data any more.
     pub fn forget(&self) -> Result<()> {
         let remove = || {

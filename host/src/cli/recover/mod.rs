@@ -1,5 +1,7 @@
 //! `wharfinger recover`
 
+mod snapshots;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
@@ -20,7 +22,7 @@ use crate::cluster::relocation::successor::Successors;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The volume for a claim that has had several, or one that would be passed over. May be repeated
+    /// The volume for a claim that has had several, or a volume or a snapshot that would be passed over. May be repeated
     #[arg(long = "use", value_name = "VOLUME")]
     named: Vec<String>,
     /// The old cluster's ID, where the storage has the marks of several
@@ -44,6 +46,8 @@ struct Outcome {
     /// The volumes that a plan has shown.
     found: BTreeSet<String>,
     recovered: BTreeSet<String>,
+    /// The old cluster, if the plan had volumes of one.
+    cluster: Option<String>,
     problems: Vec<String>,
 }
 
@@ -111,6 +115,11 @@ pub fn run(args: &Args) -> Result<()> {
         if !mendings.is_empty() {
             mend_relocated(&mendings, &args.consent, &mut outcome).await?;
         }
+        let wanted =
+            snapshots::Wanted { named: &args.named, cluster: args.from_cluster.as_ref().or(outcome.cluster.as_ref()) };
+        let (found, problems) = snapshots::recover(&locals, &wanted, &args.consent).await?;
+        outcome.found.extend(found);
+        outcome.problems.extend(problems);
         if let Some(name) = args.named.iter().find(|name| !outcome.found.contains(*name)) {
             eprintln!("Volume {name} is not on this node, or needs no recovery.");
         }
@@ -143,6 +152,7 @@ async fn recover_lost(
             old.join(" and ")
         );
     }
+    outcome.cluster = old.first().cloned();
     outcome.problems.extend(finds.iter().filter_map(|find| match &find.step {
         Step::Blocked(problem) => Some(format!("volume {}: {problem}", find.mark.volume)),
         _ => None,

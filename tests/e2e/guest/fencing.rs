@@ -1,0 +1,65 @@
+//! Who may log in to the target of a `csi` PV.
+
+use serde_json::json;
+use wharfinger_tests::eventually;
+
+use super::restore::remove_target;
+use super::rig::*;
+use crate::drivers::{ATTACHMENTS, attach, attached, detach};
+use crate::world::*;
+
+#[test]
+fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_address() {
+    let rig = rig();
+    let config = |portal: &str| {
+        format!(
+            "kubeletRoot: none\nbackends: {{ fenced: {{ plugin: lvm-iscsi.wasm, csiDriver: true, grants: {{ \
+             lvm: {{ volumeGroups: vg-a }}, filesystem: {{}}, iscsi: {{ portal: '{portal}', chap: false }} }} }} }}"
+        )
+    };
+    let host = Beside::start(&rig, &config("192.0.2.1"));
+    let world = world_of("fenced", json!({}));
+    let claim = block(&world, "data", "8Mi");
+    let attachment = attach(&claim, "client");
+    let told = attached(&attachment);
+    let (iqn, own) = (text(&told["iqn"]), text(&told["initiator"]));
+    let log_in = |portal: &str, initiator: &str| {
+        rig.client.sh(&format!(
+            "node='iscsiadm -m node -T {iqn} -p {portal}'; set -f
+             $node -o new; $node -o update -n iface.initiatorname -v {initiator}; $node --login || {{ $node -o delete; exit 1; }}"
+        ))
+    };
+    let admitted = || rig.on_server(&format!("cd {TARGETS}/{iqn}/tpgt_1; cat attrib/generate_node_acls; ls acls"));
+    assert!(log_in("192.0.2.1", "iqn.2026-01.test.example:client").is_err());
+    log_in("192.0.2.1", &own).unwrap();
+    logout(&rig.client, &iqn);
+
+    rig.on_server(&remove_target(&iqn));
+    eventually("the target is back", || rig.server.sh(&format!("grep 1 {TARGETS}/{iqn}/tpgt_1/enable")).is_ok());
+    assert_eq!(admitted(), format!("0\n{own}"));
+
+    // With no host, the old node cannot be shut out, so the attachment stays.
+    drop(host);
+    API.delete(ATTACHMENTS, &attachment).unwrap();
+    assert_fails(world.cli("claim convert data --back --yes"), "no Wharfinger host serves");
+    assert!(!API.get(ATTACHMENTS, &attachment).unwrap().is_null());
+    let _host = Beside::start(&rig, &config("fd00::1"));
+    eventually("it is detached", || API.get(ATTACHMENTS, &attachment).unwrap().is_null());
+    assert_eq!(admitted(), "0");
+    let told = attached(&attach(&claim, "client"));
+    assert!(told["portal"] == "[fd00::1]:3260" && log_in("[fd00::1]", &own).is_err());
+    log_in("[fd00::1]", &text(&told["initiator"])).unwrap();
+    logout(&rig.client, &iqn);
+    assert_fails(world.cli("claim convert data --back --yes"), "node client still has the volume");
+    detach(&attachment);
+
+    world.cli("claim convert data --back --yes").unwrap();
+    eventually("any initiator is let in", || admitted() == "1");
+    log_in("192.0.2.1", "iqn.2026-01.test.example:client").unwrap();
+    claim.bound();
+    world.cli("claim convert data --yes").unwrap();
+    wait_for_pv_warning(&claim.volume, "VolumeUnhealthy", "while a node is logged in");
+    logout(&rig.client, &iqn);
+    eventually("nobody is let in", || admitted() == "0");
+    rig.reclaim(&[&claim]);
+}
