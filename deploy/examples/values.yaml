@@ -1,6 +1,7 @@
 # Helm values with every kind of backend.
 backends:
   lvm-local:
+    csiDriver: true
     grants:
       lvm: { volumeGroups: [vg-local] }
       filesystem: {}
@@ -65,6 +66,9 @@ storageClasses:
   nfs: { reclaimPolicy: Retain }
   shared: { parameters: { mode: "2770", gid: 1000000 } }
   cephfs: {}
+
+snapshotSchedules:
+  nightly: { cron: "15 3 * * *", namespace: default, selector: app=db, keep: 7 }
 
 monitoring:
   podMonitor: true

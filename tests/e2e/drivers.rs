@@ -1,9 +1,10 @@
 //! A backend with `csiDriver`, as the cluster sees it. `mounting` has what kubelet sees.
 
+use std::process::Command;
 use std::fs;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{eventually, wait_for};
+use wharfinger_tests::{built, eventually, wait_for};
 
 use crate::csi::rig::STORAGE;
 use crate::snapshots::rig::make_driver;
@@ -147,7 +148,7 @@ fn a_conversion_that_is_cut_short_anywhere_is_finished_by_another_and_loses_noth
         world.cli(&format!("claim convert {} --yes", claims[effects.len()].name)).is_ok()
     });
     for (claim, effect) in claims.iter().zip(effects) {
-        let mut convert = std::process::Command::new(wharfinger_tests::built("wharfinger"));
+        let mut convert = Command::new(built("wharfinger"));
         convert.args(["claim", "convert", &claim.name, "--yes", "-n", &world.name]);
         convert
             .env("KUBECONFIG", PLANE.admin_kubeconfig())

@@ -25,8 +25,9 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     let (iqn, own) = (text(&told["iqn"]), text(&told["initiator"]));
     let log_in = |portal: &str, initiator: &str| {
         rig.client.sh(&format!(
-            "node='iscsiadm -m node -T {iqn} -p {portal}'; set -f
-             $node -o new; $node -o update -n iface.initiatorname -v {initiator}; $node --login || {{ $node -o delete; exit 1; }}"
+            "node() {{ iscsiadm -m node -T {iqn} -p '{portal}:3260,1' $@; }}
+             node -o new; sed -i '$a iface.initiatorname = {initiator}' /etc/iscsi/nodes/{iqn}/*/*
+             node --login || {{ node -o delete; exit 1; }}"
         ))
     };
     let admitted = || rig.on_server(&format!("cd {TARGETS}/{iqn}/tpgt_1; cat attrib/generate_node_acls; ls acls"));

@@ -11,7 +11,8 @@ const DRIVER: &str = "lvm-local.wharfinger.dev";
 
 /// Replaces the server's host by one with the backend `lvm-local`, which is a CSI driver.
 fn restart_as_driver(rig: &mut Rig, faults: &str) {
-    let backend = merged(super::local::backend(), json!({ "csiDriver": true }));
+    let grants = json!({ "lvm": { "volumeGroups": ["vg-a", "vg-b"] } });
+    let backend = merged(super::local::backend(), json!({ "csiDriver": true, "grants": grants }));
     // With no resync, each run of lvm is for a volume or a snapshot.
     let config = merged(config(), json!({ "kubeletRoot": "none", "resync": "24h", "backends": null }));
     let config = merged(config, json!({ "backends": { "lvm-local": backend } }));
@@ -77,12 +78,12 @@ fn a_thin_snapshot_takes_the_same_few_calls_among_more_volumes_and_is_restored_t
     assert!([calls, calls_among_more].iter().all(|count| (1..=4).contains(count)), "{calls} and {calls_among_more}");
     second.delete();
 
-    let big = block(&world, "big", "32Mi");
-    big.bound();
-    let refused = snapshots.take(&big, "refused");
+    let last = block(&world, "last", "8Mi");
+    last.bound();
+    let refused = snapshots.take(&last, "refused");
     refused.fails("would pass its overcommit ratio");
     refused.delete();
-    big.reclaim();
+    last.reclaim();
 
     scribble(&rig, "vg-a", &source, 8);
     source.reclaim();

@@ -58,7 +58,7 @@ impl Disks {
     /// Runs a command for each claim, all in one script.
     fn for_each(&self, claims: &[&Claim], command: impl Fn(&Claim) -> String) -> String {
         let commands: Vec<String> = claims.iter().map(|claim| command(claim)).collect();
-        self.rig.on_server(&commands.join("\n"))
+        if commands.is_empty() { String::new() } else { self.rig.on_server(&commands.join("\n")) }
     }
 }
 

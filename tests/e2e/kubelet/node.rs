@@ -52,9 +52,9 @@ impl Node {
         eventually(what, || self.guest.sh(script).is_ok());
     }
 
-    /// Of its containers' present runs.
+    /// Of its containers' present runs. `pod` is its name, or its UID.
     pub fn log_of(&self, pod: &str) -> String {
-        let latest = format!("for logs in /var/log/pods/*_{pod}_*/*; do cat $(ls -v $logs/*.log | tail -1); done");
+        let latest = format!("for logs in /var/log/pods/*_{pod}*/*; do cat $(ls -v $logs/*.log | tail -1); done");
         self.guest.sh(&latest).unwrap_or_default()
     }
 
@@ -67,12 +67,15 @@ impl Node {
         };
         let volume = |name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name, "readOnly": true } });
         let spec = json!({
-        "restartPolicy": "Never",
-        "containers": [{
-        "name": "reader", "image": BUSYBOX, "command": ["sh", "-ec", script],
-        "volumeMounts": places(false, "mountPath"), "volumeDevices": places(true, "devicePath"),
-        }],
-        "volumes": claims.iter().map(volume).collect::<Value>(),
+            "restartPolicy": "Never",
+            "containers": [{
+                "name": "reader",
+                "image": BUSYBOX,
+                "command": ["sh", "-ec", script],
+                "volumeMounts": places(false, "mountPath"),
+                "volumeDevices": places(true, "devicePath"),
+            }],
+            "volumes": claims.iter().map(volume).collect::<Value>(),
         });
         let pods = format!("/api/v1/namespaces/{}/pods", world.name);
         API.create(&pods, &json!({ "metadata": { "name": "reader" }, "spec": spec })).unwrap();

@@ -61,7 +61,7 @@ fn a_pod_that_writes_is_snapshotted_on_thin_and_thick_lvm_and_each_restore_holds
             merged(sized(size), json!({ "storageClassName": class, "volumeMode": mode })),
         )
     };
-    node.sh("rm -f /var/log/pods/*_writer_*/*/*.log");
+
     let writer = Writer::on(&world, taken.iter().zip(specs).map(restore).collect());
     writer.finds(&node, synced);
     assert!(writer.size_of(&node, "thin") > 320 && writer.size_of(&node, "thick") > 48);

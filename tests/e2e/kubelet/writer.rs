@@ -90,26 +90,34 @@ impl<'a> Writer<'a> {
         self.claims.iter().find(|claim| claim.name == name).unwrap()
     }
 
-    fn last(node: &Node, word: &str) -> Option<u64> {
-        node.log_of("writer").rsplit_once(&format!(" {word} "))?.1.lines().next()?.parse().ok()
+    fn last(&self, node: &Node, word: &str) -> Option<u64> {
+        // The log of an earlier pod of this name may still be there.
+        node.log_of(self.pod()["metadata"]["uid"].as_str()?)
+            .rsplit_once(&format!(" {word} "))?
+            .1
+            .lines()
+            .next()?
+            .parse()
+            .ok()
     }
 
     /// Waits for two more rounds, and returns the last one that is synced to every volume.
     #[track_caller]
     pub fn writes_on(&self, node: &Node) -> u64 {
-        let first = wait_for("the pod writes", || Self::last(node, "round")).unwrap();
-        wait_for("the pod writes on", || Self::last(node, "round").filter(|round| *round >= first + 2)).unwrap()
+        let first = wait_for("the pod writes", || self.last(node, "round")).unwrap();
+        wait_for("the pod writes on", || self.last(node, "round").filter(|round| *round >= first + 2)).unwrap()
     }
 
     /// For a pod that starts again, and whose old log is gone.
     #[track_caller]
     pub fn finds(&self, node: &Node, synced: u64) {
-        let found = wait_for("the pod has read its volumes", || Self::last(node, "found")).unwrap();
+        let found = wait_for("the pod has read its volumes", || self.last(node, "found")).unwrap();
         assert!(found >= synced, "{synced} rounds were synced, and {found} are left");
     }
 
     pub fn exec(&self, node: &Node, line: &str) -> String {
-        let container = text(&self.pod()["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        let id = || self.pod()["status"]["containerStatuses"][0]["containerID"].as_str().map(String::from);
+        let container = wait_for("the pod has a container", id).unwrap().replace("containerd://", "");
         node.sh(&format!("ctr -n k8s.io tasks exec --exec-id $RANDOM {container} {line}"))
     }
 

@@ -5,6 +5,7 @@ use wharfinger_tests::eventually;
 use wharfinger_tests::snapshot_controller::snapshots_in;
 
 use super::rig::*;
+use crate::csi::rig::copy_of;
 use crate::world::*;
 
 #[test]
@@ -76,7 +77,7 @@ fn no_content_destroys_a_volume_and_no_tenant_reaches_anothers_snapshot() {
     API.patch(&snapshots_in(&thief.name), "theirs/status", &json!({ "status": theirs.get()["status"] })).unwrap();
     let spec = json!({ "spec": { "storageClassName": world.name } });
     thief
-        .claim_with("loot", merged(crate::csi::rig::copy_of("VolumeSnapshot", "theirs"), spec))
+        .claim_with("loot", merged(copy_of("VolumeSnapshot", "theirs"), spec))
         .refused("is not bound");
 
     // Someone reads its files through a PV.

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use wharfinger_tests::{Host, eventually};
 
 use super::rig::*;
+use crate::csi::rig::copy_of;
 use crate::world::*;
 
 #[test]
@@ -83,7 +84,7 @@ fn a_restore_goes_to_the_node_of_its_snapshot_whichever_the_scheduler_chose() {
     let snapshot = snapshots.take(&source, "first");
     snapshot.ready();
     let elsewhere = json!({ "metadata": { "annotations": { SELECTED: world.name } } });
-    let restored = world.claim_with("restored", merged(crate::csi::rig::copy_of("VolumeSnapshot", "first"), elsewhere));
+    let restored = world.claim_with("restored", merged(copy_of("VolumeSnapshot", "first"), elsewhere));
     restored.bound();
     assert_eq!(fs::read_to_string(other_root.join(&restored.volume).join("data")).unwrap(), "precious");
     assert!(is_clean(&world.root));

@@ -154,3 +154,22 @@ fn a_grant_with_no_templates_for_snapshots_says_what_to_add() {
     source.bound();
     snapshots.take(&source, "first").fails("add `snapshots` and its templates");
 }
+
+#[test]
+fn no_other_template_runs_for_a_snapshot_and_the_host_does_not_guess_among_several() {
+    for (has_export, words) in [(true, "may run snapshot only in delete"), (false, "several templates with the effect")] {
+        let (mut world, pool, snapshots) = with_templates("btrfs");
+        let take = json!({ "effect": "snapshot", "argv": ["mkdir", pool.join("{snapshot}")] });
+        let harm = json!({ "effect": "destroy", "argv": ["rm", "-r", "{path}"] });
+        change_grant(&mut world, json!({ "run": { "snapshot": harm, "first": take, "second": take } }));
+        if !has_export {
+            hide_the_export(&world);
+        }
+        let _host = world.host();
+        let source = world.claim("source");
+        fs::write(data(&pool, &source), "precious").unwrap();
+        snapshots.take(&source, "first").fails(words);
+        assert_eq!(names(&pool), ["id", &source.volume]);
+        assert_eq!(fs::read_to_string(data(&pool, &source)).unwrap(), "precious");
+    }
+}

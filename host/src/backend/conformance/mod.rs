@@ -276,12 +276,13 @@ async fn try_snapshot(
         |text: &str| witness(offer).map_or(Ok(()), |file| std::fs::write(file, text)).during("write to the volume");
     write("before")?;
     for calls in 1.. {
+        // The first take is cut short before it has done anything.
+        progress.at(Rule::DeletesPartOfSnapshot);
+        snapshot.delete().await?;
         progress.at(Rule::Snapshots);
         if snapshot.take(calls).await? {
             break;
         }
-        progress.at(Rule::DeletesPartOfSnapshot);
-        snapshot.delete().await?;
     }
     write("after")?;
 

@@ -332,3 +332,51 @@ fn backends_share_a_provisioner_only_if_no_class_could_go_to_either() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_backend_is_a_driver_only_where_it_can_be_and_every_node_registers_it() {
+    let drivers = |top: &str| {
+        let config = parse(format!("{top}\nbackends: {{ a: {{ csiDriver: Yes, nodes: [n] }}, b: {{}} }}")).unwrap();
+        Vec::from_iter(config.kubelet.drivers(&config.backends))
+    };
+    assert_eq!(drivers("kubeletRoot: /data/kubelet/"), ["a.wharfinger.dev"]);
+    assert_eq!(drivers("remoteDrivers: nas.example.com, a.wharfinger.dev"), ["a.wharfinger.dev", "nas.example.com"]);
+    assert!(drivers("kubeletRoot: None").is_empty());
+    let cases = [
+        ("kubeletRoot: kubelet\nbackends:", "kubeletRoot: \"kubelet\" is not an absolute path"),
+        ("remoteDrivers: [a/b]\nbackends:", "a CSI driver's name"),
+        ("backends: { a: { csiDriver: true, provisioner: example.com/a } }", "change `provisioner`"),
+        ("backends: { a: { csiDriver: true, grants: { csi: { socket: /s } } } }", "another driver mounts"),
+        (
+            "backends: { a: { csiDriver: true, provisioner: p }, b: { provisioner: p, when: { c: d } } }",
+            "set `csiDriver` for both",
+        ),
+    ];
+    for (config, expected) in cases {
+        let error = parse(config).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn templates_for_snapshots_are_all_there_and_each_names_one_snapshot() {
+    const GOOD: &str = "backends: { b: { grants: { commands: { directory: '/p/{volume}', store: [id],
+        probe: { argv: [stat, '{path}'], absent: No such },
+        snapshots: { probe: { argv: [stat, '{snapshot}'], absent: No such } },
+        run: { take: { effect: snapshot, argv: [cp, '{origin}', '{snapshot}'] },
+               back: { effect: restore, argv: [cp, '{snapshot}', '{path}'] },
+               drop: { effect: destroysnapshot, argv: [rm, '{snapshot}'] } } } } } }";
+    assert!(!parse(GOOD).unwrap().backends[0].grants.commands.as_ref().unwrap().can_copy());
+    let cases = [
+        ("snapshots: { probe: { argv: [stat, '{snapshot}'], absent: No such } },", "", "give both the key"),
+        ("back: { effect: restore, argv: [cp, '{snapshot}', '{path}'] },", "", "a template for each"),
+        ("[stat, '{snapshot}']", "[stat, '{origin}']", "more than one snapshot"),
+        ("[rm, '{snapshot}']", "[rm, '{origin}']", "more than one snapshot"),
+        ("[rm, '{snapshot}']", "[rm, '{snapshot}', '{path}']", "goes under `values`"),
+        ("'{snapshot}', '{path}']", "'{snapshot}', '{origin}']", "more than one volume"),
+    ];
+    for (from, to, expected) in cases {
+        let error = parse(GOOD.replace(from, to)).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}

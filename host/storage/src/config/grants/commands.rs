@@ -183,8 +183,8 @@ impl CommandsGrant {
         let Self { state, path, makes_device, round_to, store, probe, absent, locate, activate, snapshots, templates } =
             self;
         let snapshots = snapshots.as_ref().map(|SnapshotsGrant { probe, absent, need_volume }| {
-json!({ "probe": { "argv": probe.shown(hidden), "absent": absent }, "needVolume": need_volume })
-});
+            json!({ "probe": { "argv": probe.shown(hidden), "absent": absent }, "needVolume": need_volume })
+        });
         let run = |(name, (effect, template)): (&String, &(Effect, Template))| {
             let values: Map<_, _> = template.rules.iter().map(|(name, rule)| (name.clone(), rule.shown())).collect();
             (name.clone(), json!({ "effect": effect.name(), "argv": template.shown(hidden), "values": values }))
