@@ -67,9 +67,6 @@ storageClasses:
   shared: { parameters: { mode: "2770", gid: 1000000 } }
   cephfs: {}
 
-snapshotSchedules:
-  nightly: { cron: "15 3 * * *", namespace: default, selector: app=db, keep: 7 }
-
 monitoring:
   podMonitor: true
   alerts: true

@@ -1,7 +1,7 @@
 //! A backend with `csiDriver`, as the cluster sees it. `mounting` has what kubelet sees.
 
-use std::process::Command;
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use wharfinger_tests::{built, eventually, wait_for};
@@ -84,12 +84,29 @@ fn a_new_server_address_changes_only_the_pvs_record() {
     let _host = world.host();
     let claim = world.claim_with_data("data");
     let uid = claim.pv()["metadata"]["uid"].take();
-    let _pod = add_pod(&claim, json!({ "no": "node" }));
+    let pod = add_pod(&claim, json!({ "no": "node" }));
     world.configure(json!({ "grants": { "nfs": { "server": format!("new-{}.example.com", world.name) } } }));
     wait_for_pv_warning(&claim.volume, "VolumeRelocated", "--new-address");
+    // It would go on writing to the old server.
+    assert_fails(world.on_node("recover --new-address --yes", ""), "uses its claim: stop it");
+    API.delete(&format!("/api/v1/namespaces/{}/pods", world.name), "data").unwrap();
+    eventually("the pod is gone", || pod().is_null());
     world.on_node("recover --new-address --yes", "").unwrap();
     let metadata = claim.pv()["metadata"].take();
     assert!(metadata["uid"] == uid && text(&metadata["annotations"]["wharfinger.dev/record"]).contains("new-"));
+}
+
+#[test]
+fn an_attachment_that_has_outlived_its_pv_can_go_though_the_store_is_lost() {
+    let mut world = World::new("local");
+    make_driver(&mut world);
+    world.configure(json!({ "grants": { "dirs": { "root": world.folder.join("lost") } } }));
+    let _host = world.host();
+    let source = json!({ "persistentVolumeName": format!("{}-gone", world.name) });
+    let spec = json!({ "attacher": world.provisioner(), "nodeName": "any", "source": source });
+    let metadata = json!({ "name": world.name, "finalizers": ["wharfinger.dev/fence"] });
+    API.create(ATTACHMENTS, &json!({ "metadata": metadata, "spec": spec })).unwrap();
+    detach(&world.name);
 }
 
 #[test]

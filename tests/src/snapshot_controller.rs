@@ -82,7 +82,8 @@ impl Controller {
         let snapshots = self.api.list(&snapshots_in(&self.namespace), "")?;
         let mut contents = self.api.list(CONTENTS, "")?;
         contents.retain(|content| content["spec"]["volumeSnapshotRef"]["namespace"] == self.namespace);
-        for content in contents.iter().filter(|content| !is_deleting(content)) {
+        let is_bound = |content: &Value| content["spec"]["volumeSnapshotRef"]["uid"].is_string();
+        for content in contents.iter().filter(|content| is_bound(content) && !is_deleting(content)) {
             let _ = self.set_finalizer(CONTENTS, content, "volumesnapshotcontent-bound-protection", true);
         }
         for snapshot in &snapshots {

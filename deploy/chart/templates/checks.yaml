@@ -8,7 +8,9 @@
   {{- with include "wharfinger.driverName" (list $name $backend) }}
     {{- if pick ($backend.grants | default dict) "csi" "publish" }}
       {{- fail (printf "backend %s: under `csi` and `publish` another driver mounts the volumes: remove `csiDriver`" $name) }}
-    {{- else if not (regexMatch "^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$" .) }}
+    {{- else if and (ne $host.kind "DaemonSet") (not (pick ($backend.grants | default dict) "nfs" "iscsi")) }}
+      {{- fail (printf "backend %s: with `csiDriver`, only its own host can mount its volumes: move it to `backends`, or give it an `nfs` grant" $name) }}
+{{- else if not (regexMatch "^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$" .) }}
       {{- fail (printf "backend %s: a CSI driver's name is up to 63 lower-case letters, digits, `-` and `.`: change `provisioner`" $name) }}
     {{- end }}
   {{- end }}

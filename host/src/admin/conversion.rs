@@ -88,8 +88,14 @@ impl<'a> Conversion<'a> {
         if let Some(pod) = pods_using(self.kube, &self.claim).await?.first() {
             return Err(Kind::Busy.error(format!("pod {pod} uses the claim: stop it")));
         }
-        match self.kube.attachments(|found| found.volume.as_ref() == Some(&self.pv.name)).await?.first() {
-            Some(found) => Err(Kind::Busy.error(format!("node {} still has the volume: wait a moment", found.node))),
+        let attachments = self.kube.attachments(|found| found.volume.as_ref() == Some(&self.pv.name)).await?;
+        let node = match (attachments.into_iter().next(), &self.pv.source) {
+            (Some(found), _) => Some(found.node),
+            (None, Some(Source::Iscsi(target))) => self.kube.node_that_uses(&target.iqn, 0).await?,
+            (None, _) => None,
+        };
+        match node {
+            Some(node) => Err(Kind::Busy.error(format!("node {node} still has the volume: wait a moment"))),
             None => Ok(()),
         }
     }

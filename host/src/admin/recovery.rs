@@ -6,12 +6,12 @@ use serde_json::json;
 use wharfinger_storage::MarkHome;
 use wharfinger_storage::exports::source_now;
 use wharfinger_storage::fault;
-use wharfinger_storage::model::class_match;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::holder::{Holder, PvVersion};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::request::{ClaimRef, Policy, Request};
 use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::{class_match, snapshot};
 
 use crate::admin::local_backend::{LocalBackend, Presence, still_served_by};
 use crate::backend::conformance;
@@ -76,8 +76,10 @@ pub async fn survey<'a>(
             finds.extend(Find::new(local, mark, pv, is_named, &known).await?);
         }
     }
-    // One of this cluster's own volumes can be asked for on a root that a living cluster shares.
-    let is_own_and_named = |name: &String| finds.iter().any(|find| find.mark.volume == *name && !find.is_foreign());
+    // A snapshot, or one of this cluster's own volumes, can be asked for on a root that a living cluster shares.
+    let is_own_and_named = |name: &String| {
+        snapshot::is_name(name) || finds.iter().any(|find| find.mark.volume == *name && !find.is_foreign())
+    };
     if from.is_none() && !named.is_empty() && named.iter().all(is_own_and_named) {
         finds.retain(|find| !find.is_foreign());
     }

@@ -26,7 +26,8 @@ pub(super) async fn with_contents(local: &LocalBackend<'_>) -> Result<Vec<(Mark,
     Ok(marks.into_iter().map(|mark| (mark.clone(), of(&mark))).collect())
 }
 
-/// A whole snapshot that is to become this cluster's and this node's, and to have a content.
+/// A snapshot that is to become this cluster's and this node's. One that is not whole is then the host's to finish or
+/// to remove.
 pub struct LostSnapshot<'a> {
     local: &'a LocalBackend<'a>,
     pub mark: Mark,
@@ -41,10 +42,10 @@ pub async fn survey<'a>(local: &'a LocalBackend<'a>, named: &[String]) -> Result
         // With a fixed clusterID, the old cluster's marks look like our own.
         let may_be_old = is_named || local.backend.settings.cluster_id.is_some();
         let is_due = match former_node(&local.backend, &local.node, &mark, None) {
-            _ if mark.state != State::Published || mark.cluster == conformance::CLUSTER => false,
+            _ if mark.cluster == conformance::CLUSTER => false,
             _ if mark.cluster != local.cluster => true,
             Some(former) => local.may_take_from(local.presence_of(&former).await?, is_named),
-            None => may_be_old && contents.is_empty(),
+            None => may_be_old && contents.is_empty() && mark.state == State::Published,
         };
         if is_due {
             lost.push(LostSnapshot { local, mark, contents });
@@ -59,10 +60,14 @@ impl LostSnapshot<'_> {
         Some(&self.mark.cluster).filter(|cluster| **cluster != self.local.cluster)
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.mark.state == State::Published
+    }
+
     /// One that was left with none on purpose gets none just because its node has a new name.
     pub fn gets_content(&self, named: &[String]) -> bool {
         let is_only_moved = self.old_cluster().is_none() && self.mark.host != self.local.node.name;
-        self.contents.is_empty() && (!is_only_moved || named.contains(&self.mark.volume))
+        self.is_whole() && self.contents.is_empty() && (!is_only_moved || named.contains(&self.mark.volume))
     }
 
     pub async fn carry_out(&self, named: &[String]) -> Result<()> {

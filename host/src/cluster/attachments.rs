@@ -1,9 +1,10 @@
 //! Live reads and writes of VolumeAttachments.
 
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use kube::api::Patch;
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::request::Parameters;
@@ -19,6 +20,15 @@ impl KubeApi {
     pub async fn attachments(&self, is_wanted: impl Fn(&Attachment) -> bool) -> Result<Vec<Attachment>> {
         let keep = |found| Some(Attachment::from(found)).filter(&is_wanted);
         list("list the VolumeAttachments", &self.attachment_api(), "", keep).await
+    }
+
+    /// An `iscsi` PV has no attachment, and a pod that was deleted by force is gone before its volume is unmounted.
+    pub async fn node_that_uses(&self, iqn: &str, lun: i32) -> Result<Option<String>> {
+        let has_it = |node: Node| {
+            let is_it = |name: &String| name.ends_with(&format!("{iqn}:{lun}"));
+            node.status.as_ref()?.volumes_in_use.as_ref()?.iter().any(is_it).then(|| node.name_any())
+        };
+        Ok(list("list the nodes", &Api::all(self.client.clone()), "", has_it).await?.into_iter().next())
     }
 
     /// Fails if it has changed or gone since it was read.

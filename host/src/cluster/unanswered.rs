@@ -1,4 +1,4 @@
-//! Warns of each VolumeSnapshotContent that waits for a host that does not run. Nobody else could tell why it waits.
+//! Warns of each VolumeSnapshotContent that no running host can answer. Nobody else could tell why it waits.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -30,11 +30,18 @@ pub async fn warn_for_ever(context: &Context) {
 fn explain(context: &Context, content: &Content) -> Option<String> {
     const WAY_OUT: &str = "If that is gone for good, delete the content, and take its finalizer off";
     let (store, volume) = (content.store.as_ref()?, content.volume.as_ref());
+    let pv = volume.and_then(|volume| context.cache.all_pvs.get(volume));
+    // snapshot-controller does not compare the two.
+    if let Some(driver) = pv.as_ref().and_then(|pv| pv.leads.csi_driver()).filter(|own| *own != content.driver) {
+        return Some(format!(
+            "its class is another driver's: delete the snapshot, and take one with a class of {driver}"
+        ));
+    }
     let has_store = context.backends_of(&content.driver).iter().any(|(_, state)| {
         state.status().is_some_and(|status| status.store.as_ref().is_ok_and(|own| own.ids.contains(store)))
     });
     let is_untouched = !content.is_being_created && content.status == Default::default();
-    match content.node.clone().or_else(|| context.cache.all_pvs.get(volume?)?.node) {
+    match content.node.clone().or_else(|| pv?.node) {
         Some(node) if context.cache.has_host_on(&node) => None,
         _ if has_store => None,
         Some(node) => Some(format!("the snapshot waits for the host on node {node}: start it. {WAY_OUT}")),

@@ -67,7 +67,7 @@ pub fn finish(importer: &dyn Importer, volume: &mut Volume, offer: Offer) -> Res
     importer.commit(volume)?;
     volume.update(|mark| {
         mark.state = State::Published;
-        mark.offer = Some(offer);
+        mark.set_offer(offer);
     })
 }
 

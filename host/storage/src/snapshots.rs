@@ -54,8 +54,9 @@ pub fn check_restore_is_new(volume: &Volume) -> Result<()> {
 
 /// After templates have restored a volume.
 pub fn finish_restore(volume: &mut Volume) -> Result<()> {
-    if volume.mark()?.place.is_none() {
-        return Err(Kind::Failed.error("the plugin restored nothing: fix the plugin"));
+    // The plugin's provision would make an empty volume in its place.
+    if !volume.mark()?.place.as_ref().map_or(Ok(false), |place| volume.is_occupied(place))? {
+        return Err(Kind::Failed.error("nothing was restored: fix the plugin, or the grant's templates"));
     }
     // A deletion is marked before it takes any data.
     let Mark { filesystem, .. } = origin::mark(volume)?;

@@ -89,6 +89,10 @@ fn what_cannot_be_a_driver_or_a_schedule_is_refused() {
             json!({ "backends": { "b": { "csiDriver": true, "grants": { "csi": { "socket": "/s" } } } } }),
             "another driver mounts",
         ),
+        (
+            json!({ "deployments": { "a": { "backends": { "b": { "csiDriver": true, "grants": { "dirs": { "root": "/b" } } } } } } }),
+            "move it to `backends`",
+        ),
         (json!({ "snapshotClasses": { "local": {} } }), "no backend local with `csiDriver: true`"),
         (json!({ "snapshotSchedules": { "a": schedule } }), "claim"),
     ];

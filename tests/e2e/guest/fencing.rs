@@ -58,6 +58,11 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     eventually("any initiator is let in", || admitted() == "1");
     log_in("192.0.2.1", "iqn.2026-01.test.example:client").unwrap();
     claim.bound();
+    let tell_in_use =
+        |names| API.patch("/api/v1/nodes", "client/status", &json!({ "status": { "volumesInUse": names } }));
+    tell_in_use(json!([format!("kubernetes.io/iscsi/192.0.2.1:3260:{iqn}:0")])).unwrap();
+    assert_fails(world.cli("claim convert data --yes"), "node client still has the volume");
+    tell_in_use(json!([])).unwrap();
     world.cli("claim convert data --yes").unwrap();
     wait_for_pv_warning(&claim.volume, "VolumeUnhealthy", "while a node is logged in");
     logout(&rig.client, &iqn);

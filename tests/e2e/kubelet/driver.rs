@@ -66,6 +66,9 @@ fn a_node_that_is_out_of_service_cannot_write_once_its_volume_is_attached_elsewh
     let synced = writer.writes_on(&node);
     let disks = node.sh("readlink -f /dev/disk/by-path/*wharfinger*");
 
+    // A write waits for as long as the initiator hopes to get back in.
+    node.sh("for timeout in /sys/class/iscsi_session/*/recovery_tmo; do echo 5 >$timeout; done");
+
     // Its pods run on, and still reach the target.
     node.sh("systemctl stop kubelet");
     let not_ready = json!({ "status": { "conditions": [{ "type": "Ready", "status": "Unknown" }] } });
@@ -90,18 +93,11 @@ fn a_node_that_is_out_of_service_cannot_write_once_its_volume_is_attached_elsewh
     let digests =
         || node.sh("for lv in /dev/vg-kube/pvc-*; do dd if=$lv iflag=direct bs=1M count=32 status=none | md5sum; done");
     let before = digests();
-    // Such a write waits for as long as the initiator hopes to get back in.
-    let write = |disk| {
-        format!("dd if=/dev/urandom of={disk} bs=4k count=1 oflag=direct conv=nocreat &>/dev/null && echo written")
-    };
-    let writes: Vec<String> = disks.lines().map(write).collect();
-    let script = format!(
-        "for timeout in /sys/class/iscsi_session/*/recovery_tmo; do echo 5 >$timeout; done; {}; true",
-        writes.join("\n")
-    );
-    node.sh(&format!("({script}; echo ended) </dev/null &>/run/writes &"));
-    node.eventually("the writes have ended", "grep ended /run/writes");
-    assert!(!node.sh("cat /run/writes").contains("written"));
+    assert_eq!(disks.lines().count(), 2);
+    for disk in disks.lines() {
+        let write = format!("dd if=/dev/urandom of={disk} bs=4k count=1 oflag=direct conv=nocreat 2>&1 || true");
+        assert!(node.sh(&write).contains("Input/output error"));
+    }
     assert_eq!(digests(), before);
 
     API.delete(&pods, "successor").unwrap();

@@ -76,9 +76,7 @@ fn no_content_destroys_a_volume_and_no_tenant_reaches_anothers_snapshot() {
     API.create(&snapshots_in(&thief.name), &object("VolumeSnapshot", "theirs", forged)).unwrap();
     API.patch(&snapshots_in(&thief.name), "theirs/status", &json!({ "status": theirs.get()["status"] })).unwrap();
     let spec = json!({ "spec": { "storageClassName": world.name } });
-    thief
-        .claim_with("loot", merged(copy_of("VolumeSnapshot", "theirs"), spec))
-        .refused("is not bound");
+    thief.claim_with("loot", merged(copy_of("VolumeSnapshot", "theirs"), spec)).refused("is not bound");
 
     // Someone reads its files through a PV.
     let path = world.root.join(".wharfinger/volumes").join(theirs.stored_name()).join("dock/data");
@@ -90,4 +88,39 @@ fn no_content_destroys_a_volume_and_no_tenant_reaches_anothers_snapshot() {
     assert!(path.join("data").exists());
     API.delete(PVS, &by_hand).unwrap();
     eventually("it is gone", || theirs.get().is_null() && stored(&world).is_empty());
+}
+
+#[test]
+fn a_snapshot_with_another_drivers_class_is_warned_of_and_can_be_deleted() {
+    let (world, snapshots, _host) = with_directories();
+    let (other, _others, _other_host) = with_directories();
+    let wrong = snapshots.take_with(&world.claim_with_data("source"), "wrong", Some(&other.name));
+    wrong.wait_for_warning(&format!("a class of {}", world.provisioner()));
+    wrong.delete();
+}
+
+#[test]
+fn a_restore_is_made_though_other_nodes_have_retained_snapshots_of_that_name() {
+    let (world, snapshots, _host) = with_directories();
+    let latest = snapshots.take(&world.claim_with_data("source"), "backup");
+    latest.ready();
+    for index in 0..16 {
+        let owner = json!({ "namespace": world.name, "name": "backup", "uid": "earlier" });
+        let handle = format!("snap-00000000-0000-4000-8000-{index:012}@elsewhere");
+        let spec = json!({
+            "driver": world.provisioner(),
+            "deletionPolicy": "Retain",
+            "source": { "snapshotHandle": handle },
+            "volumeSnapshotRef": owner,
+        });
+        let (name, metadata) =
+            (format!("{}-{index}", world.name), json!({ "annotations": { "wharfinger.dev/node": "other" } }));
+        API.create(CONTENTS, &object("VolumeSnapshotContent", &name, json!({ "metadata": metadata, "spec": spec })))
+            .unwrap();
+        API.patch(CONTENTS, &format!("{name}/status"), &json!({ "status": { "readyToUse": true } })).unwrap();
+    }
+    snapshots.take(&world.claim("later"), "later").ready();
+    let restored = latest.restore(&world, "restored", json!({}));
+    restored.bound();
+    assert!(world.has_data(&restored));
 }

@@ -1,5 +1,7 @@
 //! Snapshots in `orphans` and `recover`.
 
+use std::fs;
+
 use serde_json::json;
 use wharfinger_tests::eventually;
 
@@ -47,12 +49,17 @@ fn another_clusters_snapshot_is_left_alone_until_it_is_recovered() {
     let (handle, _, name) = (restored.ready(), forgotten.ready(), forgotten.stored_name());
     restored.abandon();
     forgotten.abandon();
+    let unfinished = snapshots.take(&source, "unfinished");
+    unfinished.ready();
+    let mark = world.root.join(".wharfinger/volumes").join(unfinished.stored_name()).join("mark.json");
+    unfinished.abandon();
     source.set_policy("Retain");
     source.release();
     API.delete(PVS, &source.volume).unwrap();
     source.wait_until_pv_is_gone();
     drop(host);
 
+    fs::write(&mark, fs::read_to_string(&mark).unwrap().replace("published", "making")).unwrap();
     world.config["clusterID"] = json!("new");
     world.configure(json!({}));
     let _host = world.host();
@@ -60,7 +67,10 @@ fn another_clusters_snapshot_is_left_alone_until_it_is_recovered() {
         snapshots.bind("restored", &snapshots.content_for("restored", &world.provisioner(), &handle, "Delete"));
     restored.fails("run `wharfinger recover`");
     assert!(items(world.on_node("orphans -o json", "")).is_empty());
+    let report = world.on_node(&format!("recover --use {name} --yes"), "").unwrap();
+    assert!(report.contains("Recovered 0 volumes") && report.contains("Recovered 1 snapshots"), "{report}");
     assert!(world.on_node("recover --yes", "").unwrap().contains("Recovered 2 snapshots"));
+    eventually("the unfinished one is removed", || stored(&world).len() == 2);
     assert_eq!(source.pv()["spec"]["csi"]["driver"], world.provisioner());
     restored.ready();
     assert_eq!(restored.content()["spec"]["deletionPolicy"], "Retain");

@@ -170,7 +170,9 @@ impl Snapshot {
 
 #[track_caller]
 pub fn delete_content(name: &str) {
-    eventually("it has its finalizer", || !API.get(CONTENTS, name).unwrap()["metadata"]["finalizers"].is_null());
+    // An unbound content gets none from the controller. Velero's is a copy of one that had it.
+    let finalizers = ["snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"];
+    API.patch(CONTENTS, name, &json!({ "metadata": { "finalizers": finalizers } })).unwrap();
     API.delete(CONTENTS, name).unwrap();
     eventually("the content is gone", || API.get(CONTENTS, name).unwrap().is_null());
 }

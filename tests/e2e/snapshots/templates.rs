@@ -50,10 +50,12 @@ fn hide_the_export(world: &World) {
 #[test]
 fn the_templates_are_run_by_the_plugin_or_else_by_the_host_and_plugin_test_tries_them() {
     for has_export in [true, false] {
-        let (world, pool, snapshots) = with_templates("btrfs");
+        let (mut world, pool, snapshots) = with_templates("btrfs");
         if !has_export {
             hide_the_export(&world);
         }
+        // It keeps the size before the last.
+        change_grant(&mut world, json!({ "run": { "limit": { "argv": ["ln", "-sfnb", "{bytes}", "{path}/size"] } } }));
         let host = world.host();
         let source = world.claim("source");
         fs::write(data(&pool, &source), "precious").unwrap();
@@ -64,6 +66,8 @@ fn the_templates_are_run_by_the_plugin_or_else_by_the_host_and_plugin_test_tries
         let restored = snapshot.restore(&world, "restored", sized("2Gi"));
         assert_eq!(fs::read_to_string(data(&pool, &restored)).unwrap(), "precious");
         assert_eq!(fs::read_link(pool.join(&restored.volume).join("size")).unwrap(), PathBuf::from("2147483648"));
+        let before_provision = fs::read_link(pool.join(&restored.volume).join("size~")).unwrap();
+        assert_eq!(before_provision == Path::new("2147483648"), !has_export);
         snapshot.delete();
         restored.reclaim();
         world.wait_until_clean();
@@ -83,6 +87,8 @@ fn plugin_test_finds_a_restore_that_brings_no_data_and_a_delete_that_leaves_some
     let config = world.config_file();
     change_grant(&mut world, json!({ "run": { "restore": { "argv": ["mkdir", "{path}"] } } }));
     assert_fails(plugin_test("btrfs", &["--config", config.to_str().unwrap()]), "it lacks what the volume held");
+    change_grant(&mut world, json!({ "run": { "restore": { "argv": ["true", "{path}"] } } }));
+    assert_fails(plugin_test("btrfs", &["--config", config.to_str().unwrap()]), "nothing was restored");
     assert_eq!(names(&pool), ["id"]);
     let restore = json!(["cp", "-a", pool.join("{snapshot}"), "{path}"]);
     change_grant(
@@ -157,7 +163,8 @@ fn a_grant_with_no_templates_for_snapshots_says_what_to_add() {
 
 #[test]
 fn no_other_template_runs_for_a_snapshot_and_the_host_does_not_guess_among_several() {
-    for (has_export, words) in [(true, "may run snapshot only in delete"), (false, "several templates with the effect")] {
+    for (has_export, words) in [(true, "may run snapshot only in delete"), (false, "several templates with the effect")]
+    {
         let (mut world, pool, snapshots) = with_templates("btrfs");
         let take = json!({ "effect": "snapshot", "argv": ["mkdir", pool.join("{snapshot}")] });
         let harm = json!({ "effect": "destroy", "argv": ["rm", "-r", "{path}"] });

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cap_std::fs::Dir;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, ResourceExt};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::ResourceExt;
 use serde_json::json;
 use wharfinger_storage::model::error::{IoResult, Kind, Result};
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::system::files;
 
 use super::{drivers, pods};
-use crate::cluster::api::{KubeApi, list};
+use crate::cluster::api::KubeApi;
 use crate::cluster::objects::{Claim, Pv};
 
 pub struct Predecessor {
@@ -57,13 +57,9 @@ impl Predecessor {
         if let Some(pod) = pods::using(kube, &self.claim.id).await?.first() {
             return Err(Kind::Busy.error(format!("pod {pod} uses claim {claim}: stop it")));
         }
-        // A pod that was deleted by force is gone before its volume is unmounted.
+
         let Some(iscsi) = self.object.spec.as_ref().and_then(|spec| spec.iscsi.as_ref()) else { return Ok(()) };
-        let has_it = |node: Node| {
-            let is_it = |name: &String| name.ends_with(&format!("{}:{}", iscsi.iqn, iscsi.lun));
-            node.status.as_ref()?.volumes_in_use.as_ref()?.iter().any(is_it).then(|| node.name_any())
-        };
-        match list("list the nodes", &Api::all(kube.client.clone()), "", has_it).await?.first() {
+        match kube.node_that_uses(&iscsi.iqn, iscsi.lun).await? {
             Some(node) => Err(Kind::Busy.error(format!("node {node} still has claim {claim} attached: wait for it"))),
             None => Ok(()),
         }

@@ -161,7 +161,9 @@ impl<'a> Mending<'a> {
                 format!("node {node} may come back. If it is gone for good, run `kubectl delete node {node}` first");
             return Some(Step::Skip(advice));
         }
-        if self.step != Step::Replace {
+        // A csi PV is not replaced, but its pods' NFS mounts stay with the old server all the same.
+        let has_new_server = matches!(self.source, Source::Nfs { .. }) && self.pv.source.as_ref() != Some(&self.source);
+        if self.step != Step::Replace && !(self.step == Step::Update && has_new_server) {
             return None;
         }
         let checked = async {

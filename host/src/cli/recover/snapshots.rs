@@ -70,6 +70,7 @@ pub async fn recover(
 
 fn action(found: &LostSnapshot, gets_content: bool) -> &'static str {
     match found.old_cluster() {
+        _ if !found.is_whole() => "have the host finish or remove it, since it is not whole",
         _ if gets_content => "make a content of its name, under Retain",
         Some(_) => "put its restored content under Retain",
         None => "mark it as this node's",

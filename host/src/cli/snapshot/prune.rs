@@ -2,11 +2,18 @@
 
 use super::row::Row;
 
-/// `series` are all of one claim. One that is still being made is left alone, and counts for nothing.
+/// `series` are all of one claim. One that is still being made is left alone, and counts for nothing. One that is
+/// failing goes once a later one is ready.
 pub fn surplus(mut series: Vec<Row>, keep: usize) -> Vec<Row> {
-    series.retain(|row| row.ready && !row.deleting);
+    series.retain(|row| (row.ready || row.error.is_some()) && !row.deleting);
     series.sort_by(|a, b| b.asked_at.cmp(&a.asked_at));
-    series.into_iter().skip(keep).collect()
+    let mut later_ready = 0;
+    series.retain(|row| {
+        let is_surplus = later_ready >= if row.ready { keep } else { 1 };
+        later_ready += usize::from(row.ready);
+        is_surplus
+    });
+    series
 }
 
 /// Left to themselves, those that fail would pile up, and all be taken at once when there is room again.
@@ -33,14 +40,15 @@ mod tests {
             ready("2"),
             ready("1"),
             ready("3"),
+            failing("0"),
             Row { deleting: true, ..ready("4") },
             Row { ready: false, ..ready("5") },
             failing("6"),
             Row { taken: None, ..failing("7") },
         ];
         let names = |rows: Vec<Row>| rows.into_iter().map(|row| row.name).collect::<Vec<_>>();
-        assert_eq!(names(surplus(series.clone(), 1)), ["2", "1"]);
-        assert!(surplus(series.clone(), 3).is_empty());
+        assert_eq!(names(surplus(series.clone(), 1)), ["2", "1", "0"]);
+        assert_eq!(names(surplus(series.clone(), 3)), ["0"]);
         assert_eq!(names(failed(series)), ["7"]);
     }
 }

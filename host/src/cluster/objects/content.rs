@@ -53,7 +53,8 @@ pub struct Content {
     pub driver: String,
     /// The name of the snapshot that it has, or is to get.
     pub snapshot: String,
-    /// Where that lies. `None` if its handle is none of ours, or names a volume in place of a snapshot.
+    /// Where that lies. `None` if its handle is none of ours, or names a volume in place of a snapshot. Also if
+    /// it is let go before it has got one, so that any host can release it.
     pub store: Option<String>,
     /// The volume that it asks for a snapshot of. `None` if it names a snapshot that exists.
     pub volume: Option<String>,
@@ -99,20 +100,24 @@ impl From<VolumeSnapshotContent> for Content {
             None => volume.clone().map(|volume| CsiHandle { name: snapshot::name_for(&uid), ..volume }),
         };
         let is_held = finalizers.iter().any(|name| name == CONTENT_FINALIZER);
+        let is_let_go = metadata.deletion_timestamp.is_some()
+            && (annotations.contains_key(BEING_DELETED) || is_unbound || !is_held);
+        let is_being_created = annotations.contains_key(BEING_CREATED);
+        // A host stores nothing before it has annotated the content, and takes that back only once it has told a handle.
+        let never_got_any = is_let_go && volume.is_some() && !is_being_created && status["snapshotHandle"].is_null();
         Self {
             name: metadata.name.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
             driver: text(&spec["driver"]).unwrap_or_default(),
             snapshot: handle.as_ref().map_or_else(|| snapshot::name_for(&uid), |handle| handle.name.clone()),
-            store: handle.map(|handle| handle.store),
+            store: handle.filter(|_| !never_got_any).map(|handle| handle.store),
             volume: volume.map(|volume| volume.name),
             class: text(&spec["volumeSnapshotClassName"]),
             is_retained: Policy::from_name(spec["deletionPolicy"].as_str()) == Policy::Retain,
             owner,
             node: annotations.get(NODE).cloned(),
-            is_being_created: annotations.contains_key(BEING_CREATED),
-            is_let_go: metadata.deletion_timestamp.is_some()
-                && (annotations.contains_key(BEING_DELETED) || is_unbound || !is_held),
+            is_being_created,
+            is_let_go,
             status: ContentStatus {
                 handle: text(&status["snapshotHandle"]),
                 is_ready: status["readyToUse"] == true,

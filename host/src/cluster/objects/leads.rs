@@ -62,6 +62,12 @@ impl Leads {
         }
     }
 
+    pub fn csi_driver(&self) -> Option<&str> {
+        self.addresses
+            .iter()
+            .find_map(|address| if let Address::Handle { driver, .. } = address { Some(driver.as_str()) } else { None })
+    }
+
     /// Errs on the side of yes: a label that the node lacks may be on its way.
     pub fn may_be_used_on(&self, node: &Node) -> bool {
         let label =

@@ -236,11 +236,13 @@ impl<'a> Choice<'a> {
         })
     }
 
+    /// Retained contents may bear that name too. One that this node has is enough for a live read.
     fn cached_content(&self, restore: &Claim, name: &str) -> Option<Arc<Content>> {
-        self.context.cache.contents.find(|content| {
+        let named = self.context.cache.contents.filter(|content| {
             let is_named = content.owner.name == name && content.owner.namespace == restore.id.namespace;
             is_named && content.status.is_ready && !content.is_let_go
-        })
+        });
+        named.into_iter().max_by_key(|content| content.node.as_ref().is_none_or(|node| *node == self.context.node_name))
     }
 
     /// The source need not be of this provisioner, so the cache may lack its PV.

@@ -125,6 +125,14 @@ impl Mark {
         }
     }
 
+    /// A backend may have other exports beside iSCSI, and those admit nobody by name.
+    pub fn set_offer(&mut self, offer: Offer) {
+        if !matches!(offer.source, Source::Iscsi(_)) {
+            self.admitted = None;
+        }
+        self.offer = Some(offer);
+    }
+
     pub fn cut(&self) -> Option<u64> {
         self.snapshot.as_ref()?.cut
     }
@@ -279,6 +287,17 @@ mod tests {
     use super::*;
 
     const SAMPLE: &str = include_str!("../../../../tests/fixtures/mark-v1.json");
+
+    #[test]
+    fn only_a_target_stays_fenced() {
+        let mut mark: Mark =
+            serde_json::from_str(include_str!("../../../../tests/fixtures/mark-v1-attached.json")).unwrap();
+        let offer = mark.offer.clone().unwrap();
+        mark.set_offer(offer.clone());
+        assert!(mark.admitted.is_some());
+        mark.set_offer(Offer { source: Source::Local { path: "/a".into() }, ..offer });
+        assert!(mark.admitted.is_none());
+    }
 
     #[test]
     fn every_sample_of_version_1_is_read_whole() {

@@ -9,6 +9,7 @@ use cap_std::fs::Dir;
 use super::backing::Backing;
 use super::note::{Note, Staged};
 use super::staged_volume::StagedVolume;
+use crate::exports::iscsi;
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::source::FsType;
 use crate::system::{files, iscsiadm, mounts};
@@ -95,13 +96,19 @@ impl StagedVolume {
 
     /// Leaves alone whatever it did not stage.
     pub fn unstage(&self, path: &str) -> Result<()> {
-        let Some(note) = Note::load(&self.handle)?.filter(|note| note.path == path) else { return Ok(()) };
+        let Some(note) = Note::load(&self.handle)? else {
+            // A reboot ends the session and takes the note, but leaves open-iscsi's record.
+            return iscsiadm::forget_unused(|iqn| iscsi::is_target_of(iqn, &self.handle.name), &self.runner);
+        };
+        if note.path != path {
+            return Ok(());
+        }
+        // First, since that also takes away its twins, where kubelet's folder is a bind mount.
+        self.unmount(path)?;
         if let Staged::Target { iqn, initiator, .. } = &note.kind {
-            Self::device(&note.kind).map_or(Ok(()), |device| check_unpublished(&device, path))?;
-            self.unmount(path)?;
+            Self::device(&note.kind).map_or(Ok(()), |device| check_unpublished(&device))?;
             self.effect("log out", || iscsiadm::log_out(iqn, initiator, &self.runner))?;
         }
-        self.unmount(path)?;
         self.effect("forget the staging", || Note::remove(&self.handle))
     }
 }
@@ -117,12 +124,12 @@ pub(super) fn check_empty(path: &str) -> Result<()> {
 }
 
 /// A logout would fail the writes of whoever still has the disk, as a filesystem or as a device.
-fn check_unpublished(device: &str, staged_at: &str) -> Result<()> {
-    let (number, staged) = (mounts::device_number(device), mounts::at(staged_at)?);
+fn check_unpublished(device: &str) -> Result<()> {
+    let number = mounts::device_number(device);
     let is_use = |mount: &mounts::Mount| {
         let is_its_file =
             mount.fs_type == "devtmpfs" && Path::new(device).file_name() == Path::new(&mount.top).file_name();
-        is_its_file || (Some(&mount.device) == number.as_ref() && Some(mount) != staged.as_ref())
+        is_its_file || Some(&mount.device) == number.as_ref()
     };
     match mounts::list()?.into_iter().find(is_use) {
         Some(mount) => Err(Kind::Busy.error(format!("the volume is still mounted at {}: unmount that", mount.path))),

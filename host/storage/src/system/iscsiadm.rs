@@ -58,6 +58,13 @@ pub fn log_out(iqn: &str, initiator: &str, runner: &Runner) -> Result<()> {
     forget(iqn, runner)
 }
 
+/// [Forgets](forget) the chosen targets that this node is not logged in to.
+pub fn forget_unused(is_chosen: impl Fn(&str) -> bool, runner: &Runner) -> Result<()> {
+    let targets = RECORDS.iter().flat_map(children).filter_map(|path| Some(path.file_name()?.to_str()?.to_string()));
+    let is_unused = |iqn: &String| is_chosen(iqn) && !initiator::sessions().any(|session| session.iqn == *iqn);
+    targets.filter(is_unused).try_for_each(|iqn| forget(&iqn, runner))
+}
+
 /// Removes the target's records, and with them its password.
 fn forget(iqn: &str, runner: &Runner) -> Result<()> {
     if records(iqn).is_empty() {

@@ -32,10 +32,6 @@ impl Backend for Zvol {
         if !commands::probe()? {
             commands::run("create", &[])?;
         }
-        // A restore starts with the size of its snapshot.
-        if volume.has_origin() && commands::open_device()?.size() < volume.size() {
-            commands::run("grow", &[])?;
-        }
         let device = commands::open_device()?;
         if volume.mode() == VolumeMode::Filesystem {
             filesystem::format(&device, &volume.parameter("fsType").unwrap_or_default())?;

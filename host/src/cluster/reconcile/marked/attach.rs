@@ -65,6 +65,19 @@ pub(super) fn are_due(context: &Context, backend: &BackendConfig, pv: &Pv, mark:
         || (has_target && !mark.admits(all.admitted().as_ref()))
 }
 
+/// For a volume whose store may be lost. With no PV it cannot be attached elsewhere, so there is nobody to protect.
+pub(super) async fn release_if_pv_is_gone(context: &Context, backend: &BackendConfig, volume: &str) -> Result<()> {
+    let mut ended = cached(context, backend, volume);
+    ended.retain(|found| found.is_deleting && found.has_finalizer);
+    if ended.is_empty() || context.cache.all_pvs.get(volume).is_some() || context.kube.pv(volume).await?.is_some() {
+        return Ok(());
+    }
+    for found in ended {
+        context.kube.release_attachment(&found).await?;
+    }
+    Ok(())
+}
+
 impl Task<'_> {
     /// For a volume whose mark vouches for the PV.
     pub(super) async fn follow_mounter(&mut self, pv: &Pv) -> Result<()> {

@@ -43,6 +43,7 @@ pub async fn look(
         }
         context.kube.set_finalizer(pv, false).await?;
     }
+    attach::release_if_pv_is_gone(context, &status.backend.config, volume).await?;
     result
 }
 

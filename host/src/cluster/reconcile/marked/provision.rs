@@ -75,7 +75,7 @@ impl Task<'_> {
         };
         let store_offer = |mark: &mut Mark| {
             mark.state = State::Offered;
-            mark.offer = Some(offer);
+            mark.set_offer(offer);
             mark.zeroed = None;
         };
         self.locked.step(|volume| volume.update(store_offer)).await

@@ -76,7 +76,8 @@ pub async fn look(context: &Context, state: &BackendState, status: &BackendStatu
 
 /// The node that has its snapshot, or else its volume.
 fn node_of(context: &Context, content: &Content) -> Option<String> {
-    content.node.clone().or_else(|| context.cache.all_pvs.get(content.volume.as_ref()?)?.node)
+    let volume = content.volume.as_ref().filter(|_| content.store.is_some());
+    content.node.clone().or_else(|| context.cache.all_pvs.get(volume?)?.node)
 }
 
 impl SnapshotTask<'_> {

@@ -312,6 +312,10 @@ impl Template {
         }
     }
 
+    pub fn takes_values(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
     fn naming_snapshot(self, field: &Field) -> Result<Self, Problem> {
         match self.uses("snapshot") {
             true => Ok(self),

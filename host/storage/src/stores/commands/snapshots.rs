@@ -27,8 +27,21 @@ impl Snapshotter for CommandSnapshotter {
     }
 
     fn restore(&self, volume: &mut Volume) -> Result<()> {
-        run_only(volume, Effect::Restore)
+        run_only(volume, Effect::Restore)?;
+        grow_restored(volume)
     }
+}
+
+/// A plugin that knows nothing of snapshots may take the storage that it finds to have its size already.
+fn grow_restored(volume: &mut Volume) -> Result<()> {
+    let (commands, bytes) = (grant(volume)?.0.clone(), volume.mark()?.request.bytes);
+    let [(name, template)] = commands.with_effect(Effect::Grow).collect::<Vec<_>>()[..] else { return Ok(()) };
+    if template.takes_values() || bytes <= origin::mark(volume)?.request.bytes {
+        return Ok(());
+    }
+    let command = Command { name, effect: Effect::Grow, template, values: &[], bytes };
+    let deadline = deadline_of(volume);
+    volume.effect(&format!("run {name}"), |volume| calls::run(volume, &command, deadline).map(drop))
 }
 
 fn deadline_of(volume: &Volume) -> Instant {
