@@ -12,9 +12,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-# What `make test` runs: each export with its growth, a reboot, a clone, an import, an upgrade and a snapshot.
+# What `make test` runs: each export with its growth, a reboot, a clone, an import, an upgrade, a snapshot and fencing.
 CHOSEN = [
     "guest::clones::a_larger_block_clone",
+    "guest::fencing",
     "guest::import::an_lv_is_imported",
     "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
     "guest::neighbours::an_operators_snapshot",
@@ -26,10 +27,18 @@ CHOSEN = [
 # The tests that share a process, with the longest shares first. All others make one more share. The shares are
 # fixed, so that a test has the same neighbours on every machine.
 SHARES = [
-    ("guest::clones::", "guest::failures::", "guest::import::", "guest::iscsi::", "guest::upgrade::"),
+    (
+        "guest::clones::",
+        "guest::failures::",
+        "guest::fencing::",
+        "guest::import::",
+        "guest::iscsi::",
+        "guest::upgrade::",
+    ),
     ("guest::sweep::lvm_iscsi_",),
     ("guest::sweep::nfs_",),
     ("guest::local::", "guest::local_import::", "guest::sweep::lvm_local_"),
+    ("guest::snapshots::", "guest::sweep::thick_", "guest::sweep::thin_"),
     ("guest::lvm::", "guest::neighbours::an_operators_snapshot", "guest::nfs::", "guest::restore::"),
 ]
 # An emulated server keeps one core busy, and a pair of guests may take 3 GiB.

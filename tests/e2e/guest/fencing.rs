@@ -35,7 +35,8 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     log_in("192.0.2.1", &own).unwrap();
     logout(&rig.client, &iqn);
 
-    rig.on_server(&remove_target(&iqn));
+    let acl = format!("{TARGETS}/{iqn}/tpgt_1/acls/{own}");
+    rig.on_server(&format!("find {acl}/lun_0 -type l -delete; rmdir {acl}/lun_0 {acl}; {}", remove_target(&iqn)));
     eventually("the target is back", || rig.server.sh(&format!("grep 1 {TARGETS}/{iqn}/tpgt_1/enable")).is_ok());
     assert_eq!(admitted(), format!("0\n{own}"));
 

@@ -96,7 +96,9 @@ fn a_node_that_is_out_of_service_cannot_write_once_its_volume_is_attached_elsewh
     assert_eq!(disks.lines().count(), 2);
     for disk in disks.lines() {
         let write = format!("dd if=/dev/urandom of={disk} bs=4k count=1 oflag=direct conv=nocreat 2>&1 || true");
-        assert!(node.sh(&write).contains("Input/output error"));
+        let said = node.sh(&write);
+        // The second is for a disk that the kernel has already given up.
+        assert!(said.contains("Input/output error") || said.contains("No such device or address"), "{said}");
     }
     assert_eq!(digests(), before);
 

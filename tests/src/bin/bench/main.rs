@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use run::Contender::{CsiForward, Floor, Local, Peer, PeerUnlimited};
+use run::Contender::{CsiForward, Floor, Local, LocalAsDriver, Peer, PeerUnlimited};
 use run::{Burst, Contender, FLOOR, Run};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -17,6 +17,7 @@ enum Part {
     One,
     Scale,
     Foreign,
+    Idle,
 }
 
 #[derive(Parser)]
@@ -32,7 +33,7 @@ pub struct Args {
     peer: Option<PathBuf>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    #[arg(long, value_delimiter = ',', default_value = "burst,one,scale,foreign")]
+    #[arg(long, value_delimiter = ',', default_value = "burst,one,scale,foreign,idle")]
     parts: Vec<Part>,
     #[arg(long, hide = true)]
     be_floor: bool,
@@ -66,6 +67,9 @@ fn main() -> Result<()> {
         let [few, many] = [2, 20_000].map(|foreign| Run::start(&args, Contender::Local, foreign)?.peak_mib());
         println!("\nPeak memory with 2 claims and PVs of others: {:.1} MiB. With 20,000: {:.1} MiB", few?, many?);
     }
+    if args.parts.contains(&Part::Idle) {
+        idle(&args)?;
+    }
     Ok(())
 }
 
@@ -96,6 +100,16 @@ fn one_claim(args: &Args) -> Result<()> {
             format!("{contender:?}"),
             median((0..15).map(one).collect::<Result<Vec<_>>>()?.into_iter())
         );
+    }
+    Ok(())
+}
+
+fn idle(args: &Args) -> Result<()> {
+    println!("\nResident memory of an idle host with one volume:");
+    for contender in [Local, LocalAsDriver] {
+        let sizes: Result<Vec<f64>> =
+            (0..args.rounds).map(|_| Run::start(args, contender, 0)?.resident_mib()).collect();
+        println!("{:16} {:6.1} MiB", format!("{contender:?}"), median(sizes?.into_iter()));
     }
     Ok(())
 }

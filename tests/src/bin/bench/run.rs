@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use wharfinger_csi::{GetPluginInfo, NodeGetInfo};
 use wharfinger_tests::driver::call;
+use wharfinger_tests::snapshot_controller::define_snapshots;
 use wharfinger_tests::{Api, ControlPlane, Daemon, repository, run, wait_for};
 
 use crate::Args;
@@ -25,6 +26,7 @@ pub const FLOOR: &str = "floor.example.com";
 pub enum Contender {
     Floor,
     Local,
+    LocalAsDriver,
     CsiForward,
     Peer,
     PeerUnlimited,
@@ -65,7 +67,8 @@ impl Run {
         let socket = args.socket.clone().unwrap_or_else(|| this.plane.file("csi.sock"));
         let provisioner = match contender {
             Contender::Floor => FLOOR.into(),
-            Contender::Local => {
+            Contender::Local | Contender::LocalAsDriver => {
+                define_snapshots(&api)?;
                 api.create("/api/v1/nodes", &json!({ "metadata": { "name": "bench" } }))?;
                 "local.wharfinger.dev".into()
             }
@@ -130,15 +133,20 @@ impl Run {
                 return Ok(command);
             }
             Contender::Local => json!({ "local": { "grants": { "dirs": { "root": self.plane.file("root") } } } }),
+            Contender::LocalAsDriver => {
+                json!({ "local": { "csiDriver": true, "grants": { "dirs": { "root": self.plane.file("root") } } } })
+            }
             Contender::CsiForward => {
                 json!({ "csi-forward": { "provisioner": provisioner, "grants": { "csi": { "socket": socket } } } })
             }
         };
         fs::create_dir(self.plane.file("root"))?;
-        fs::write(
-            self.plane.file("config.yaml"),
-            json!({ "plugins": repository().join("dist/plugins"), "backends": backends }).to_string(),
-        )?;
+        let mut config = json!({ "plugins": repository().join("dist/plugins"), "backends": backends });
+        if contender == Contender::LocalAsDriver {
+            fs::create_dir_all(self.plane.file("kubelet/plugins_registry"))?;
+            config["kubeletRoot"] = json!(self.plane.file("kubelet"));
+        }
+        fs::write(self.plane.file("config.yaml"), config.to_string())?;
         let mut command = Command::new(repository().join("dist/bin/wharfinger"));
         command.args(["run", "--node=bench", "--listen=127.0.0.1:0", "--config"]).arg(self.plane.file("config.yaml"));
         Ok(command)
@@ -244,8 +252,16 @@ impl Run {
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
+        self.mib("VmHWM:")
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        self.mib("VmRSS:")
+    }
+
+    fn mib(&self, label: &str) -> Result<f64> {
         let status = self.about("status")?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(label)).context("the provisioner has ended")?;
         Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
     }
 
