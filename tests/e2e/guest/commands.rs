@@ -41,7 +41,9 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
         clone.volume
     ));
     rig.reclaim(&[&claim, &clone]);
-    assert_eq!(rig.on_server("ls /srv/pool; umount /srv/pool"), "");
+    assert_eq!(rig.on_server("ls /srv/pool"), "");
+    // nfsd's caches, and a probe of the running host, may each hold the mount for a moment.
+    eventually("nothing holds the pool", || rig.server.sh("umount /srv/pool").is_ok());
 }
 
 #[test]
