@@ -101,12 +101,13 @@ fn an_attachment_that_has_outlived_its_pv_can_go_though_the_store_is_lost() {
     let mut world = World::new("local");
     make_driver(&mut world);
     world.configure(json!({ "grants": { "dirs": { "root": world.folder.join("lost") } } }));
-    let _host = world.host();
     let source = json!({ "persistentVolumeName": format!("{}-gone", world.name) });
     let spec = json!({ "attacher": world.provisioner(), "nodeName": "any", "source": source });
     let metadata = json!({ "name": world.name, "finalizers": ["wharfinger.dev/fence"] });
     API.create(ATTACHMENTS, &json!({ "metadata": metadata, "spec": spec })).unwrap();
-    detach(&world.name);
+    API.delete(ATTACHMENTS, &world.name).unwrap();
+    let _host = world.host();
+    eventually("it is detached", || API.get(ATTACHMENTS, &world.name).unwrap().is_null());
 }
 
 #[test]

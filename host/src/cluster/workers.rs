@@ -63,6 +63,13 @@ impl Workers {
         for pv in self.context.cache.pvs.all().iter().filter(|pv| pv.provisioner == provisioner) {
             self.enqueue_for(provisioner, &pv.name, urgency);
         }
+        // These may have no PV, and may have come while the backend took no work.
+        for found in self.context.cache.attachments.filter(|found| found.driver == provisioner && found.is_due()) {
+            found.volume.iter().for_each(|volume| self.enqueue_for(provisioner, volume, urgency));
+        }
+        for content in self.context.cache.contents.filter(|content| content.driver == provisioner && content.is_due()) {
+            self.enqueue_for(provisioner, &content.snapshot, urgency);
+        }
     }
 
     pub fn enqueue(self: &Arc<Self>, key: Key, urgency: Urgency) {

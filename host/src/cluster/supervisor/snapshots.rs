@@ -36,14 +36,9 @@ pub fn enqueue_doubtful(
     let contents = context.cache.contents.filter(|content| content.driver == config.provisioner && is_here(content));
     let doubtful =
         contents.iter().filter(|content| !content.is_due() && is_doubtful(content)).map(|content| &content.snapshot);
-    let doubtful: Vec<&String> =
-        doubtful.chain(snapshots().filter(|found| !found.is_sound).map(|found| &found.volume)).collect();
-    for name in &doubtful {
+    let unfinished = snapshots().filter(|found| !found.is_sound).map(|found| &found.volume);
+    for name in doubtful.chain(unfinished) {
         state.index.set(name, Some(Condition::Unsettled));
-    }
-    for name in
-        doubtful.into_iter().chain(contents.iter().filter(|content| content.is_due()).map(|content| &content.snapshot))
-    {
         workers.enqueue(Key::new(&config.key(), name), Urgency::InTurn);
     }
 }
