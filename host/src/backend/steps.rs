@@ -24,7 +24,8 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     /// For a volume that is `making` or `importing`. The caller stores the offer.
     pub async fn make(&self, locked: &mut LockedVolume) -> Result<Offer> {
-        self.restore_by_templates(locked).await?;
+        // Few volumes need it, and it would add to the size of every caller's future.
+        Box::pin(self.restore_by_templates(locked)).await?;
         let Outcome { bytes, source, .. } = self.call(locked, Operation::Provision, None).await?;
         let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         let check = locked.step(move |volume| {

@@ -100,7 +100,7 @@ pub async fn attempt(context: &Context, state: &BackendState, volume: &str, fail
     let started = Instant::now();
     let is_snapshot = snapshots::is_snapshot(context, volume);
     let result = match &config.grants.csi {
-        _ if is_snapshot => snapshots::look(context, state, &status, volume).await,
+        _ if is_snapshot => Box::pin(snapshots::look(context, state, &status, volume)).await,
         Some(grant) => forwarded::look(context, state, &status, grant, volume, &subject).await,
         None => marked::look(context, state, &status, volume, &subject).await,
     };

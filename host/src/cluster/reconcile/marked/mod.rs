@@ -77,7 +77,8 @@ async fn take_steps(
             state.recheck.notify_one();
         }
     })?;
-    let result = run(&mut task, subject, demand).await;
+    // A large future, which a debug build would copy onto the stack of each caller.
+    let result = Box::pin(run(&mut task, subject, demand)).await;
     update_index(&task, subject, &result);
     if let (Err(error), Subject::Pv(..)) = (&result, subject)
         && ![Kind::Busy, Kind::Pending].contains(&error.kind)

@@ -238,7 +238,8 @@ impl World {
     /// With the cache as it is, however stale.
     pub async fn look_at(&self, volume: &str) -> Next {
         let Some((context, state)) = &self.host else { return Next::BackOff };
-        attempt(context, state, volume, 0).await
+        // As the workers do. Inline, it would be copied through each caller's stack.
+        Box::pin(attempt(context, state, volume, 0)).await
     }
 
     pub async fn look(&self) -> Next {
