@@ -49,11 +49,11 @@ fn a_source_that_does_not_fit_gets_a_warning_and_no_call() {
     for name in ["good", "unready", "foreign", "stolen"] {
         add_snapshot(&world, &driver.socket, &source, name);
     }
-    API.patch(&snapshots(&world), "unready", &json!({ "status": { "readyToUse": false } })).unwrap();
+    API.patch(&snapshots(&world), "unready/status", &json!({ "status": { "readyToUse": false } })).unwrap();
     API.patch(CONTENTS, &content("foreign"), &json!({ "spec": { "driver": "other.example.com" } })).unwrap();
     API.patch(
         &snapshots(&world),
-        "stolen",
+        "stolen/status",
         &json!({ "status": { "boundVolumeSnapshotContentName": content("good") } }),
     )
     .unwrap();
