@@ -129,3 +129,39 @@ fn every_synced_write_outlives_a_reboot_with_no_drain() {
     writer.reclaim();
     node.wait_until_clean();
 }
+
+#[test]
+fn a_node_keeps_no_session_or_password_under_a_bound_kubelet_folder_or_after_a_reboot() {
+    // As where kubelet's folder is on a second disk. Each mount in it then has a twin.
+    let mut node = Node::start(&[]);
+    node.sh("systemctl stop kubelet; mv /var/lib/kubelet /kubelet; mkdir /var/lib/kubelet
+             echo '/kubelet /var/lib/kubelet none bind 0 0' >>/etc/fstab
+             mount /var/lib/kubelet; systemctl start kubelet");
+    let backend = merged(values()["backends"]["lvm-iscsi"].take(), json!({ "csiDriver": true }));
+    helm("install", &json!({ "backends": { "lvm-iscsi": backend }, "storageClasses": { "lvm-iscsi": {} } }));
+    let is_detached = || API.list(ATTACHMENTS, "").unwrap().is_empty();
+    let remains = "find /run/wharfinger/staged /etc/iscsi/nodes /sys/class/iscsi_session -mindepth 1 || true";
+
+    let world = World::new("local");
+    let writer = Writer::start(&world, &["lvm-iscsi"]);
+    writer.writes_on(&node);
+    assert_eq!(node.sh("grep -c globalmount /proc/mounts"), "2");
+    writer.delete_pod();
+    eventually("the volume is detached", is_detached);
+    assert_eq!(node.sh(remains), "");
+
+    // The pod goes while its node is down, so kubelet unstages what this boot has never staged.
+    writer.make_pod();
+    let synced = writer.writes_on(&node);
+    node.guest.shut_down_for_reboot().unwrap();
+    kubectl(&format!("delete pod -n {} writer --force", world.name));
+    node.guest.boot_without_api().unwrap();
+    assert_eq!(node.sh("grep -rl node.session.auth.password /etc/iscsi/nodes | wc -l"), "1");
+    node.guest.connect_api().unwrap();
+    eventually("the password is gone", || is_detached() && node.sh(remains).is_empty());
+
+    writer.make_pod();
+    writer.finds(&node, synced);
+    writer.reclaim();
+    node.wait_until_clean();
+}
