@@ -23,12 +23,12 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
     let claim = sized(&world, "data", "16Mi", json!({}));
     let (path, subvolume) = (rig.mount(&claim), format!("/srv/pool/{}", claim.volume));
     assert_eq!(rig.on_server(&format!("btrfs property get {subvolume} compression")), "compression=zstd");
-    let write = format!("dd if=/dev/urandom of={path}/file bs=1M count=24 conv=fsync");
+    // After refused writes from its cache, Linux's client may never close the file, and nfsd then holds the pool.
+    let write = format!("dd if=/dev/urandom of={path}/file bs=1M count=24 oflag=direct conv=fsync");
     assert!(format!("{:#}", rig.client.sh(&write).unwrap_err()).contains("quota exceeded"));
     claim.resize("64Mi");
     claim.wait_for_capacity("64Mi");
-    // The client remembers the first file's error.
-    rig.on_client(&write.replace("/file", "/other"));
+    rig.on_client(&write);
 
     rig.on_server(&format!("exportfs -u 192.0.2.0/24:{subvolume}"));
     eventually("the export is back", || rig.on_server("cat /var/lib/nfs/etab").contains(&subvolume));
@@ -37,13 +37,11 @@ fn btrfs_as_the_manual_grants_it_holds_a_writer_to_its_quota_and_is_restored() {
     let clone = world.clone_of(&claim, "clone", json!({ "resources": { "requests": { "storage": "64Mi" } } }));
     clone.bound();
     rig.on_server(&format!(
-        "cmp {subvolume}/other /srv/pool/{0}/other; rm /srv/pool/{0}/other; ls {subvolume}/other",
+        "cmp {subvolume}/file /srv/pool/{0}/file; rm /srv/pool/{0}/file; ls {subvolume}/file",
         clone.volume
     ));
     rig.reclaim(&[&claim, &clone]);
-    assert_eq!(rig.on_server("ls /srv/pool"), "");
-    // nfsd's caches, and a probe of the running host, may each hold the mount for a moment.
-    eventually("nothing holds the pool", || rig.server.sh("umount /srv/pool").is_ok());
+    assert_eq!(rig.on_server("ls /srv/pool; umount /srv/pool"), "");
 }
 
 #[test]

@@ -57,8 +57,10 @@ fn shared_exports_its_root_and_a_quota_stops_a_writer_until_it_grows() {
     let (claim, other) = (sized(&world, "data", "4Mi", json!({})), sized(&world, "other", "4Mi", json!({})));
     assert_eq!(claim.bound()["metadata"]["annotations"]["wharfinger.dev/size-enforced"], "true");
     let (path, other_path) = (rig.mount(&claim), rig.mount(&other));
-    let write =
-        |path: &str, size: u8| rig.client.sh(&format!("dd if=/dev/zero of={path}/data bs=1M count={size} conv=fsync"));
+    // After refused writes from its cache, Linux's client may never close the file.
+    let write = |path: &str, size: u8| {
+        rig.client.sh(&format!("dd if=/dev/zero of={path}/data bs=1M count={size} oflag=direct conv=fsync"))
+    };
     let error = format!("{:#}", write(&path, 6).unwrap_err());
     assert!(error.contains("No space left") || error.contains("quota exceeded"), "{error}");
     write(&other_path, 3).unwrap();
