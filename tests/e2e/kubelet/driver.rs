@@ -9,6 +9,14 @@ use super::writer::Writer;
 use crate::drivers::{ATTACHMENTS, attached};
 use crate::world::*;
 
+/// Lists the host's notes, open-iscsi's records and the sessions.
+const LIST_STAGED: &str = "find /run/wharfinger/staged /etc/iscsi/nodes /sys/class/iscsi_session -mindepth 1";
+
+#[track_caller]
+fn wait_until_detached() {
+    eventually("nothing is attached", || API.list(ATTACHMENTS, "").unwrap().is_empty());
+}
+
 /// For [`node_with_chart`].
 pub fn as_drivers(backends: &[&str]) -> Value {
     let entries: Value = backends.iter().map(|name| (name.to_string(), json!({ "csiDriver": true }))).collect();
@@ -46,7 +54,7 @@ fn each_kind_of_volume_is_mounted_measured_and_grown_while_the_hosts_pod_is_repl
 
     // The new pod of the host takes away what the old one mounted.
     writer.delete_pod();
-    eventually("nothing is attached", || API.list(ATTACHMENTS, "").unwrap().is_empty());
+    wait_until_detached();
     let try_to_write = "for path in /mnt/*; do [ ! -d $path ] || path=$path/rounds; head -c 1024 $path | tr -d '\\0'
                         ! echo | dd of=$path conv=notrunc,fsync status=none || echo written; done";
     let names = [&filesystems[..], &devices].concat();
@@ -55,7 +63,7 @@ fn each_kind_of_volume_is_mounted_measured_and_grown_while_the_hosts_pod_is_repl
     writer.finds(&node, synced);
     writer.reclaim();
     node.wait_until_clean();
-    assert_eq!(node.sh("find /run/wharfinger/staged /etc/iscsi/nodes /sys/class/iscsi_session -mindepth 1"), "");
+    assert_eq!(node.sh(LIST_STAGED), "");
 }
 
 #[test]
@@ -139,16 +147,14 @@ fn a_node_keeps_no_session_or_password_under_a_bound_kubelet_folder_or_after_a_r
              mount /var/lib/kubelet; systemctl start kubelet");
     let backend = merged(values()["backends"]["lvm-iscsi"].take(), json!({ "csiDriver": true }));
     helm("install", &json!({ "backends": { "lvm-iscsi": backend }, "storageClasses": { "lvm-iscsi": {} } }));
-    let is_detached = || API.list(ATTACHMENTS, "").unwrap().is_empty();
-    let remains = "find /run/wharfinger/staged /etc/iscsi/nodes /sys/class/iscsi_session -mindepth 1 || true";
 
     let world = World::new("local");
     let writer = Writer::start(&world, &["lvm-iscsi"]);
     writer.writes_on(&node);
     assert_eq!(node.sh("grep -c globalmount /proc/mounts"), "2");
     writer.delete_pod();
-    eventually("the volume is detached", is_detached);
-    assert_eq!(node.sh(remains), "");
+    wait_until_detached();
+    assert_eq!(node.sh(LIST_STAGED), "");
 
     // The pod goes while its node is down, so kubelet unstages what this boot has never staged.
     writer.make_pod();
@@ -158,7 +164,8 @@ fn a_node_keeps_no_session_or_password_under_a_bound_kubelet_folder_or_after_a_r
     node.guest.boot_without_api().unwrap();
     assert_eq!(node.sh("grep -rl node.session.auth.password /etc/iscsi/nodes | wc -l"), "1");
     node.guest.connect_api().unwrap();
-    eventually("the password is gone", || is_detached() && node.sh(remains).is_empty());
+    wait_until_detached();
+    eventually("the password is gone", || node.guest.sh(LIST_STAGED).is_ok_and(|found| found.is_empty()));
 
     writer.make_pod();
     writer.finds(&node, synced);
