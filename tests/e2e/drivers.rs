@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use wharfinger_tests::{built, eventually, wait_for};
 
 use crate::csi::rig::STORAGE;
+use crate::scheduler::require_capacity;
 use crate::snapshots::rig::make_driver;
 use crate::world::*;
 
@@ -186,9 +187,7 @@ fn the_scheduler_goes_by_the_room_that_each_host_publishes() {
     let mut world = World::new("local");
     make_driver(&mut world);
     world.class(json!({ "volumeBindingMode": "WaitForFirstConsumer" }));
-    let spec = json!({ "storageCapacity": true, "attachRequired": false });
-    API.create(&format!("{STORAGE}/csidrivers"), &json!({ "metadata": { "name": world.provisioner() }, "spec": spec }))
-        .unwrap();
+    require_capacity(&world.provisioner());
     let (labels, broken) = (json!({ "world": world.name }), format!("{}-broken", world.name));
     for node in [&world.name, &broken] {
         add_node(node, merged(labels.clone(), json!({ "kubernetes.io/hostname": node })));

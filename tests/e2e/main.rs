@@ -40,6 +40,7 @@ mod recovery;
 mod reload;
 mod restores;
 mod roots;
+mod scheduler;
 mod shared;
 mod snapshots;
 mod soak;

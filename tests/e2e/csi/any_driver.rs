@@ -8,6 +8,7 @@ use wharfinger_tests::driver::{Driver, ListVolumes, call};
 use wharfinger_tests::{Host, eventually};
 
 use super::rig::*;
+use crate::scheduler::require_capacity;
 use crate::world::*;
 
 struct Setup {
@@ -84,10 +85,9 @@ fn a_pod_is_scheduled_by_the_capacity_that_is_published() {
     let setup = setup(json!({ "volumeBindingMode": "WaitForFirstConsumer", "parameters": { "kind": "fast" } }));
     let claim = setup.world.claim("data");
     // The scheduler looks for the CSIDriver under the provisioner's name.
-    for name in [setup.driver.clone(), setup.world.provisioner()] {
-        let registration = json!({ "metadata": { "name": name }, "spec": { "storageCapacity": true } });
-        API.create(&format!("{STORAGE}/csidrivers"), &registration).unwrap();
-    }
+    require_capacity(&setup.world.provisioner());
+    let registration = json!({ "metadata": { "name": setup.driver }, "spec": { "storageCapacity": true } });
+    API.create(&format!("{STORAGE}/csidrivers"), &registration).unwrap();
     let pod = add_pod(&claim, json!({ "world": setup.world.name }));
 
     claim.bound();
