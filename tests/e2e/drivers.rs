@@ -130,6 +130,7 @@ fn a_claim_is_converted_in_place_and_back_once_no_pod_uses_it() {
     let claim = world.claim_with_data("data");
     claim.patch_pv(json!({ "metadata": { "labels": { "team": "a" } }, "spec": { "mountOptions": ["noatime"] } }));
     let before = claim.pv();
+    world.wait_for_hosts(1);
     assert_fails(world.cli("claim convert data --yes"), "set `csiDriver: true`");
     make_driver(&mut world);
     let pod = add_pod(&claim, json!({ "no": "node" }));
