@@ -2,6 +2,7 @@
 
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -61,11 +62,14 @@ fn a_restore_is_noticed_though_the_revision_has_passed_the_watches_since() {
         let backup = PLANE.back_up().unwrap();
         let_time_pass(&world);
         host.daemon.signal(Signal::STOP).unwrap();
+        let stopped = Instant::now();
         let ahead = PLANE.revision().unwrap();
         PLANE.restore(&backup, Revisions::GoBack).unwrap();
         let missed = world.claim("missed");
         eventually("the claim waits for a host", || !missed.events("ExternalProvisioning").is_empty());
         PLANE.advance_past(ahead + 100).unwrap();
+        // Its watches last 4 s, and may end 5 s late. If it woke in that span, only its Lease could tell it.
+        eventually("the host's watches are overdue", || stopped.elapsed() > Duration::from_secs(10));
 
         host.daemon.signal(Signal::CONT).unwrap();
 

@@ -3,6 +3,9 @@
 //! kube's watcher resumes a broken watch from its last resourceVersion. If etcd was restored meanwhile, that number
 //! belongs to another history, and the API server does not say so. So a watch is resumed here only if it ended when
 //! it was asked to, and the next began at once. No restore fits into that gap.
+//!
+//! A host that is frozen while a watch is cut, and wakes just when that watch was due to end, takes the cut for the
+//! end. It then relies on finding its Lease older than it wrote it.
 
 #[cfg(test)]
 mod tests;
