@@ -169,15 +169,7 @@ impl World {
 
     /// Waits until this many hosts advertise the backend.
     pub fn wait_for_hosts(&self, count: usize) {
-        let ours = format!("\"provisioner\":\"{}\"", self.provisioner());
-        let is_ours = |lease: &&Value| {
-            lease["metadata"]["annotations"]["wharfinger.dev/host"]
-                .as_str()
-                .is_some_and(|advert| advert.contains(&ours))
-        };
-        eventually("the hosts know of each other", || {
-            API.list(LEASES, "").unwrap().iter().filter(is_ours).count() == count
-        });
+        wait_for_hosts_of(&self.provisioner(), count);
     }
 
     /// The name of the Lease in which a node's host advertises the backend.
@@ -440,6 +432,17 @@ pub fn wait_for_pv_warning(pv: &str, reason: &str, words: &str) {
 #[track_caller]
 pub fn wait_for_log(host: &Host, words: &str) {
     eventually(&format!("the log says {words:?}"), || host.daemon.log().contains(words));
+}
+
+/// Waits until this many hosts advertise a backend with that provisioner.
+pub fn wait_for_hosts_of(provisioner: &str, count: usize) {
+    let ours = format!("\"provisioner\":\"{provisioner}\"");
+    let is_ours = |lease: &&Value| {
+        lease["metadata"]["annotations"]["wharfinger.dev/host"].as_str().is_some_and(|advert| advert.contains(&ours))
+    };
+    eventually("the hosts know of each other", || {
+        API.list(LEASES, "").unwrap().iter().filter(is_ours).count() == count
+    });
 }
 
 /// A PV that we did not make.

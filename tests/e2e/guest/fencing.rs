@@ -46,10 +46,7 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     assert_fails(world.cli("claim convert data --back --yes"), "no Wharfinger host serves");
     assert!(!API.get(ATTACHMENTS, &attachment).unwrap().is_null());
     let _host = Beside::start(&rig, &config("fd00::1"));
-    eventually("it advertises the backend", || {
-        let leases = API.list(LEASES, "").unwrap();
-        leases.iter().any(|lease| text(&lease["metadata"]["name"]).starts_with("wharfinger-host-server-fenced-"))
-    });
+    wait_for_hosts_of("fenced.wharfinger.dev", 1);
     eventually("it is detached", || API.get(ATTACHMENTS, &attachment).unwrap().is_null());
     assert_eq!(admitted(), "0");
     let told = attached(&attach(&claim, "client"));
