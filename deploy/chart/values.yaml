@@ -13,6 +13,10 @@ backends:
   local:
     grants:
       dirs: { root: /var/lib/wharfinger/volumes }
+  # zfs:
+  #   grants:
+  #     commands:
+  #       templates: { file: zfs-datasets.yaml, variables: { pool: tank, dataset: k8s } }
 
 # Whether each node grows the iSCSI volumes that are attached to it. By default, if a backend serves iSCSI.
 growAttached: auto
@@ -47,19 +51,37 @@ snapshotSchedules: {}
 # the DaemonSet. By name, each with `backends`, `volumes`, `volumeMounts`, and perhaps `replicas`,
 # `nodeSelector`, `tolerations`, `affinity` and `updateStrategy`. One may also replace any of the values
 # from `podAnnotations` to `extraEnv` with its own.
+#
+# A backend with an `api` grant fits here too, and needs no volumes. Its `credential.secret` is in the release's
+# namespace. Its `ca` is the text of a PEM file, or the absolute path of one that you mount. With `publish.iscsi` it
+# makes only Block volumes here: to format a disk, it must be among the DaemonSet's `backends`.
 deployments: {}
+  # nas:
+  #   backends:
+  #     truenas:
+  #       grants:
+  #         api:
+  #           url: wss://nas.example.com/api/current
+  #           ca: |
+  #             -----BEGIN CERTIFICATE-----
+  #             ...
+  #           credential: { secret: truenas }
+  #           templates: { file: truenas.yaml, variables: { pool: tank, dataset: k8s, networks: [192.0.2.0/24] } }
+  #         publish:
+  #           nfs: { server: nas.example.com, path: "{mountpoint}" }
 
 # Hosts that you run in a pod of your own, as beside a CSI driver. By name, each with `backends` and the
 # `serviceAccount` of that pod. The chart makes their ConfigMaps and their rights.
 sidecars: {}
 
-# More plugins. They are looked for in this order, and then among those that come with Wharfinger.
+# More plugins, and .yaml files of templates. They are looked for in this order, and then among those that come with
+# Wharfinger.
 extraPlugins:
   # A folder on each node.
   hostPath: ""
-  # A ConfigMap with .wasm files as its binaryData.
+  # A ConfigMap with .wasm files as its binaryData, and .yaml files as its data.
   configMap: ""
-  # An image with .wasm files in /plugins, and a `cp` to copy them out.
+  # An image with such files in /plugins, and a `cp` to copy them out.
   image: ""
 
 # These four are the DaemonSet's.
@@ -86,7 +108,7 @@ securityContext: {}
 # As a container's `env`.
 extraEnv: []
 # A mount at a root's path, or at /var/cache/wharfinger, takes the place of the chart's own. A privileged
-# host looks for a grant's paths on the node, and not in these.
+# host looks for a grant's paths on the node, and not in these. Only `ca` and a `credential`'s files are the pod's.
 extraVolumes: []
 extraVolumeMounts: []
 

@@ -17,6 +17,11 @@ backends:
       lvm: { volumeGroups: [vg-kube] }
       filesystem: {}
       nfs: { clients: [192.0.2.0/24] }
+  zfs:
+    nodes: [storage-1, storage-2]
+    grants:
+      commands:
+        templates: { file: zfs-datasets.yaml, variables: { pool: tank, dataset: k8s } }
 
 bootService: true
 
@@ -48,6 +53,19 @@ deployments:
       - { name: cephfs, persistentVolumeClaim: { claimName: cephfs-root } }
     volumeMounts:
       - { name: cephfs, mountPath: /cephfs }
+  truenas:
+    backends:
+      truenas:
+        grants:
+          api:
+            url: wss://nas.example.com/api/current
+            # As `openssl x509 -noout -fingerprint -sha256` prints it for the server's certificate.
+            fingerprint: 3b1f6c0d9a7e42c58d10f2e6b4a9c7d35e8f01a2b6c4d7e9f0a1b2c3d4e5f6a7
+            # With the keys `username` and `token`.
+            credential: { secret: truenas }
+            templates: { file: truenas.yaml, variables: { pool: tank, dataset: k8s, networks: [192.0.2.0/24] } }
+          publish:
+            nfs: { server: nas.example.com, path: "{mountpoint}" }
 
 # See csi-controller.yaml.
 sidecars:
@@ -66,6 +84,8 @@ storageClasses:
   nfs: { reclaimPolicy: Retain }
   shared: { parameters: { mode: "2770", gid: 1000000 } }
   cephfs: {}
+  zfs: { volumeBindingMode: WaitForFirstConsumer }
+  truenas: { parameters: { compression: lz4 } }
 
 monitoring:
   podMonitor: true

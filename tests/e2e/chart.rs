@@ -4,6 +4,7 @@ mod drivers;
 mod numbers;
 mod pods;
 mod released;
+mod remote;
 mod schema;
 
 use std::fs;
@@ -95,6 +96,7 @@ fn each_host_of_the_example_gets_a_valid_config_and_only_what_its_grants_need() 
     assert_eq!(traits("DaemonSet", "wharfinger"), (true, true, true, false));
     assert_eq!(traits("Deployment", "-nas"), (false, false, false, false));
     assert_eq!(traits("Deployment", "-ceph"), (false, false, false, false));
+    assert_eq!(traits("Deployment", "-truenas"), (false, false, true, false));
     assert_eq!(traits("none", "-vendor"), (false, false, false, true));
     assert_eq!(find(&all, "ClusterRoleBinding", "-vendor")["subjects"][0]["name"], "vendor-controller");
     assert_eq!(find(&all, "StorageClass", "shared")["parameters"], json!({ "mode": "2770", "gid": "1000000" }));
@@ -156,7 +158,8 @@ fn wrong_values_are_refused_and_the_examples_are_accepted() {
     assert_eq!(render("any", &["--set=backends.local=null,storageClasses.local=null"]).unwrap().trim(), "");
 
     let world = World::new("local");
-    for name in ["local", "shared", "nfs", "lvm-local", "lvm-iscsi", "cephfs", "csi-forward", "csi-controller", "pod"] {
+    let plugins = ["local", "shared", "nfs", "lvm-local", "lvm-iscsi", "cephfs", "csi-forward", "zfs", "truenas"];
+    for name in plugins.into_iter().chain(["csi-controller", "pod"]) {
         let example = fs::read_to_string(repository().join(format!("deploy/examples/{name}.yaml"))).unwrap();
         assert!(!objects(&world, &example).is_empty());
     }

@@ -17,10 +17,18 @@
   {{- end -}}
 {{- end -}}
 {{- with uniq $remote }}{{ $_ := merge (first $specs) (dict "remoteDrivers" . "privileged" true) }}{{ end -}}
+{{- /* Any node may attach an iSCSI volume, wherever its backend runs. */ -}}
+{{- $servesIscsi := false -}}
+{{- range $host := $specs -}}
+  {{- range $backend := $host.backends -}}
+    {{- if include "wharfinger.servesIscsi" $backend }}{{ $servesIscsi = true }}{{ end -}}
+  {{- end -}}
+{{- end -}}
 {{- $all := list -}}
 {{- range $host := $specs -}}
   {{- $backends := dict -}}
   {{- $roots := list -}}
+  {{- $secrets := list -}}
   {{- range $name, $backend := $host.backends -}}
     {{- if $backend -}}
       {{- $_ := set $backends $name $backend -}}
@@ -30,11 +38,20 @@
       {{- if not $dirs }}{{ $_ := unset $grants "dirs" }}{{ end -}}
       {{- $exports := hasKey ($grants.nfs | default dict) "clients" -}}
       {{- $quota := $dirs.quota | default "" | trim | lower -}}
+      {{- $isRemote := not (empty (include "wharfinger.remoteGrant" $grants)) -}}
+      {{- $disk := ($grants.publish).iscsi | default dict -}}
       {{- if or (hasKey $grants "lvm") (hasKey $grants "commands") $exports (eq $quota "xfs") -}}
         {{- if ne $host.kind "DaemonSet" -}}
-          {{- fail (printf "backend %s works on a node's own disks: move it to the top-level `backends`" $name) -}}
+          {{- $reason := ternary "runs a node's own tools" "works on a node's own disks" $isRemote -}}
+          {{- fail (printf "backend %s %s: move it to the top-level `backends`" $name $reason) -}}
         {{- end -}}
         {{- $_ := set $host "privileged" true -}}
+      {{- end -}}
+      {{- if $isRemote }}{{ $_ := set $host "remoteStore" true }}{{ end -}}
+      {{- /* To format a disk, the host logs in with its node's iscsiadm. Elsewhere it makes only Block volumes. */ -}}
+      {{- if and $disk (eq $host.kind "DaemonSet") }}{{ $_ := set $host "privileged" true }}{{ end -}}
+      {{- range $secret := list (($grants.api).credential).secret (($grants.commands).credential).secret $disk.chapSecret -}}
+        {{- if not (kindIs "invalid" $secret) }}{{ $secrets = append $secrets (include "wharfinger.text" $secret) }}{{ end -}}
       {{- end -}}
       {{- if include "wharfinger.driverName" (list $name $backend) -}}
         {{- $_ := set $host "csiDriver" true -}}
@@ -47,12 +64,13 @@
       {{- with ($grants.csi | default dict).socket }}{{ $roots = append $roots (dir (trimPrefix "unix://" (trim .))) }}{{ end -}}
     {{- end -}}
   {{- end -}}
-  {{- $grows := ternary $host.iscsi $.Values.growAttached (eq (toString $.Values.growAttached) "auto") -}}
+  {{- $grows := ternary $servesIscsi $.Values.growAttached (eq (toString $.Values.growAttached) "auto") -}}
   {{- if and (eq $host.kind "DaemonSet") $grows -}}
     {{- $_ := merge $host (dict "growAttached" true "privileged" true) -}}
   {{- end -}}
   {{- $_ := set $host "backends" $backends -}}
   {{- $_ := set $host "paths" (uniq $roots) -}}
+  {{- $_ := set $host "secrets" ($secrets | uniq | sortAlpha) -}}
   {{- if or $backends $host.growAttached $host.remoteDrivers }}{{ $all = append $all $host }}{{ end -}}
 {{- end -}}
 {{- toJson (dict "all" $all) -}}
@@ -64,6 +82,17 @@
 {{- if has ($backend.csiDriver | toString | trim | lower) (list "true" "yes" "on") -}}
   {{- $backend.provisioner | default (printf "%s.wharfinger.dev" (first .)) | trim -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Takes a backend's entry. Prints something if its volumes may be iSCSI disks. */}}
+{{- define "wharfinger.servesIscsi" -}}
+{{- $grants := (. | default dict).grants | default dict -}}
+{{- if or (hasKey $grants "iscsi") ($grants.publish).iscsi }}true{{ end -}}
+{{- end -}}
+
+{{/* Prints a single value as the host reads it. */}}
+{{- define "wharfinger.text" -}}
+{{- ternary . (toJson .) (kindIs "string" .) | trim -}}
 {{- end -}}
 
 {{/* Here and elsewhere, toYaml quotes a name that would be read as a number or a flag. */}}

@@ -4,7 +4,7 @@
   {{- range $name, $backend := $host.backends }}
     {{- with include "wharfinger.driverName" (list $name $backend) }}
       {{- $_ := set $driverOf $name . }}
-      {{- $_ := set $isAttached . (or (hasKey ($backend.grants | default dict) "iscsi") (get $isAttached . | default false)) }}
+      {{- $_ := set $isAttached . (or (not (empty (include "wharfinger.servesIscsi" $backend))) (get $isAttached . | default false)) }}
     {{- end }}
   {{- end }}
 {{- end }}

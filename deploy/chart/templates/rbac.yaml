@@ -116,6 +116,19 @@ rules:
     resources: [secrets]
     verbs: [get, list, create, delete]
   {{- end }}
+  {{- with $host.secrets }}
+  # Those that the grants name.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}
+  {{- if $host.remoteStore }}
+  # The marks of storage that is elsewhere.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update, delete]
+  {{- end }}
   {{- if $host.csi }}
   # The journals.
   - apiGroups: [""]

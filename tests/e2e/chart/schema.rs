@@ -6,12 +6,14 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 use wharfinger_storage::config::Config;
+use wharfinger_storage::model::text::sha256;
 use wharfinger_tests::repository;
 
 use super::{find, parsed, render_values};
 use crate::world::*;
 
 const UNKNOWN_KEY: &str = "qqqq";
+const WITH_FILE: &str = "with its file of templates, which the chart cannot read";
 
 /// Words of the refusals that only the host gives. They are about what a value means, and not about its shape.
 const LEFT_TO_THE_HOST: &[&str] = &[
@@ -25,8 +27,15 @@ const LEFT_TO_THE_HOST: &[&str] = &[
     "it would act on more than one volume",
     "it would act on more than one snapshot",
     "a template for each of the effects",
-    "`argv` does not use it",
+    "the template does not use it",
+    WITH_FILE,
     "unknown placeholder \"volume\": none is accepted here",
+    "store: unknown placeholder \"volume\"",
+    "unknown placeholder \"volume\": use one of session",
+    "only a `create` may use",
+    "it would ask about any job",
+    "so the grant needs `jobs`",
+    "for pages, use {page} in it",
 ];
 
 /// Helm may have changed a bare number or flag, so the chart wants these in quotes.
@@ -34,6 +43,10 @@ const QUOTED: [&str; 2] = ["/plugin", "/provisioner"];
 
 /// Backends that together have every key.
 fn samples() -> Vec<Value> {
+    [local_samples(), remote_samples(), samples_with_files()].concat()
+}
+
+fn local_samples() -> Vec<Value> {
     let secret = json!({ "name": "a", "namespace": "b" });
     let (dirs, lvm) = (json!({ "root": "/srv" }), json!({ "volumeGroups": ["vg"] }));
     let commands = |place: Value| {
@@ -103,6 +116,100 @@ fn samples() -> Vec<Value> {
     ]
 }
 
+fn remote_samples() -> Vec<Value> {
+    let over_http = json!({
+        "url": "https://nas.example.com",
+        "ca": "/ca.pem",
+        "credential": { "secret": "nas" },
+        "auth": "login",
+        "login": {
+            "post": "/login",
+            "body": { "key": "{token}" },
+            "succeeded": { "field": "/ok", "is": true },
+            "expired": { "status": 403, "field": "/error", "contains": "expired" },
+            "session": { "field": "/id", "headers": { "a": "{session}" }, "query": { "a": "{session}" } },
+        },
+        "headers": { "a": "b" },
+        "succeeded": { "status": 200 },
+        "message": "/error",
+        "jobs": { "get": "/{job}", "state": "/a", "running": "a", "succeeded": "b", "failed": ["c"], "message": "/b" },
+        "roundTo": "1Mi",
+        "settle": "1m",
+        "store": { "get": "/pool", "id": ["/id"] },
+        "probe": { "get": "/{volume}", "absent": "none", "capture": { "id": "/id" }, "label": "/a", "size": "/b" },
+        "lookups": { "a": {
+            "get": "/shares",
+            "query": { "page": "{page}" },
+            "list": { "items": "/all", "where": { "/name": "{volume}" }, "next": "/next" },
+        } },
+        "run": {
+            "a": {
+                "effect": "create",
+                "put": "/{volume}",
+                "body": ["{label}", "{originId}", "{a}"],
+                "values": { "a": "number" },
+                "job": "/job",
+                "tolerate": "exists",
+                "timeout": "1h",
+                "pick": { "a": "/a" },
+                "cleanup": { "delete": "/{volume}", "job": "/job", "tolerate": ["gone"] },
+            },
+            "b": { "effect": "withdraw", "steps": [{ "patch": "/{id}" }] },
+        },
+    });
+    let over_websocket = json!({
+        "url": "wss://nas.example.com/api",
+        "fingerprint": "a".repeat(64),
+        "credential": { "file": "/token" },
+        "auth": "bearer",
+        "store": { "call": "pool", "id": "/id" },
+        "probe": { "call": "find", "params": ["{volume}"], "list": { "items": "", "where": { "/a": "{volume}" } } },
+        "snapshots": { "probe": { "call": "find", "params": ["{snapshot}"], "absent": "none" } },
+        "run": {
+            "a": { "effect": "snapshot", "call": "a", "params": ["{snapshot}"] },
+            "b": { "effect": "restore", "call": "b", "params": ["{volume}"] },
+            "c": { "effect": "destroySnapshot", "call": "c", "params": ["{snapshot}"] },
+        },
+    });
+    let by_commands = json!({
+        "credential": { "folder": "/keys", "env": { "KEY": "token" }, "files": { "key": "token" } },
+        "settle": "1m",
+        "store": ["id", "{key}"],
+        "probe": { "argv": ["stat", "{volume}"], "absent": { "status": 1 } },
+        "lookups": { "a": { "argv": ["find", "{volume}"], "absent": "none", "capture": { "id": "/id" } } },
+        "run": {
+            "a": { "effect": "grow", "argv": ["a", "{id}"], "tolerate": "same", "showOutput": true, "timeout": "1m" },
+            "b": {
+                "effect": "create",
+                "steps": [{ "argv": ["b", "{volume}"], "tolerate": "exists" }],
+                "cleanup": { "argv": ["c", "{volume}"] },
+                "pick": { "a": "/a" },
+            },
+        },
+    });
+    let nfs = json!({ "server": "nas", "path": "/{volume}" });
+    let iscsi = json!({ "targetPortal": "192.0.2.5", "iqn": "iqn.a:{id}", "chapSecret": "chap" });
+    let csi = json!({ "driver": "a", "volumeHandle": "{volume}", "volumeAttributes": { "a": "{id}${pv.name}" } });
+    vec![
+        json!({ "grants": { "api": over_http, "publish": { "nfs": nfs, "iscsi": iscsi } } }),
+        json!({ "grants": { "api": over_websocket, "publish": { "nfs": nfs } } }),
+        json!({ "grants": { "commands": by_commands, "publish": { "csi": csi } } }),
+    ]
+}
+
+fn samples_with_files() -> Vec<Value> {
+    let digest = sha256(fs::read(repository().join("plugins/zfs/templates/zfs-zvols.yaml")).unwrap());
+    let zvols = json!({ "file": "zfs-zvols.yaml", "sha256": digest, "variables": { "pool": "a", "dataset": "b" } });
+    let truenas = json!({ "file": "truenas.yaml", "variables": { "pool": "a", "dataset": "b", "networks": ["::/0"] } });
+    vec![
+        json!({ "grants": { "commands": { "templates": zvols }, "filesystem": {}, "iscsi": {} } }),
+        json!({ "grants": {
+            "api": { "url": "ws://127.0.0.1/api", "credential": { "folder": "/keys" }, "templates": truenas },
+            "publish": { "nfs": { "server": "nas", "path": "{mountpoint}" } },
+        } }),
+    ]
+}
+
 /// Each is tried in each place: right and wrong, and in the spellings that the host forgives.
 fn probes() -> Vec<Value> {
     let words = "|a b!|Yes| OFF |ture|Nested|XFS |zfs|Cluster|clster|Destroy|Number|16|2.5|30s|1h 30min|5 minutes|30x|1.5Gi|1GB\
@@ -116,7 +223,7 @@ fn probes() -> Vec<Value> {
 
 /// The JSON pointer of every value inside this one.
 fn pointers(value: &Value) -> Vec<String> {
-    let entries = value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
+    let entries = value.as_object().into_iter().flatten().map(|(key, value)| (key.replace('/', "~1"), value));
     let items = value.as_array().into_iter().flatten().enumerate().map(|(index, value)| (index.to_string(), value));
     let below = entries.chain(items).flat_map(|(key, value)| {
         let inner = pointers(value).into_iter().map(|pointer| format!("/{key}{pointer}"));
@@ -129,24 +236,35 @@ fn pointers(value: &Value) -> Vec<String> {
 fn with_key(whole: &Value, pointer: &str, key: &str, value: Option<Value>) -> Option<Value> {
     let mut whole = whole.clone();
     let map = whole.pointer_mut(pointer)?.as_object_mut()?;
-    map.remove(key);
+    map.remove(&key.replace("~1", "/"));
     map.extend(value.map(|value| (key.into(), value)));
     Some(whole)
 }
 
-fn read_by_host(config: impl ToString) -> Result<Config, String> {
-    let file = Path::new("/etc/wharfinger/config.yaml");
-    Config::parse(config.to_string().as_bytes(), file).map_err(|problem| problem.in_file(file))
+fn config_with(backend: &Value) -> Value {
+    let folders = ["zfs", "truenas"].map(|plugin| repository().join("plugins").join(plugin).join("templates"));
+    json!({ "plugins": folders, "backends": { "b": backend } })
 }
 
-/// The pointer of each key that the host knows in the maps of this config, as it lists them for an unknown one.
-fn known_to_host(config: &Value) -> Vec<String> {
+fn read_by_host(config: impl ToString) -> Result<Config, String> {
+    let file = Path::new("/etc/wharfinger/config.yaml");
+    let config = Config::parse(config.to_string().as_bytes(), file).map_err(|problem| problem.in_file(file))?;
+    let unread = config.backends.iter().find_map(|backend| backend.unread.clone());
+    match unread {
+        Some(problem) => Err(format!("{WITH_FILE}: {}", problem.in_file(file))),
+        None => Ok(config),
+    }
+}
+
+/// The pointer of each map of this config whose keys the host checks, with those that it lists for an unknown one.
+fn known_to_host(config: &Value) -> Vec<(String, Vec<String>)> {
     read_by_host(config).unwrap();
+    let before_list = format!("unknown key {UNKNOWN_KEY:?}: use one of ");
     let mut known = Vec::new();
     for pointer in pointers(config).into_iter().chain([String::new()]) {
         let refusal = with_key(config, &pointer, UNKNOWN_KEY, Some(json!("a"))).and_then(|odd| read_by_host(odd).err());
-        if let Some((_, keys)) = refusal.as_ref().and_then(|refusal| refusal.split_once("\": use one of ")) {
-            known.extend(keys.split(", ").map(|key| format!("{pointer}/{key}")));
+        if let Some((_, keys)) = refusal.as_ref().and_then(|refusal| refusal.split_once(&before_list)) {
+            known.push((pointer, keys.split(", ").map(String::from).collect()));
         }
     }
     known
@@ -166,12 +284,22 @@ fn the_host_and_the_schema_know_the_same_keys() {
     let rendered = read_by_host(text(&find(&all, "ConfigMap", "wharfinger")["data"]["config.yaml"])).unwrap();
     assert_eq!(rendered.runtime.memory, 1 << 30);
 
-    let set_by_chart = json!({ "plugins": "/plugins", "growAttached": true });
-    let config =
-        |backend| merged(merged(json!({ "backends": { "b": backend } }), settings.clone()), set_by_chart.clone());
-    let configs: Vec<Value> = samples().into_iter().map(config).collect();
-    let sampled: BTreeSet<String> = configs.iter().flat_map(pointers).collect();
-    let known: BTreeSet<String> = configs.iter().flat_map(known_to_host).collect();
+    let settings = merged(settings, json!({ "growAttached": true }));
+    let (mut known, mut sampled) = (BTreeSet::new(), BTreeSet::new());
+    for sample in samples() {
+        let config = merged(config_with(&sample), settings.clone());
+        for (pointer, keys) in known_to_host(&config) {
+            for key in keys {
+                // Commands and requests nest in too many ways to have every key in every place.
+                let is_nested = ["/commands", "/api"].iter().any(|grant| pointer.contains(grant));
+                let place = if is_nested { String::new() } else { pointer.clone() };
+                if config.pointer(&format!("{pointer}/{key}")).is_some() {
+                    sampled.insert(format!("{place}/{key}"));
+                }
+                known.insert(format!("{place}/{key}"));
+            }
+        }
+    }
     let new: Vec<_> = known.difference(&sampled).collect();
     assert!(new.is_empty(), "add {new:?} to the samples here, and to deploy/chart/values.schema.json");
 
@@ -214,10 +342,10 @@ fn changed_samples() -> BTreeMap<String, Value> {
     cases
 }
 
-/// Every two of the samples' grants.
+/// Every two of the samples' grants. What goes with a file of templates depends on the file.
 fn paired_grants() -> BTreeMap<String, Value> {
     let mut grants: Vec<Value> = Vec::new();
-    for sample in samples() {
+    for sample in [local_samples(), remote_samples()].concat() {
         for (name, grant) in sample["grants"].as_object().unwrap() {
             // These two come in kinds, which go with different grants.
             if ["nfs", "commands"].contains(&&**name) || grants.iter().all(|known| known.get(name).is_none()) {
@@ -249,7 +377,7 @@ fn the_chart_installs_what_the_host_reads_and_refuses_what_it_does_not() {
     let refused = refused_by_schema(&cases.iter().map(|(_, backend)| backend).collect::<Vec<_>>());
     let (mut sound, mut for_templates, mut differences) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (name, backend)) in cases.iter().enumerate() {
-        match (read_by_host(json!({ "backends": { "b": backend } })), refused.contains(&index)) {
+        match (read_by_host(config_with(backend)), refused.contains(&index)) {
             (Ok(_), false) => sound.push(backend),
             (Ok(_), true) => differences.push(format!("{name}: only the schema refuses it")),
             (Err(_), true) => {}
@@ -261,7 +389,7 @@ fn the_chart_installs_what_the_host_reads_and_refuses_what_it_does_not() {
     }
     // The templates stop at their first refusal, so each of these takes a call.
     let reasons: Vec<&str> = for_templates.iter().map(|(_, reason)| &**reason).collect();
-    assert!(reasons.len() < 100, "the schema lets too much pass:\n{}\n{}", reasons.join("\n"), differences.join("\n"));
+    assert!(reasons.len() < 150, "the schema lets too much pass:\n{}\n{}", reasons.join("\n"), differences.join("\n"));
     let installed = for_templates.into_iter().filter(|(backend, _)| install(&[backend]).is_ok());
     differences.extend(installed.map(|(_, difference)| difference));
     assert!(differences.is_empty(), "{}", differences.join("\n"));

@@ -52,7 +52,8 @@ fn debug_host() -> PathBuf {
     let name = format!("localhost/wharfinger:{}", env!("CARGO_PKG_VERSION"));
     let (folder, program, plugins) = (new_folder(&name), built("wharfinger"), built("plugins"));
     let fill = format!(
-        "mkdir bin plugins libraries; cp {program:?} bin; cp {plugins:?}/*.wasm plugins; rm plugins/python.wasm
+        "mkdir bin plugins libraries; cp {program:?} bin; cp {plugins:?}/*.wasm {plugins:?}/*.yaml plugins
+         rm plugins/python.wasm
          for library in $(ldd bin/wharfinger | grep -o '/[^ ]*'); do
            case $library in */ld-linux*) to=$library ;; *) to=/usr/lib/${{library##*/}} ;; esac
            install -D $library libraries$to
