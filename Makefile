@@ -1,8 +1,8 @@
 # Every target installs the tools that it needs: see scripts/with-tools.
 TOOLS := scripts/with-tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-PLUGINS := local shared nfs lvm-local lvm-iscsi cephfs csi-forward
-PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs rawfile zvol wayward)
+PLUGINS := local shared nfs lvm-local lvm-iscsi cephfs csi-forward zfs truenas
+PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs lxd rawfile wayward)
 # That of `wharfinger plugin build`, so that it and clippy compile the SDK's macros once between them.
 PLUGIN_PROFILE := --profile=plugin \
 	$(addprefix --config=profile.plugin.,inherits=\"release\" opt-level=\"s\" lto=true codegen-units=1 strip=true)
@@ -29,7 +29,7 @@ build:
 ## Into PREFIX. It builds only what is missing, so that `make build; sudo make install` builds nothing as root.
 install: | dist/bin/wharfinger
 	install -D dist/bin/wharfinger "$(DESTDIR)$(PREFIX)/bin/wharfinger"
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/wharfinger/plugins" $(PLUGINS:%=dist/plugins/%.wasm)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/wharfinger/plugins" $(PLUGINS:%=dist/plugins/%.wasm) dist/plugins/*.yaml
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/wharfinger.service
 
 dist/bin/wharfinger:
@@ -133,7 +133,7 @@ debug-build:
 	done
 
 test-build: debug-build $(TARGET)/debug/plugins/python.wasm
-	for plugin in tests/plugin $(addprefix plugins/examples/,btrfs rawfile zvol); do \
+	for plugin in tests/plugin $(addprefix plugins/examples/,btrfs lxd rawfile); do \
 		$(TOOLS) $(TARGET)/debug/wharfinger plugin build $$plugin --out $(TARGET)/debug/plugins || exit; \
 	done
 

@@ -9,6 +9,9 @@ use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::{Features, StoreHandle};
 
+use wharfinger_storage::model::text::clip;
+
+use super::declared;
 use crate::runtime::Plugin;
 
 /// By [`BackendConfig::key`].
@@ -40,6 +43,9 @@ impl Backend {
         if grants.is_tied_to_node() {
             return Ok(Scope::Node);
         }
+        if grants.remote.is_some() {
+            return Ok(Scope::Cluster);
+        }
         if let Some(scope) = self.config.scope {
             return Ok(scope);
         }
@@ -54,11 +60,25 @@ impl Backend {
 
     /// The plugin, if the config grants it all that it needs.
     pub fn equipped(&self) -> Result<&Arc<Plugin>> {
+        let BackendConfig { name, grants, unread, .. } = &*self.config;
+        if let Some(problem) = unread {
+            return Err(Kind::Invalid.error(problem.without_line()));
+        }
         let plugin = self.plugin.as_ref().map_err(Clone::clone)?;
-        let BackendConfig { name, grants, .. } = &*self.config;
         let lacking = plugin.description.grants.iter().filter(|grant| grant.required && !grants.has(&grant.name));
         let lacking: Vec<_> = lacking.map(|grant| (&*grant.name, &*grant.example)).collect();
-        if lacking.is_empty() { Ok(plugin) } else { Err(lacks(name, &lacking)) }
+        if !lacking.is_empty() {
+            return Err(lacks(name, &lacking));
+        }
+        let Some(templates) = grants.templates() else { return Ok(plugin) };
+        match declared::mismatches(&plugin.description, templates).as_slice() {
+            [] => Ok(plugin),
+            fixes => Err(Kind::Denied.error(format!(
+                "backend {name} lacks templates that its plugin needs. Under backends.{name}.grants.{}: {}",
+                templates.grant(),
+                fixes.join("; ")
+            ))),
+        }
     }
 
     pub fn store(&self) -> Result<&StoreHandle> {
@@ -72,7 +92,7 @@ impl Backend {
 /// Each grant comes with an example. The names go first, since a long message is cut.
 fn lacks(backend: &str, grants: &[(&str, &str)]) -> Error {
     let names: Vec<String> = grants.iter().map(|(name, _)| format!("`{name}`")).collect();
-    let entries: Vec<String> = grants.iter().map(|(name, example)| format!("{name}: {example}")).collect();
+    let entries: Vec<String> = grants.iter().map(|(name, example)| format!("{name}: {}", clip(example, 512))).collect();
     Kind::Denied.error(format!(
         "backend {backend} is not granted {}, which its plugin needs. Add to the config, under \
          backends.{backend}.grants: {}",

@@ -2,7 +2,9 @@
 
 mod catalog;
 pub mod conformance;
+pub mod declared;
 mod loaded;
+mod reports;
 pub mod steps;
 mod values;
 

@@ -7,7 +7,9 @@ use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::mark::{Mark, Offer};
 use wharfinger_storage::model::node::NodeInfo;
 use wharfinger_storage::model::secret::SecretRef;
+use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::{size, snapshot};
+use wharfinger_storage::system::command;
 use wharfinger_storage::{LockedVolume, Snapshots, exports, snapshots};
 
 use super::loaded::Backend;
@@ -24,20 +26,35 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     /// For a volume that is `making` or `importing`. The caller stores the offer.
     pub async fn make(&self, locked: &mut LockedVolume) -> Result<Offer> {
+        Box::pin(self.check_room_for_new(locked)).await?;
         // Few volumes need it, and it would add to the size of every caller's future.
         Box::pin(self.restore_by_templates(locked)).await?;
         let Outcome { bytes, source, .. } = self.call(locked, Operation::Provision, None).await?;
         let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         let check = locked.step(move |volume| {
             volume.check_made()?;
-            exports::check_mode(&source, volume.mark()?.request.mode)?;
+            // A remote volume's driver is told the claim's mode.
+            if !(volume.mark()?.is_remote() && matches!(source, Source::Published(_))) {
+                exports::check_mode(&source, volume.mark()?.request.mode)?;
+            }
             Ok(Offer { bytes, size_enforced: volume.is_size_enforced(), source })
         });
         check.await
     }
 
+    /// A tool may set any quota, however little lies behind it.
+    async fn check_room_for_new(&self, locked: &mut LockedVolume) -> Result<()> {
+        let new_bytes = |mark: &Mark| mark.place.is_none().then_some(mark.request.bytes);
+        let Some(bytes) = locked.touch(|volume| volume.mark().map(new_bytes))? else { return Ok(()) };
+        self.backend.room().await?.map_or(Ok(()), |room| check_fits(bytes, room.free, "free"))
+    }
+
     /// For a volume that is `published`. The caller stores the new size.
     pub async fn grow(&self, locked: &mut LockedVolume, size: SizeRange) -> Result<Outcome> {
+        // Only against the whole, since an earlier try may have taken its room already.
+        if let Some(room) = Box::pin(self.backend.room()).await? {
+            check_fits(size.least, room.total, "in all")?;
+        }
         let outcome = self.call(locked, Operation::Expand, Some(size)).await?;
         locked.step(|volume| volume.check_present()).await?;
         Ok(outcome)
@@ -55,7 +72,7 @@ impl Steps<'_> {
         locked.step(|volume| volume.check_not_needed()).await?;
         self.ask_to_delete(locked).await?;
         // Before the storage, whose mark is all that remembers it.
-        if let Some(secret) = locked.mark().and_then(|mark| mark.source()?.secret().cloned()) {
+        if let Some(secret) = locked.mark().and_then(|mark| mark.own_secret().cloned()) {
             locked.step(|volume| volume.check_given_up()).await?;
             delete_secret(secret).await?;
         }
@@ -111,14 +128,14 @@ impl Steps<'_> {
     }
 
     /// The plugin's part of [`Self::destroy`].
-    pub(super) async fn ask_to_delete(&self, locked: &mut LockedVolume) -> Result<()> {
+    pub async fn ask_to_delete(&self, locked: &mut LockedVolume) -> Result<()> {
         self.call(locked, Operation::Delete, None).await.map(drop)
     }
 
     /// Long work that the plugin asks for is done outside its deadline, and then it is called again.
     async fn call(&self, locked: &mut LockedVolume, operation: Operation, size: Option<SizeRange>) -> Result<Outcome> {
-        // A copy may need zeroing or a filesystem check after it.
-        for _ in 0..3 {
+        // A copy may need zeroing or a filesystem check after it, and several templates may be long.
+        for _ in 0..8 {
             let result = self.call_with_memory(locked, operation, size).await;
             let is_pending = result.as_ref().is_err_and(|error| error.kind == Kind::Pending);
             if !is_pending || !locked.lend(LONG_JOB_PATIENCE, |mut volume| volume.do_long_job()).await? {
@@ -154,12 +171,13 @@ impl Steps<'_> {
         memory: Allowance,
     ) -> Result<Outcome> {
         // Lets the plugin's own deadline speak first. Past this, a host call hangs.
-        const SLACK: Duration = Duration::from_secs(2);
+        let grace = self.backend.config.grants.templates().map_or(Duration::ZERO, |_| command::GRACE);
+        let slack = Duration::from_secs(2) + grace;
         let plugin = self.backend.equipped()?.clone();
         let (scope, node_info) = (self.backend.scope(), self.node_info.clone());
         let timeout = self.backend.config.limits.timeout;
         let deadline = Instant::now() + timeout;
-        let called = locked.lend(timeout + SLACK, move |volume| {
+        let called = locked.lend(timeout + slack, move |volume| {
             let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
             let allowed = call.size;
             let outcome = plugin.code.call(call, memory)?;
@@ -170,6 +188,15 @@ impl Steps<'_> {
         });
         called.await
     }
+}
+
+fn check_fits(bytes: u64, room: u64, which: &str) -> Result<()> {
+    if bytes <= room {
+        return Ok(());
+    }
+    let (needed, room) = (size::format(bytes), size::roughly(room));
+    Err(Kind::NoSpace
+        .error(format!("the volume needs {needed}, and the store has {room} {which}: make room, or ask for less")))
 }
 
 fn check_size(bytes: u64, SizeRange { least, most }: SizeRange) -> Result<()> {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::OwnedMutexGuard;
-use wharfinger_storage::Volume;
 use wharfinger_storage::config::BackendConfig;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::{Reader, Volume};
 
 const MAX_NOTES_BYTES: usize = 4096;
+const MAX_READS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -56,6 +57,31 @@ impl Operation {
 pub struct SizeRange {
     pub least: u64,
     pub most: Option<u64>,
+}
+
+/// A call that has no volume, and asks how the store stands.
+pub struct StoreCall {
+    pub backend: Arc<BackendConfig>,
+    pub deadline: Instant,
+    reader: Option<Box<dyn Reader>>,
+    reads: usize,
+}
+
+impl StoreCall {
+    pub fn new(backend: Arc<BackendConfig>, reader: Option<Box<dyn Reader>>, deadline: Instant) -> Self {
+        Self { backend, deadline, reader, reads: 0 }
+    }
+
+    /// For one template.
+    pub(super) fn reader(&mut self) -> Result<&dyn Reader> {
+        self.reads += 1;
+        if self.reads > MAX_READS {
+            return Err(
+                Kind::Failed.error(format!("a call with no volume runs at most {MAX_READS} templates: fix the plugin"))
+            );
+        }
+        self.reader.as_deref().ok_or_else(|| Kind::Denied.error("the store has no templates"))
+    }
 }
 
 pub struct Call {

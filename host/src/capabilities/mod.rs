@@ -11,5 +11,6 @@ pub mod local;
 pub mod lvm;
 pub mod nfs;
 pub mod publish;
+pub mod templates;
 
-pub use call::{Call, Operation, SizeRange};
+pub use call::{Call, Operation, SizeRange, StoreCall};

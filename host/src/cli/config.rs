@@ -12,7 +12,7 @@ use wharfinger_storage::model::parameters;
 
 use super::engine::with_engine;
 use super::output::print;
-use crate::backend::{Backend, Catalog};
+use crate::backend::{Backend, Catalog, declared};
 use crate::runtime::{Engine, Plugin};
 
 #[derive(clap::Subcommand)]
@@ -59,6 +59,16 @@ pub fn run(Command::Check { file, print: prints_config }: Command) -> Result<()>
                 entry.key(),
                 name_plugin(entry, backend.as_ref())
             )?;
+            if let Some((plugin, templates)) =
+                backend.as_ref().and_then(|backend| backend.plugin.as_ref().ok()).zip(entry.grants.templates())
+            {
+                for name in declared::unneeded(&plugin.description, templates) {
+                    writeln!(
+                        report,
+                        "  the plugin does not declare the template {name}: remove it, unless you know why it is there"
+                    )?;
+                }
+            }
             for (name, value) in shown::parameters(&entry.defaults()) {
                 writeln!(report, "  default {name}: {value}")?;
             }
@@ -79,18 +89,21 @@ pub fn run(Command::Check { file, print: prints_config }: Command) -> Result<()>
     print(&report)
 }
 
-/// Passes an entry whose plugin is not here.
-pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<(), Problems> {
-    let problems = match load(engine, entry, settings) {
-        Ok(backend) => backend.as_ref().map(examine).unwrap_or_default(),
-        Err(problem) => vec![problem],
-    };
-    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+/// `None` if the plugin is not here.
+pub(super) fn check(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<Option<Backend>, Problems> {
+    let backend = load(engine, entry, settings).map_err(|problem| Problems(vec![problem]))?;
+    let problems = backend.as_ref().map(examine).unwrap_or_default();
+    if problems.is_empty() { Ok(backend) } else { Err(Problems(problems)) }
 }
 
 /// `None` if the plugin is not here.
 fn load(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<Option<Backend>, Problem> {
-    if !entry.plugin().exists() {
+    // A file of templates that ships with the plugin is not here either.
+    let is_missing = !entry.plugin().exists();
+    if let Some(problem) = entry.unread.as_ref().filter(|problem| !(is_missing && problem.is_of_missing_file())) {
+        return Err(problem.clone());
+    }
+    if is_missing {
         return Ok(None);
     }
     let plugin = Plugin::load(engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
@@ -98,7 +111,7 @@ fn load(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<O
         config: Arc::new(entry.clone()),
         settings: settings.clone(),
         plugin: Ok(Arc::new(plugin.map_err(|error| entry.problem(error.message))?)),
-        store: StoreHandle::granted(&entry.grants),
+        store: StoreHandle::without_cluster(&entry.grants),
     }))
 }
 

@@ -12,6 +12,7 @@ use super::remote::{self, Remote};
 use crate::admin::LocalBackend;
 use crate::backend::{Backend, Catalog};
 use crate::cluster::api::KubeApi;
+use crate::cluster::marks::ClusterMarks;
 use crate::runtime::{Engine, Plugin};
 
 pub struct NodeSession {
@@ -60,7 +61,7 @@ impl NodeSession {
             config: Arc::new(entry.clone()),
             settings: self.config.settings.clone(),
             plugin: Err(Kind::Invalid.error("it has no grant for storage")),
-            store: StoreHandle::granted(&entry.grants),
+            store: StoreHandle::granted(&entry.grants, ClusterMarks::of(&self.kube.client)),
         };
         Ok(LocalBackend::open(&self.kube, backend, &self.node).await?)
     }

@@ -18,6 +18,7 @@ mod gauges;
 pub mod guard;
 pub mod known_volumes;
 mod listing;
+pub mod marks;
 pub mod objects;
 mod old_data;
 mod origins;

@@ -42,7 +42,7 @@ impl KubeApi {
         node: &str,
         warn: impl Future<Output = ()>,
     ) -> Result<()> {
-        let secret = locked.mark().and_then(|mark| mark.source()?.secret().cloned());
+        let secret = locked.mark().and_then(|mark| mark.own_secret().cloned());
         let known = match &secret {
             Some(secret) => self.chap(secret).await?,
             None => None,

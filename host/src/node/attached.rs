@@ -25,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 const RESCAN_AFTER: Duration = Duration::from_secs(60);
 
 fn reachable_disks() -> impl Iterator<Item = initiator::Disk> {
-    initiator::attached().into_iter().filter(|disk| disk.is_reachable)
+    initiator::disks().into_iter().filter(|disk| disk.is_reachable)
 }
 
 /// Does nothing while the config lacks `growAttached`.
@@ -54,8 +54,11 @@ pub async fn grow_for_ever(context: Arc<Context>, mut plans: watch::Receiver<Pla
             }
         }
         if rescanned.elapsed() > RESCAN_AFTER {
-            let results =
-                blocking(|| Ok(reachable_disks().filter_map(|disk| disk.rescan().err()).collect::<Vec<_>>())).await;
+            let results = blocking(|| {
+                let ours = reachable_disks().filter(initiator::Disk::is_served_by_a_host);
+                Ok(ours.filter_map(|disk| disk.rescan().err()).collect::<Vec<_>>())
+            })
+            .await;
             results.into_iter().flatten().for_each(|error| warn!("{error}"));
             rescanned = Instant::now();
         }

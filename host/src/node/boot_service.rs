@@ -14,7 +14,7 @@ use wharfinger_storage::config::{self, Config};
 use wharfinger_storage::model::error::{IoResult, Kind, Result};
 use wharfinger_storage::node_state::{self, write_private};
 use wharfinger_storage::shutdown;
-use wharfinger_storage::system::{command, files};
+use wharfinger_storage::system::command;
 
 use crate::backend::Plan;
 
@@ -25,6 +25,18 @@ pub struct BootService {
     pub name: String,
     pub node: String,
     pub config: PathBuf,
+}
+
+/// Where a host with no cluster first looks for files of templates.
+pub fn templates_beside(config: &Path) -> PathBuf {
+    config.with_file_name("boot-templates")
+}
+
+fn put(file: &Path, bytes: &[u8]) -> Result<()> {
+    if fs::read(file).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    write_private(file, |draft| draft.write_all(bytes)).during(format_args!("write {}", file.display()))
 }
 
 impl BootService {
@@ -84,13 +96,16 @@ impl BootService {
     }
 
     fn copy_config(&self) -> Result<()> {
-        let text = files::read_capped(&self.config, config::MAX_BYTES).during("read the config")?;
+        let text = config::read_capped(&self.config, config::MAX_BYTES).during("read the config")?;
+        let config = Config::parse(&text, &self.config);
+        let config = config.map_err(|problem| Kind::Invalid.error(problem.in_file(&self.config)))?;
         let copy = self.file("config.yaml");
-        Config::parse(&text, &copy).map_err(|problem| Kind::Invalid.error(problem.in_file(&self.config)))?;
-        if fs::read(&copy).is_ok_and(|old| old == text) {
-            return Ok(());
+        // Those in the image are out of reach at boot.
+        for file in &config.template_files {
+            let templates = config::read_capped(file, config::MAX_BYTES).during("read a file of templates")?;
+            put(&templates_beside(&copy).join(file.file_name().unwrap_or_default()), &templates)?;
         }
-        write_private(&copy, |draft| draft.write_all(&text)).during(format_args!("write {}", copy.display()))
+        put(&copy, &text)
     }
 
     fn unit_text(&self) -> String {

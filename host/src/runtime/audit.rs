@@ -18,13 +18,14 @@ pub struct Audit {
     lines: usize,
     /// For the next line.
     command: Option<String>,
+    values: Option<String>,
     /// A plugin that polls gets one line.
     last_failure: Option<(&'static str, Error)>,
 }
 
 impl Audit {
     pub fn new(digest: &str) -> Self {
-        Self { digest: digest.into(), lines: 0, command: None, last_failure: None }
+        Self { digest: digest.into(), lines: 0, command: None, values: None, last_failure: None }
     }
 
     /// A plugin that needs more lines is stopped, since to drop any would let it hide a call.
@@ -37,12 +38,15 @@ impl Audit {
         Err(Kind::Retry.error(problem).because(Cause::TooManyHostCalls).into())
     }
 
-    pub fn name_command(&mut self, name: &str) {
+    pub fn name_command(&mut self, name: &str, values: &[(String, String)]) {
         self.command = Some(clip(name, 64));
+        let pairs: Vec<String> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        self.values = (!pairs.is_empty()).then(|| clip(&pairs.join(" "), 1024));
     }
 
     pub fn record(&mut self, call: &Call, host_call: HostCall, failure: Option<&Error>) {
         let command = self.command.take();
+        let values = self.values.take();
         let is_denied = failure.is_some_and(|error| error.kind == Kind::Denied);
         if is_denied {
             metrics::count_denial(call.backend());
@@ -58,6 +62,6 @@ impl Audit {
         self.lines += 1;
         let (plugin, volume) = (&call.backend().plugin_file, call.mark().ok().map(|mark| &mark.volume));
         let (outcome, cause) = (failure.map_or("ok", |error| error.kind.name()), failure.map(|error| &error.message));
-        info!(plugin, digest = self.digest, volume, call = name, command, outcome, cause, "audit");
+        info!(plugin, digest = self.digest, volume, call = name, command, values, outcome, cause, "audit");
     }
 }

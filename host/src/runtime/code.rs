@@ -6,7 +6,7 @@ use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::source::Source;
 
 use super::memory::Allowance;
-use crate::capabilities::Call;
+use crate::capabilities::{Call, StoreCall};
 
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
@@ -22,6 +22,20 @@ pub struct Refusal {
     pub message: String,
 }
 
+/// What a plugin may be asked about its store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Question {
+    Capacity,
+    Health,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub free: u64,
+    pub total: u64,
+}
+
 pub trait Code: Send + Sync {
     fn can_expand(&self) -> bool;
 
@@ -31,6 +45,20 @@ pub trait Code: Send + Sync {
 
     /// Blocks, and needs a tokio runtime. An operation with no outcome gives an empty one.
     fn call(&self, call: Call, memory: Allowance) -> Result<Outcome>;
+
+    /// The interfaces that its file imports, with no versions.
+    fn imports(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn can_answer(&self, _: Question) -> bool {
+        false
+    }
+
+    /// Blocks, and needs a tokio runtime. Only `Capacity` gives a room.
+    fn answer(&self, _: Question, _: StoreCall, _: Allowance) -> Result<Option<Room>> {
+        Ok(None)
+    }
 
     fn can_check(&self) -> bool {
         false

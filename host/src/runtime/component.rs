@@ -11,25 +11,28 @@ use wharfinger_storage::model::error::{Cause, Error, Kind, Result};
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::clip;
 
-use super::code::{Code, Outcome, Refusal};
+use super::code::{Code, Outcome, Question, Refusal, Room};
 use super::compile::Loaded;
 use super::engine::Engine;
 use super::guest::Guest;
 use super::imports::VolumeHandle;
 use super::memory::{Allowance, CallMemory, Reservation};
-use crate::capabilities::{Call, Operation};
+use crate::capabilities::{Call, Operation, StoreCall};
 use crate::metrics;
 
 // Each finds any 1.x of its interface.
 const BACKEND: &str = "wharfinger:plugin/backend@1.0.0";
 const EXPANSION: &str = "wharfinger:plugin/expansion@1.0.0";
 const VALIDATION: &str = "wharfinger:plugin/validation@1.1.0";
-
 const SNAPSHOTS: &str = "wharfinger:plugin/snapshots@1.1.0";
+const CAPACITY: &str = "wharfinger:plugin/capacity@1.1.0";
+const HEALTH: &str = "wharfinger:plugin/health@1.1.0";
+
 const MAX_REFUSALS: usize = 16;
 const MAX_REFUSAL_BYTES: usize = 512;
 
 type OnVolume<T> = TypedFunc<(Resource<VolumeHandle>,), (Result<T, Resource<Error>>,)>;
+type OnStore<T> = TypedFunc<(), (Result<T, Resource<Error>>,)>;
 type Pairs = Vec<(String, String)>;
 type OnParameters = TypedFunc<(Pairs,), (Pairs,)>;
 
@@ -42,6 +45,8 @@ pub struct Component {
     expand: Option<ComponentExportIndex>,
     check: Option<ComponentExportIndex>,
     snapshots: Option<SnapshotExports>,
+    measure: Option<ComponentExportIndex>,
+    check_health: Option<ComponentExportIndex>,
     loaded: Arc<Loaded>,
     description_memory: Option<Reservation>,
 }
@@ -78,6 +83,8 @@ impl Component {
             [None, None, None] => None,
             _ => return Err(Kind::Invalid.error(format!("it exports only a part of {SNAPSHOTS}"))),
         };
+        let measure = find(CAPACITY, "measure");
+        let check_health = find(HEALTH, "check");
         let mut plugin = Self {
             name: String::new(),
             code,
@@ -86,6 +93,8 @@ impl Component {
             expand,
             check,
             snapshots,
+            measure,
+            check_health,
             loaded,
             description_memory: None,
         };
@@ -123,6 +132,12 @@ impl Component {
             if let Some(export) = self.check {
                 let _: OnParameters = instance.get_typed_func(&mut *store, export)?;
             }
+            if let Some(export) = self.measure {
+                let _: OnStore<Resource<Room>> = instance.get_typed_func(&mut *store, export)?;
+            }
+            if let Some(export) = self.check_health {
+                let _: OnStore<()> = instance.get_typed_func(&mut *store, export)?;
+            }
             let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, export)?;
             let (description,) = describe.call_async(&mut *store, ()).await?;
             Ok(store.data_mut().table.delete(description)?)
@@ -132,6 +147,13 @@ impl Component {
             ..Kind::Invalid.error(format!("describe failed: {error}"))
         })?;
         Ok((description, guest.keep_text()?))
+    }
+
+    fn export_for(&self, question: Question) -> Option<ComponentExportIndex> {
+        match question {
+            Question::Capacity => self.measure,
+            Question::Health => self.check_health,
+        }
     }
 
     /// Runs `work` on a fresh instance, and words whatever stopped it. The instance is gone before its memory is
@@ -219,6 +241,44 @@ impl Code for Component {
 
     fn can_snapshot(&self) -> bool {
         self.snapshots.is_some()
+    }
+
+    fn imports(&self) -> Vec<String> {
+        let component = self.code.component();
+        let kind = component.component_type();
+        let names = kind.imports(component.engine()).map(|(name, _)| name.split('@').next().unwrap_or(name));
+        names.map(|name| clip(name.trim_start_matches("wharfinger:plugin/"), 64)).collect()
+    }
+
+    fn can_answer(&self, question: Question) -> bool {
+        self.export_for(question).is_some()
+    }
+
+    fn answer(&self, question: Question, call: StoreCall, memory: Allowance) -> Result<Option<Room>> {
+        let Some(export) = self.export_for(question) else { return Ok(None) };
+        let (finished, _) =
+            self.instantiate(None, memory, call.backend.limits, call.deadline, async |store, instance| {
+                store.data_mut().store_call = Some(call);
+                let result = match question {
+                    Question::Capacity => {
+                        let measure: OnStore<Resource<Room>> = instance.get_typed_func(&mut *store, export)?;
+                        measure.call_async(&mut *store, ()).await?.0.map(Some)
+                    }
+                    Question::Health => {
+                        let check: OnStore<()> = instance.get_typed_func(&mut *store, export)?;
+                        check.call_async(&mut *store, ()).await?.0.map(|()| None)
+                    }
+                };
+                let table = &mut store.data_mut().table;
+                Ok(match result {
+                    Ok(room) => Ok(room.map(|room| table.delete(room)).transpose()?),
+                    Err(error) => Err(table.delete(error)?),
+                })
+            });
+        finished.map_err(|error| Error {
+            message: format!("plugin {} cannot tell of its store: {error}", self.name),
+            ..error
+        })?
     }
 
     fn can_check(&self) -> bool {

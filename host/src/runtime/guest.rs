@@ -12,7 +12,7 @@ use super::audit::Audit;
 use super::compile::Loaded;
 use super::memory::{Allowance, Reservation};
 use super::output::Output;
-use crate::capabilities::Call;
+use crate::capabilities::{Call, StoreCall};
 
 /// The most that one host call may copy out of the plugin.
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
@@ -25,8 +25,10 @@ const MAX_COMPONENT_HANDLES: usize = 16 * MAX_HANDLES;
 pub struct Guest {
     pub table: ResourceTable,
     pub output: Output,
-    /// `None` in `describe` and `check-parameters`.
+    /// `None` in a call that has no volume.
     pub call: Option<Call>,
+    /// Set in `measure` and `check`.
+    pub store_call: Option<StoreCall>,
     pub audit: Audit,
     wasi: WasiCtx,
     instances: usize,
@@ -51,6 +53,7 @@ impl Guest {
             table,
             output,
             call,
+            store_call: None,
             audit: Audit::new(&code.digest),
             wasi,
             instances: code.footprint.instances,
@@ -94,7 +97,12 @@ impl Guest {
     pub fn count_copy(&mut self, source: Option<&Source>) -> wasmtime::Result<()> {
         // A map of short texts takes that much more room than its JSON.
         const UNPACKED: usize = 16;
-        self.grow(serde_json::to_vec(&source)?.len() * UNPACKED).map(drop)
+        self.count_bytes(serde_json::to_vec(&source)?.len() * UNPACKED)
+    }
+
+    /// Counts what the host keeps behind a handle as the plugin's own memory.
+    pub fn count_bytes(&mut self, bytes: usize) -> wasmtime::Result<()> {
+        self.grow(bytes).map(drop)
     }
 
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {

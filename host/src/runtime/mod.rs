@@ -13,7 +13,7 @@ mod plugin;
 
 #[cfg(test)]
 pub use code::Code;
-pub use code::{Outcome, Refusal};
+pub use code::{Outcome, Question, Refusal, Room};
 pub use compile::child;
 pub use engine::Engine;
 pub use memory::Allowance;

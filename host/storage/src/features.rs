@@ -19,6 +19,8 @@ pub enum MarkHome {
     BesideStorage,
     /// On the storage itself. The two come and go in one step.
     OnStorage,
+    /// In the cluster, since the storage is elsewhere. It is there before the storage, and after it.
+    InCluster,
     /// In the cluster, and only until there is a PV. The store has no marks.
     Journal,
 }

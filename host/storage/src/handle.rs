@@ -2,9 +2,10 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::access::Access;
+use crate::cluster::{Cluster, NoCluster};
 use crate::config::BackendConfig;
 use crate::config::grants::Grants;
 use crate::features::Features;
@@ -16,7 +17,7 @@ use crate::model::mark::Mark;
 use crate::probe::Probe;
 use crate::snapshots::Snapshotter;
 use crate::staging::Backing;
-use crate::store::{Chaps, Listed, Reading, Store};
+use crate::store::{Chaps, Listed, Reader, Reading, Store};
 use crate::system::csi::Driver;
 use crate::threads::{PATIENCE, Threads};
 use crate::{exports, mounted, stores};
@@ -41,13 +42,18 @@ impl StoreHandle {
     }
 
     /// `None` if no grant is for storage.
-    pub fn granted(grants: &Grants) -> Option<Self> {
-        stores::granted(grants).map(Self::new)
+    pub fn granted(grants: &Grants, cluster: Arc<dyn Cluster>) -> Option<Self> {
+        stores::granted(grants, cluster).map(Self::new)
+    }
+
+    /// For work that needs no Secret, and no mark that lies in the cluster.
+    pub fn without_cluster(grants: &Grants) -> Option<Self> {
+        Self::granted(grants, Arc::new(NoCluster))
     }
 
     /// The storage that an operator has named, if these grants cover it.
     pub fn find_existing(name: &str, is_share: bool, grants: &Grants) -> Result<Option<Existing>> {
-        match stores::granted(grants).and_then(|store| store.importer()) {
+        match stores::granted(grants, Arc::new(NoCluster)).and_then(|store| store.importer()) {
             Some(importer) => importer.covers(name, is_share, grants),
             None => Ok(None),
         }
@@ -83,6 +89,17 @@ impl StoreHandle {
             Ok(health)
         });
         checked.await.unwrap_or_else(|error| StoreHealth::lacking(self.name(), error))
+    }
+
+    /// Runs `work` with the store's [reader](Store::reader), and with the deadline that both have.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        backend: &Arc<BackendConfig>,
+        work: impl FnOnce(Option<Box<dyn Reader>>, Instant) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let backend = backend.clone();
+        let deadline = Instant::now() + backend.limits.timeout.min(PATIENCE / 2);
+        self.run(PATIENCE, move |store| work(store.reader(&backend.grants, deadline)?, deadline)).await
     }
 
     /// Fails within seconds if the store is frozen or hangs, and from then on at once. It takes a few system calls.

@@ -5,6 +5,7 @@
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 pub mod advice;
+pub mod cluster;
 pub mod config;
 pub mod exports;
 pub mod fault;
@@ -39,5 +40,6 @@ pub use handle::StoreHandle;
 pub use locked_volume::LockedVolume;
 pub use parts::{Device, Directory, Disk};
 pub use storage::{Saved, Storage};
-pub use store::{Chaps, Listed, Reading, Store};
+pub use store::{Chaps, Listed, Reader, Reading, Store};
+pub use threads::wait;
 pub use volume::Volume;

@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use crate::config::read_capped;
 use crate::model::chap::Chap;
 use crate::model::error::IoResult;
 use crate::model::mark;
 use crate::model::secret::SecretRef;
-use crate::system::files;
 
 pub const VARIABLE: &str = "WHARFINGER_NODE_STATE";
 /// Not below /var/lib/wharfinger, which may be a root that tenants name paths in.
@@ -93,7 +93,7 @@ pub fn write_private(file: &Path, fill: impl FnOnce(&mut std::fs::File) -> io::R
 /// A node whose own disk is full must still serve, so this only warns. What is out of date does not stay.
 fn save(file: &Path, record: &impl Serialize) {
     let json = format!("{}\n", serde_json::json!(record));
-    if files::read_capped(file, MAX_BYTES).is_ok_and(|old| old == json.as_bytes()) {
+    if read_capped(file, MAX_BYTES).is_ok_and(|old| old == json.as_bytes()) {
         return;
     }
     if let Err(error) = write_private(file, |draft| draft.write_all(json.as_bytes())) {
@@ -109,7 +109,7 @@ fn remove(file: &Path) {
 }
 
 fn load<T: DeserializeOwned>(file: &Path) -> Option<T> {
-    let json = files::read_capped(file, MAX_BYTES).if_found().transpose()?;
+    let json = read_capped(file, MAX_BYTES).if_found().transpose()?;
     let record = json.ok().and_then(|json| mark::decode(&json, VERSION, "it").ok());
     if record.is_none() {
         // The parser's own words may quote a secret.

@@ -56,7 +56,11 @@ fn last_cluster(backend: &BackendConfig, settings: &Settings) -> Option<String> 
 
 /// Serves until a host with a cluster takes the backend over. Its config may be newer, and the two must not take turns.
 pub async fn stand_in(backend: &BackendConfig, settings: &Settings, node: &str) {
-    let (Some(store), Some(_)) = (StoreHandle::granted(&backend.grants), last_cluster(backend, settings)) else {
+    if let Some(problem) = &backend.unread {
+        return warn!("nothing is served: {}", problem.without_line());
+    }
+    let (Some(store), Some(_)) = (StoreHandle::without_cluster(&backend.grants), last_cluster(backend, settings))
+    else {
         return info!("there is nothing to serve");
     };
     let backend = Arc::new(backend.clone());

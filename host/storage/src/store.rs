@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::time::Instant;
 
 use crate::access::Access;
 use crate::config::grants::Grants;
@@ -12,6 +13,7 @@ use crate::model::chap::Chap;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::fill::Usage;
 use crate::model::mark::{Mark, State};
+use crate::model::reply::Reply;
 use crate::model::request::ClaimRef;
 use crate::model::secret::SecretRef;
 use crate::model::summary::MarkSummary;
@@ -33,6 +35,11 @@ pub trait Store: Any + Send + Sync {
 
     /// Changes nothing.
     fn health(&self, grants: &Grants) -> StoreHealth;
+
+    /// Runs the grant's `read` templates until `deadline`. `None` for a store that has no templates.
+    fn reader(&self, _grants: &Grants, _deadline: Instant) -> Result<Option<Box<dyn Reader>>> {
+        Ok(None)
+    }
 
     /// The folder that holds the marks, if one does. Its filesystem may be frozen.
     fn folder(&self) -> Option<&str> {
@@ -83,6 +90,12 @@ pub trait Store: Any + Send + Sync {
     fn open_volume(&self, access: &Access, volume: &str) -> Result<Volume> {
         Volume::load(self.lock(access, volume)?, self.features(&access.backend.grants), access)
     }
+}
+
+/// What a plugin's call with no volume may do.
+pub trait Reader: Send {
+    /// Runs a template that has the effect `read`, and needs no volume.
+    fn read(&self, name: &str, values: &[(String, String)]) -> Result<Reply>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

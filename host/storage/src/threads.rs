@@ -49,3 +49,10 @@ impl Threads {
         }
     }
 }
+
+/// For blocking code. A host call runs inside the plugin's own `block_on`, which cannot be nested.
+pub fn wait<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    tokio::spawn(async move { sender.send(work.await) });
+    receiver.recv().map_err(|_| Kind::Retry.error("the host is stopping"))
+}

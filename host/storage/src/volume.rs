@@ -133,7 +133,7 @@ impl Volume {
     /// A step that the crash sweep can strike. For a forwarded volume these change nothing that outlives the host.
     pub(crate) fn effect(&mut self, name: &str, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         match self.features.marks {
-            MarkHome::BesideStorage | MarkHome::OnStorage => {
+            MarkHome::BesideStorage | MarkHome::OnStorage | MarkHome::InCluster => {
                 fault::around(&self.mark()?.volume.clone(), name, || step(self))
             }
             MarkHome::Journal => step(self),
@@ -224,6 +224,10 @@ impl Volume {
         self.abandoned = abandoned;
     }
 
+    pub(crate) fn abandonment(&self) -> CancellationToken {
+        self.abandoned.clone()
+    }
+
     pub(crate) fn is_abandoned(&self) -> bool {
         self.abandoned.is_cancelled()
     }
@@ -232,6 +236,10 @@ impl Volume {
     pub fn is_to_be_kept(&self) -> Result<bool> {
         let mark = self.mark()?;
         Ok(self.backend.keep_data && mark.state == State::Deleting && mark.snapshot.is_none())
+    }
+
+    pub(crate) fn is_needed(&self) -> Result<bool> {
+        Ok(self.storage.needed_by()?.is_some())
     }
 
     /// `busy` if destroying this volume would take a snapshot along.
@@ -270,6 +278,9 @@ impl Volume {
     /// After the plugin's delete: fails if it has not let go of the storage.
     pub fn check_given_up(&self) -> Result<()> {
         let mark = self.mark()?;
+        if let Some(started) = &mark.started {
+            return Err(Kind::Retry.error(format!("`{}` was started, and may still take effect", started.template)));
+        }
         if mark.place.is_none() || self.storage.is_given_up(mark, self.is_to_be_kept()?)? {
             return Ok(());
         }

@@ -1,6 +1,9 @@
 //! Chainable forms of the WIT's setters.
 
-use crate::{AccessMode, Description, Error, ErrorKind, Outcome, Parameter, Scope, Source, VolumeMode};
+use crate::{
+    AccessMode, Description, Error, ErrorKind, Outcome, Parameter, Reply, Result, Room, Scope, Source, Template,
+    VolumeMode,
+};
 
 impl AccessMode {
     pub const ALL: [Self; 4] = [Self::ReadWriteOnce, Self::ReadOnlyMany, Self::ReadWriteMany, Self::ReadWriteOncePod];
@@ -19,6 +22,11 @@ impl Description {
 
     pub fn with_parameters(self, parameters: impl IntoIterator<Item = Parameter>) -> Self {
         parameters.into_iter().for_each(|parameter| self.add_parameter(parameter));
+        self
+    }
+
+    pub fn with_templates(self, templates: impl IntoIterator<Item = Template>) -> Self {
+        templates.into_iter().for_each(|template| self.add_template(template));
         self
     }
 
@@ -49,6 +57,44 @@ impl Parameter {
     pub fn with_choices(self, values: &[&str]) -> Self {
         self.set_choices(&values.iter().map(ToString::to_string).collect::<Vec<_>>());
         self
+    }
+}
+
+impl Template {
+    pub fn with_values(self, names: &[&str]) -> Self {
+        names.iter().for_each(|name| self.add_value(name));
+        self
+    }
+
+    pub fn optional(self) -> Self {
+        self.set_optional();
+        self
+    }
+}
+
+impl Room {
+    /// From what a tool such as `df` printed: its only two numbers are the bytes that are free, and the bytes in all.
+    pub fn parse(printed: &str) -> Result<Self> {
+        match printed.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<_>>()[..] {
+            [free, total] => Ok(Self::new(free, total)),
+            _ => Err(Error::new(
+                ErrorKind::Failed,
+                "the template must print the bytes that are free, and in all: correct it",
+            )),
+        }
+    }
+}
+
+impl Reply {
+    /// A picked field that must be a whole number.
+    pub fn number(&self, name: &str) -> Result<u64> {
+        let lack = || {
+            Error::new(
+                ErrorKind::Failed,
+                &format!("the reply has no number as `{name}`: correct the template's `pick`"),
+            )
+        };
+        self.field(name).and_then(|text| text.parse().ok()).ok_or_else(lack)
     }
 }
 

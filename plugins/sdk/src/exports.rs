@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use crate::{Backend, Check, Description, Expand, Outcome, Result, Snapshots, Validate, Volume, log};
+use crate::{
+    Backend, Capacity, Check, Description, Expand, Health, Outcome, Result, Room, Snapshots, Validate, Volume, log,
+};
 
 /// Exports a backend, with the optional traits that it implements: `export!(Local: Expand, Validate)`.
 #[macro_export]
@@ -15,6 +17,12 @@ macro_rules! export {
     };
     (@optional Snapshots) => {
         $crate::exports::snapshots::export_snapshots!(WharfingerExports with_types_in $crate::exports::snapshots);
+    };
+    (@optional Capacity) => {
+        $crate::exports::capacity::export_capacity!(WharfingerExports with_types_in $crate::exports::capacity);
+    };
+    (@optional Health) => {
+        $crate::exports::health::export_health!(WharfingerExports with_types_in $crate::exports::health);
     };
     ($plugin:ty $(: $($optional:ident),+)?) => {
         type WharfingerExports = $crate::exports::Exports<$plugin>;
@@ -55,6 +63,16 @@ bindings!(
     snapshots,
     "package wharfinger:sdk-snapshots; world snapshots-exports { export wharfinger:plugin/snapshots@1.1.0; }",
     "export_snapshots"
+);
+bindings!(
+    capacity,
+    "package wharfinger:sdk-capacity; world capacity-exports { export wharfinger:plugin/capacity@1.1.0; }",
+    "export_capacity"
+);
+bindings!(
+    health,
+    "package wharfinger:sdk-health; world health-exports { export wharfinger:plugin/health@1.1.0; }",
+    "export_health"
 );
 
 // It uses none of the host's types.
@@ -115,5 +133,17 @@ impl<T: Snapshots> snapshots::exports::wharfinger::plugin::snapshots::Guest for 
 
     fn delete(snapshot: &Volume) -> Result<()> {
         logging_panics(|| T::delete(snapshot))
+    }
+}
+
+impl<T: Capacity> capacity::exports::wharfinger::plugin::capacity::Guest for Exports<T> {
+    fn measure() -> Result<Room> {
+        logging_panics(T::measure)
+    }
+}
+
+impl<T: Health> health::exports::wharfinger::plugin::health::Guest for Exports<T> {
+    fn check() -> Result<()> {
+        logging_panics(T::check)
     }
 }

@@ -24,8 +24,8 @@ pub use check::{Check, Parsed};
 use imports::wharfinger::plugin::types;
 pub use imports::wharfinger::plugin::*;
 pub use types::{
-    AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Scope, Source, Volume,
-    VolumeMode,
+    AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Reply, Room, Scope,
+    Source, Template, Volume, VolumeMode,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -55,8 +55,8 @@ pub trait Validate {
     fn check_parameters(check: &mut Check);
 }
 
-/// A backend under a `commands` grant that runs the templates for snapshots itself. Without this, the host runs the one
-/// template of each effect. These calls may use only [`commands::probe`] and [`commands::run`].
+/// A backend under a `commands` or an `api` grant that runs the templates for snapshots itself. Without this, the host runs the one
+/// template of each effect. These calls may only probe, and run templates.
 pub trait Snapshots {
     /// Runs templates with the effect `snapshot`. If it fails or is cut short, `delete` comes before the next try.
     fn take(snapshot: &Volume) -> Result<()>;
@@ -66,4 +66,16 @@ pub trait Snapshots {
 
     /// Removes whatever `take` made, which may be nothing.
     fn delete(snapshot: &Volume) -> Result<()>;
+}
+
+/// A backend that can tell the room of a store that the host cannot measure.
+pub trait Capacity {
+    /// It has no volume, and may run only templates that have the effect `read` and need none.
+    fn measure() -> Result<Room>;
+}
+
+/// A backend that can tell when its store is not fit for work.
+pub trait Health {
+    /// While this fails, the host calls the plugin for no volume. It may do what [`Capacity::measure`] may.
+    fn check() -> Result<()>;
 }

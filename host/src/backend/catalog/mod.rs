@@ -5,14 +5,15 @@
 mod slot;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tracing::{error, info};
+use wharfinger_storage::cluster::Cluster;
 use wharfinger_storage::config::{self, Config, KubeletRoot};
-use wharfinger_storage::system::files;
 
 use self::slot::Slot;
 use crate::backend::loaded::Backends;
@@ -43,13 +44,21 @@ impl PartialEq for Plan {
 
 type Contents = Result<Vec<u8>, String>;
 
+/// All that a config is read from.
+#[derive(Clone, PartialEq)]
+struct Sources {
+    config: Contents,
+    /// For each file of templates: its inode, length and change time.
+    templates: BTreeMap<PathBuf, (u64, u64, i64, i64)>,
+}
+
 pub struct Catalog {
     engine: Engine,
     file: PathBuf,
     node: String,
     config: Config,
-    applied: Contents,
-    last_read: Contents,
+    applied: Sources,
+    last_read: Sources,
     slots: BTreeMap<String, Slot>,
     unused: BTreeSet<PathBuf>,
 }
@@ -59,37 +68,44 @@ impl Catalog {
         parse(&read(file), file)
     }
 
+    /// With the files of templates that are in this folder, where it has them.
+    pub fn read_config_with(file: &Path, templates: &Path) -> Result<Config, String> {
+        Config::parse_with(&read(file)?, file, Some(templates)).map_err(|problem| problem.in_file(file))
+    }
+
     pub fn open(file: &Path, node: &str) -> Result<Self, String> {
         let contents = read(file);
         let config = parse(&contents, file)?;
+        // A file of templates may have changed since, so a config that has one is read once more.
+        let sources = Sources { config: contents, templates: BTreeMap::new() };
         Ok(Self {
             engine: Engine::for_host(&config.runtime).map_err(|error| format!("cannot start wasmtime: {error:#}"))?,
             config,
             file: file.into(),
             node: node.into(),
-            applied: contents.clone(),
-            last_read: contents,
+            applied: sources.clone(),
+            last_read: sources,
             slots: BTreeMap::new(),
             unused: BTreeSet::new(),
         })
     }
 
     /// Polls on a thread of its own, for as long as anyone listens.
-    pub fn follow(mut self) -> std::io::Result<watch::Receiver<Plan>> {
-        let (sender, receiver) = watch::channel(self.poll());
+    pub fn follow(mut self, cluster: Arc<dyn Cluster>) -> std::io::Result<watch::Receiver<Plan>> {
+        let (sender, receiver) = watch::channel(self.poll(&cluster));
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("catalog".into()).spawn(move || {
             let _runtime = runtime.enter();
             while !sender.is_closed() {
                 std::thread::sleep(POLL);
-                let new = self.poll();
+                let new = self.poll(&cluster);
                 sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
             }
         })?;
         Ok(receiver)
     }
 
-    fn poll(&mut self) -> Plan {
+    fn poll(&mut self, cluster: &Arc<dyn Cluster>) -> Plan {
         self.reload_config();
         self.list_unused_plugins();
         let mut backends = Backends::new();
@@ -99,7 +115,7 @@ impl Catalog {
                 continue;
             }
             let mut slot = old_slots.remove(&entry.name).unwrap_or_default();
-            let backend = slot.refresh(&self.engine, entry, &self.config.settings, &self.file);
+            let backend = slot.refresh(&self.engine, entry, &self.config.settings, &self.file, cluster);
             backends.insert(backend.config.key(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
@@ -113,13 +129,15 @@ impl Catalog {
     }
 
     fn reload_config(&mut self) {
-        let contents = read(&self.file);
+        let contents = Sources { config: read(&self.file), templates: self.stamp_templates() };
         // The first half of a config may be a valid one, so wait until the file stands still.
         let is_still = std::mem::replace(&mut self.last_read, contents.clone()) == contents;
         if is_still && contents != self.applied {
-            match parse(&contents, &self.file) {
+            match parse(&contents.config, &self.file) {
                 Ok(config) => {
-                    info!(file = %self.file.display(), "reloaded the config");
+                    if config != self.config || contents.config != self.applied.config {
+                        info!(file = %self.file.display(), "reloaded the config");
+                    }
                     self.engine.reconfigure(&config.runtime);
                     self.config = config;
                 }
@@ -129,9 +147,23 @@ impl Catalog {
         }
     }
 
+    fn plugin_folder_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.config.plugins.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path())
+    }
+
+    fn stamp_templates(&self) -> BTreeMap<PathBuf, (u64, u64, i64, i64)> {
+        let stamp = |file: PathBuf| {
+            let found = std::fs::metadata(&file).ok()?;
+            Some((file, (found.ino(), found.len(), found.ctime(), found.ctime_nsec())))
+        };
+        self.plugin_folder_files()
+            .filter(|file| file.extension().is_some_and(|ending| ending == "yaml"))
+            .filter_map(stamp)
+            .collect()
+    }
+
     fn list_unused_plugins(&mut self) {
-        let files =
-            self.config.plugins.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let files = self.plugin_folder_files();
         let is_unused = |file: &PathBuf| {
             file.extension().is_some_and(|extension| extension == "wasm")
                 && !self.config.backends.iter().any(|backend| file.ends_with(&backend.plugin_file))
@@ -145,7 +177,7 @@ impl Catalog {
 }
 
 fn read(file: &Path) -> Contents {
-    files::read_capped(file, config::MAX_BYTES).map_err(|error| format!("cannot read {}: {error}", file.display()))
+    config::read_capped(file, config::MAX_BYTES).map_err(|error| format!("cannot read {}: {error}", file.display()))
 }
 
 fn parse(contents: &Contents, file: &Path) -> Result<Config, String> {

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tracing::{error, info, warn};
 use wharfinger_storage::StoreHandle;
+use wharfinger_storage::cluster::Cluster;
 use wharfinger_storage::config::{BackendConfig, Backoff, Limits, RuntimeConfig, Settings};
 use wharfinger_storage::model::error::{IoResult, Kind, Result};
 
@@ -51,7 +52,7 @@ pub struct Slot {
     /// The last plugin that loaded, or why there is none.
     plugin: Result<Arc<Plugin>>,
     serving: Option<Arc<Backend>>,
-    /// The last reported mismatch between the entry's defaults and the plugin.
+    /// The last reported fault of the entry's file of templates, or of its defaults.
     complaint: Option<String>,
 }
 
@@ -86,13 +87,14 @@ impl Slot {
         entry: &BackendConfig,
         settings: &Settings,
         file: &Path,
+        cluster: &Arc<dyn Cluster>,
     ) -> Arc<Backend> {
         self.finish_load(entry);
         self.start_load(engine, entry);
         let mut plugin = self.plugin.clone();
 
         let complaint = plugin.as_ref().ok().and_then(|plugin| entry.check_defaults(&plugin.description).err());
-        let complaint = complaint.map(|problem| problem.in_file(file));
+        let complaint = entry.unread.clone().or(complaint).map(|problem| problem.in_file(file));
         if let Some(complaint) = complaint.as_ref().filter(|new| self.complaint.as_ref() != Some(new)) {
             error!("{complaint}. The backend's last good version, if it had one, keeps serving");
         }
@@ -113,8 +115,10 @@ impl Slot {
             return current.clone();
         }
         // The old store knows how many of its threads hang.
-        let (old_store, store) =
-            (self.serving.take().and_then(|old| old.store.clone()), StoreHandle::granted(&entry.grants));
+        let (old_store, store) = (
+            self.serving.take().and_then(|old| old.store.clone()),
+            StoreHandle::granted(&entry.grants, cluster.clone()),
+        );
         let store = if old_store == store { old_store } else { store };
         let backend = Backend { config: Arc::new(entry.clone()), settings: settings.clone(), plugin, store };
         self.serving.insert(Arc::new(backend)).clone()

@@ -1,10 +1,12 @@
 //! The rules that a plugin must keep, tried through real capabilities.
 
+mod test_marks;
 mod test_snapshot;
 mod test_volume;
 
 use wharfinger_storage::config::grants::Grants;
-use wharfinger_storage::model::description::Description;
+use wharfinger_storage::config::templates::Effect;
+use wharfinger_storage::model::description::{Description, TemplateUse};
 use wharfinger_storage::model::error::{Error, IoResult, Kind, Result};
 use wharfinger_storage::model::fence::Fence;
 use wharfinger_storage::model::mark::Offer;
@@ -13,6 +15,7 @@ use wharfinger_storage::model::request::Request;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::{Access, Reading, Snapshots};
 
+pub use self::test_marks::TestMarks;
 use self::test_snapshot::TestSnapshot;
 pub use self::test_volume::CLUSTER;
 use self::test_volume::TestVolume;
@@ -120,7 +123,7 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
     report.broken.extend(flaws(&plugin.description).into_iter().map(|flaw| (Rule::Describes, flaw)));
     let Some(first) = requests.first() else { return Ok(report) };
     let store = backend.store()?;
-    let health = store.health(&backend.config).await;
+    let health = backend.health().await?;
     health.findings.into_iter().try_for_each(|finding| finding.result)?;
     let ids = match health.ids? {
         ids if ids.is_empty() => vec![store.initialise().await?],
@@ -313,6 +316,9 @@ fn flaws(plugin: &Description) -> Vec<String> {
         lacks.iter().filter(|(_, lacks)| *lacks).map(|(what, _)| format!("it has no {what}")).collect();
     let strange = plugin.grants.iter().filter(|grant| !Grants::NAMES.contains(&grant.name.as_str()));
     flaws.extend(strange.map(|grant| format!("there is no grant {}", grant.name)));
+    let is_effect = |name: &str| name == TemplateUse::LOOKUP || Effect::NAMED.iter().any(|(known, _)| *known == name);
+    let strange = plugin.templates.iter().filter(|template| !is_effect(&template.effect));
+    flaws.extend(strange.map(|template| format!("there is no effect {}", template.effect)));
     for (index, known) in plugin.parameters.iter().enumerate() {
         if READ_BY_HOST.iter().chain(&OWN_ANNOTATIONS).any(|name| known.name == *name)
             || known.name.starts_with(RESERVED_PREFIX)

@@ -70,7 +70,7 @@ pub async fn advice(kube: &KubeApi, config: &Config, drivers: &BTreeSet<String>)
 
 async fn check_declared(kube: &KubeApi, config: &Config, driver: &str) -> Result<()> {
     let found = find("read the CSIDriver", Api::<CSIDriver>::all(kube.client.clone()).get(driver)).await?;
-    let has_targets = config.backends.iter().any(|entry| entry.provisioner == driver && entry.grants.iscsi.is_some());
+    let has_targets = config.backends.iter().any(|entry| entry.provisioner == driver && entry.grants.serves_iscsi());
     match found {
         None => {
             Err(Kind::Missing.error(format!("there is no CSIDriver {driver}, which backup tools look for: create it")))

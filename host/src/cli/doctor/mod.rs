@@ -5,6 +5,7 @@ mod driver;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
+use wharfinger_storage::config::templates::Credential;
 use wharfinger_storage::config::{BackendConfig, Config, Settings};
 use wharfinger_storage::health::Finding;
 use wharfinger_storage::model::error::Kind;
@@ -14,14 +15,18 @@ use super::engine::with_engine;
 use super::here::NodeArgs;
 use super::output::print;
 use super::{config, remote};
-use crate::backend::Catalog;
+use crate::backend::{Backend, Catalog};
+use crate::cluster::marks::ClusterMarks;
 use crate::runtime::Engine;
 
 pub fn run(args: &NodeArgs) -> Result<()> {
     let config = Catalog::read_config(&args.config()).map_err(Error::msg)?;
     let drivers = config.kubelet.drivers(&config.backends);
-    // Only a CSI driver has anything to ask of the cluster.
-    let cluster = (!drivers.is_empty())
+    let has_secret = |entry: &BackendConfig| {
+        matches!(entry.grants.templates().and_then(|templates| templates.credential()), Some(Credential::Secret(_)))
+    };
+    // Nothing else has anything to ask of the cluster.
+    let cluster = (!drivers.is_empty() || config.backends.iter().any(has_secret))
         .then(|| remote::block_on(remote::find_cluster(None, None)).map(|cluster| args.carry(cluster)));
     args.work(|| check(args, &config, cluster))
 }
@@ -34,15 +39,15 @@ fn check(args: &NodeArgs, config: &Config, cluster: Option<Result<kube::Config>>
     };
     with_engine(&config.runtime, |engine| {
         config.backends.iter().try_for_each(|entry| match entry.runs_on(&args.node) {
-            true => report(&entry.name, examine(engine, entry, &config.settings, args)),
+            true => report(&entry.name, examine(engine, entry, &config.settings, args, cluster.as_ref())),
             false => report(&format!("{}: not for this node, {}", entry.name, args.node), Vec::new()),
         })
     })?;
     if config.grow_attached {
         report("growAttached", [Finding::root_user()].into_iter().chain(mounted::tools_for_growth()).collect())?;
     }
-    if let Some(cluster) = cluster {
-        let drivers = config.kubelet.drivers(&config.backends);
+    let drivers = config.kubelet.drivers(&config.backends);
+    if let Some(cluster) = cluster.filter(|_| !drivers.is_empty()) {
         report("csiDriver", remote::block_on(async { Ok(driver::needs(config, &drivers).await) })?)?;
         let asked = remote::block_on(async { Ok(driver::advice(&remote::connect(cluster?)?, config, &drivers).await) });
         let unasked = |error| {
@@ -67,16 +72,29 @@ fn section(title: &str, verdict: &str, findings: &[Finding]) -> String {
     format!("{title}\n{}", findings.iter().map(line).collect::<String>())
 }
 
-fn examine(engine: &Engine, entry: &BackendConfig, settings: &Settings, args: &NodeArgs) -> Vec<Finding> {
+fn examine(
+    engine: &Engine,
+    entry: &BackendConfig,
+    settings: &Settings,
+    args: &NodeArgs,
+    cluster: Option<&Result<kube::Config>>,
+) -> Vec<Finding> {
     let plugin = match config::check(engine, entry, settings) {
-        Ok(_) if !entry.plugin().exists() => Err(format!("there is no plugin: put it at {}", entry.plugin().display())),
-        checked => checked.map(drop).map_err(|problem| problem.in_file(&args.config())),
+        Ok(Some(backend)) => backend.plugin,
+        Ok(None) => Err(Kind::Invalid.error(format!("there is no plugin: put it at {}", entry.plugin().display()))),
+        Err(problems) => Err(Kind::Invalid.error(problems.in_file(&args.config()))),
     };
-    let mut findings =
-        vec![Finding::new(entry.plugin().display().to_string(), plugin.map_err(|lack| Kind::Invalid.error(lack)))];
-    if let Some(store) = StoreHandle::granted(&entry.grants) {
-        findings.extend(tokio::runtime::Handle::current().block_on(store.health(&Arc::new(entry.clone()))).findings);
-        findings.extend(tokio::runtime::Handle::current().block_on(store.check_marks()));
+    let mut findings = vec![Finding::new(entry.plugin().display().to_string(), plugin.clone().map(drop))];
+    let kube = cluster.and_then(|found| remote::connect(found.as_ref().ok()?.clone()).ok());
+    let store = match kube {
+        Some(kube) => StoreHandle::granted(&entry.grants, ClusterMarks::of(&kube.client)),
+        None => StoreHandle::without_cluster(&entry.grants),
+    };
+    let backend = Backend { config: Arc::new(entry.clone()), settings: settings.clone(), plugin, store };
+    if let Some(store) = &backend.store {
+        let runtime = tokio::runtime::Handle::current();
+        findings.extend(runtime.block_on(backend.health()).into_iter().flat_map(|health| health.findings));
+        findings.extend(runtime.block_on(store.check_marks()));
     }
     findings
 }

@@ -14,7 +14,7 @@ pub struct Args {
     /// The plugin's folder: a crate, or one with app.py
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Where to put <name>.wasm. May be a running host's plugin folder [default: DIR]
+    /// Where to put <name>.wasm, and the files of DIR/templates. May be a running host's plugin folder [default: DIR]
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
 }
@@ -28,15 +28,25 @@ struct Artifact {
 pub fn run(Args { dir, out }: Args) -> Result<()> {
     let is_python = !dir.join("Cargo.toml").exists() && dir.join("app.py").exists();
     let (name, component) = if is_python { build_python(&dir)? } else { build_rust(&dir)? };
+    let templates = std::fs::read_dir(dir.join("templates")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let templates = templates.filter(|file| file.extension().is_some_and(|ending| ending == "yaml"));
     let out = out.unwrap_or(dir);
+    std::fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
+    // First, since the new plugin may need them.
+    for file in templates {
+        put(&out.join(file.file_name().unwrap_or_default()), &std::fs::read(&file)?)?;
+    }
     let file = out.join(format!("{}.wasm", name.replace('_', "-")));
-    let draft = file.with_extension("part");
-    std::fs::create_dir_all(&out)
-        .and_then(|()| std::fs::write(&draft, component))
-        .and_then(|()| std::fs::rename(&draft, &file))
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    put(&file, &component)?;
     eprintln!("Built {}", file.display());
     Ok(())
+}
+
+/// In one step, since a host may be watching.
+fn put(file: &Path, bytes: &[u8]) -> Result<()> {
+    let draft = file.with_extension("part");
+    let written = std::fs::write(&draft, bytes).and_then(|()| std::fs::rename(&draft, file));
+    written.with_context(|| format!("cannot write {}", file.display()))
 }
 
 fn build_rust(dir: &Path) -> Result<(String, Vec<u8>)> {
@@ -50,9 +60,9 @@ fn build_rust(dir: &Path) -> Result<(String, Vec<u8>)> {
 fn build_python(dir: &Path) -> Result<(String, Vec<u8>)> {
     let (dir, scratch) = (dir.canonicalize()?, tempfile::tempdir()?);
     new::write(scratch.path(), new::WIT)?;
-    let world = python_world(&std::fs::read_to_string(dir.join("app.py"))?);
+    new::write(scratch.path(), [("wit/app.wit", &*python_world(&std::fs::read_to_string(dir.join("app.py"))?))])?;
     let status = process::Command::new("componentize-py")
-        .args(["--quiet", "--wit-path=wit", "--world", world])
+        .args(["--quiet", "--wit-path=wit", "--world=app"])
         .args(["componentize", "app", "--output=app.wasm", "--python-path"])
         .arg(&dir)
         .current_dir(scratch.path())
@@ -63,17 +73,19 @@ fn build_python(dir: &Path) -> Result<(String, Vec<u8>)> {
 }
 
 /// The world with the optional exports that the source has classes for.
-fn python_world(source: &str) -> &'static str {
-    let has_class = |start: &str| source.lines().any(|line| line.starts_with(start));
-    // A plugin may have a class of that name for some other purpose.
-    let can_check = has_class("class Validation") && source.contains("def check_parameters(");
-    match (has_class("class Expansion"), can_check) {
-        _ if has_class("class Snapshots") && source.contains("def restore(") => "snapshotting-plugin",
-        (false, false) => "plugin",
-        (true, false) => "expandable-plugin",
-        (false, true) => "validating-plugin",
-        (true, true) => "validating-expandable-plugin",
-    }
+fn python_world(source: &str) -> String {
+    // A plugin may have a class of such a name for some other purpose.
+    const EXPORTS: [(&str, &str, &str); 5] = [
+        ("expansion", "class Expansion", ""),
+        ("validation", "class Validation", "def check_parameters("),
+        ("snapshots", "class Snapshots", "def restore("),
+        ("capacity", "class Capacity", "def measure("),
+        ("health", "class Health", "def check("),
+    ];
+    let has = |class: &str, method: &str| source.lines().any(|line| line.starts_with(class)) && source.contains(method);
+    let exports = EXPORTS.iter().filter(|(_, class, method)| has(class, method));
+    let exports: String = exports.map(|(name, ..)| format!(" export {name};")).collect();
+    format!("world app {{ include plugin;{exports} }}")
 }
 
 fn build_module(dir: &Path) -> Result<PathBuf> {
@@ -105,14 +117,14 @@ mod tests {
         let (expansion, validation) =
             ("class Expansion(X):\n", "class Validation(X):\n    def check_parameters(self, all):\n");
         let cases = [
-            ("class ValidationError(Exception):\n".to_string(), "plugin"),
-            (expansion.into(), "expandable-plugin"),
-            (validation.into(), "validating-plugin"),
-            (format!("{validation}{expansion}"), "validating-expandable-plugin"),
+            ("class ValidationError(Exception):\nclass HealthError(Exception):\n".to_string(), ""),
+            (expansion.into(), " export expansion;"),
+            (validation.into(), " export validation;"),
+            (format!("{validation}{expansion}"), " export expansion; export validation;"),
+            ("class Capacity(X):\n    def measure(self):\n".into(), " export capacity;"),
         ];
-        for (source, world) in cases {
-            assert_eq!(python_world(&source), world);
-            assert!(new::WIT.iter().any(|(_, text)| text.contains(&format!("world {world} {{"))), "{world}");
+        for (source, exports) in cases {
+            assert_eq!(python_world(&source), format!("world app {{ include plugin;{exports} }}"));
         }
     }
 }

@@ -12,7 +12,7 @@ use wharfinger_storage::model::parameters;
 use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request};
 use wharfinger_storage::model::text::{clip, unknown};
 
-use crate::backend::conformance::{Report, Rule};
+use crate::backend::conformance::{Report, Rule, TestMarks};
 use crate::backend::{Backend, Catalog, conformance};
 use crate::cli::engine::with_engine;
 use crate::cli::output::print;
@@ -47,7 +47,8 @@ pub fn run(args: &Args) -> Result<()> {
         let mut entry = choose(&config, args)?.clone();
         entry.keep_data = false;
         let requests = requests(&plugin.description, &entry, args)?;
-        let store = StoreHandle::granted(&entry.grants);
+        let marks = args.config.as_deref().unwrap_or(&args.file).with_extension("test-marks");
+        let store = StoreHandle::granted(&entry.grants, Arc::new(TestMarks(marks)));
         let backend = Backend { config: Arc::new(entry), settings: config.settings, plugin: Ok(plugin.into()), store };
         tokio::runtime::Handle::current().block_on(conformance::run(&backend, &requests)).context("cannot test here")
     })?;

@@ -84,7 +84,7 @@ fn action(find: &Find) -> String {
 }
 
 fn has_marks(entry: &&BackendConfig) -> bool {
-    StoreHandle::granted(&entry.grants).is_none_or(|store| !store.features(&entry.grants).is_forwarded())
+    StoreHandle::without_cluster(&entry.grants).is_none_or(|store| !store.features(&entry.grants).is_forwarded())
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -20,8 +20,9 @@ use self::listen::Listen;
 use super::here::NodeArgs;
 use super::{health, logs, remote};
 use crate::backend::Catalog;
+use crate::cluster::marks::ClusterMarks;
 use crate::cluster::{Controller, context};
-use crate::node::boot_service::BootService;
+use crate::node::boot_service::{BootService, templates_beside};
 use crate::node::{attached, driver};
 
 #[derive(clap::Args)]
@@ -51,10 +52,12 @@ pub fn run(args: Args) -> Result<()> {
     // Each volume at work keeps several files open. If this fails, the old limit stays.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let config = Catalog::read_config(&args.here.config()).map_err(Error::msg)?;
+    let file = args.here.config();
     if args.offline {
+        let config = Catalog::read_config_with(&file, &templates_beside(&file)).map_err(Error::msg)?;
         return args.here.work(|| remote::block_on(serve_offline(&config, &args.here.node)));
     }
+    Catalog::read_config(&file).map_err(Error::msg)?;
     let cluster = args.here.carry(remote::block_on(remote::find_cluster(None, None))?);
     // Before the node is entered, so that it listens in the pod.
     let listener = args.listen.bind()?;
@@ -96,7 +99,7 @@ async fn serve(args: &Args, cluster: kube::Config, listener: std::net::TcpListen
     let controller = Controller::new(context.clone(), stop);
     let vitals = context.vitals.clone();
     tokio::spawn(vitals.guard("listener", health::serve(TcpListener::from_std(listener)?, controller.clone())));
-    let plans = catalog.follow()?;
+    let plans = catalog.follow(ClusterMarks::of(&context.kube.client))?;
     let drivers = vitals.guard("keeper of the CSI drivers", driver::serve_for_ever(context.clone(), plans.clone()));
     let _drivers = AbortOnDropHandle::new(tokio::spawn(drivers));
     let grower = vitals.guard("grower of attached volumes", attached::grow_for_ever(context, plans.clone()));

@@ -47,6 +47,8 @@ impl<'a> Footprint<'a> {
             Some(Place::Handle(handle)) => {
                 addresses.push(Address::Handle { driver: mark.store.clone(), handle: handle.clone() });
             }
+            // Only its source leads to it.
+            Some(Place::Remote(_)) => {}
             // Nothing of a share is destroyed.
             Some(Place::Share(_)) => addresses.clear(),
             None if mark.snapshot.is_some() => {

@@ -188,9 +188,9 @@ impl Supervisor {
     }
 
     async fn find_status(&mut self, backend: &Arc<Backend>, round: u64) -> BackendStatus {
-        let (mut store, health, room, pools) = match backend.store() {
-            Ok(handle) => {
-                let found = handle.health(&backend.config).await;
+        let checked = backend.health().await;
+        let (mut store, health, room, pools) = match backend.store().and_then(|handle| Ok((handle, checked?))) {
+            Ok((handle, found)) => {
                 let mut health = found.findings.into_iter().try_for_each(|finding| finding.result);
                 if backend.config.grants.needs_node_address() {
                     health = health.and(self.context.node_info().address().map(drop));

@@ -55,7 +55,7 @@ fn in_attachment(driver: &Driver, handle: &CsiHandle, told: &Map, secrets: &Map)
             driver.name
         )));
     }
-    let access = TargetAccess::from_map(told).filter(|access| iscsi::is_target_of(&access.iqn, &handle.name));
+    let access = TargetAccess::from_map(told).filter(|access| iscsi::is_named_for(&access.iqn, &handle.name));
     let access = access.ok_or_else(|| {
         Kind::Failed
             .error("the attachment names no target of this volume, or a later release wrote it: upgrade this host")

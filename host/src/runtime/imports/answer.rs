@@ -14,6 +14,11 @@ pub(super) const MAX_ERROR_BYTES: usize = 1024;
 /// A trap outside, and an error that the plugin can handle inside.
 pub(super) type Answer<T> = wasmtime::Result<Result<T, Resource<Error>>>;
 
+/// It may quote the plugin, which may hold many of them.
+fn clipped(error: Error) -> Error {
+    Error { message: clip(&error.message, MAX_ERROR_BYTES), ..error }
+}
+
 impl Guest {
     pub(super) fn audited<T>(
         &mut self,
@@ -27,13 +32,16 @@ impl Guest {
             Changes(name) => fault::around(&call.mark()?.volume.clone(), name, || capability(call)),
             Reads(_) => capability(call),
         };
-        // It may quote the plugin, which may hold many of them.
-        let result = result.map_err(|error| Error { message: clip(&error.message, MAX_ERROR_BYTES), ..error });
+        let result = result.map_err(clipped);
         let failure = result.as_ref().map_or_else(|error| Some(error.clone()), failure);
         self.call.iter().for_each(|call| self.audit.record(call, name, failure.as_ref()));
+        self.pass_on(result)
+    }
+
+    pub(super) fn pass_on<T>(&mut self, result: Result<T, Error>) -> Answer<T> {
         Ok(match result {
             Ok(value) => Ok(value),
-            Err(error) => Err(self.table.push(error)?),
+            Err(error) => Err(self.table.push(clipped(error))?),
         })
     }
 

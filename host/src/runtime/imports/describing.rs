@@ -2,7 +2,7 @@
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
-use wharfinger_storage::model::description::{Description, GrantUse, Parameter};
+use wharfinger_storage::model::description::{Description, GrantUse, Parameter, TemplateUse};
 use wharfinger_storage::model::text::clip;
 
 use super::bindings::wit::types::{self, AccessMode, Scope, VolumeMode};
@@ -30,11 +30,37 @@ impl types::HostParameter for Guest {
     }
 }
 
+impl types::HostTemplate for Guest {
+    fn new(&mut self, name: String, effect: String) -> Result<Resource<TemplateUse>> {
+        let (name, effect) = (self.keep(clip(&name, 64))?, self.keep(clip(&effect, 64))?);
+        Ok(self.table.push(TemplateUse { name, effect, values: Vec::new(), required: true })?)
+    }
+
+    fn add_value(&mut self, template: Resource<TemplateUse>, name: String) -> Result<()> {
+        let name = self.keep(clip(&name, 64))?;
+        self.table.get_mut(&template)?.values.push(name);
+        Ok(())
+    }
+
+    fn set_optional(&mut self, template: Resource<TemplateUse>) -> Result<()> {
+        self.table.get_mut(&template)?.required = false;
+        Ok(())
+    }
+
+    fn drop(&mut self, template: Resource<TemplateUse>) -> Result<()> {
+        self.discard(template)
+    }
+}
+
+const MAX_EXAMPLE_BYTES: usize = 8 << 10;
+
 type This = Resource<Description>;
 
 impl Guest {
     fn add_grant(&mut self, this: &This, name: String, example: String, required: bool) -> Result<()> {
-        let grant = GrantUse { name: self.keep(clip(&name, 64))?, example: self.keep(clip(&example, 512))?, required };
+        // It may be YAML of several lines.
+        let example = example[..example.floor_char_boundary(MAX_EXAMPLE_BYTES)].into();
+        let grant = GrantUse { name: self.keep(clip(&name, 64))?, example: self.keep(example)?, required };
         self.table.get_mut(this)?.grants.push(grant);
         Ok(())
     }
@@ -78,6 +104,12 @@ impl types::HostDescription for Guest {
     fn add_parameter(&mut self, this: This, parameter: Resource<Parameter>) -> Result<()> {
         let parameter = self.table.delete(parameter)?;
         self.table.get_mut(&this)?.parameters.push(parameter);
+        Ok(())
+    }
+
+    fn add_template(&mut self, this: This, template: Resource<TemplateUse>) -> Result<()> {
+        let template = self.table.delete(template)?;
+        self.table.get_mut(&this)?.templates.push(template);
         Ok(())
     }
 

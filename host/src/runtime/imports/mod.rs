@@ -2,12 +2,12 @@
 
 mod answer;
 mod bindings;
-mod commands;
 mod csi;
 mod describing;
 mod dirs;
 mod disks;
 mod serving;
+mod templates;
 mod types;
 
 pub use bindings::Host_;

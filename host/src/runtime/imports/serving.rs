@@ -27,6 +27,18 @@ impl wit::publish::Host for Guest {
         let directory = self.table.get(&directory)?.clone();
         self.issue(Reads("publish.serve"), |call| publish::serve(call, &directory))
     }
+
+    fn remote_nfs(&mut self) -> Answer<Resource<Source>> {
+        self.issue(Reads("publish.remote-nfs"), publish::remote_nfs)
+    }
+
+    fn remote_iscsi(&mut self, filesystem: String) -> Answer<Resource<Source>> {
+        self.issue(Changes("publish.remote-iscsi"), |call| publish::remote_iscsi(call, &filesystem))
+    }
+
+    fn remote_csi(&mut self) -> Answer<Resource<Source>> {
+        self.issue(Reads("publish.remote-csi"), publish::remote_csi)
+    }
 }
 
 impl wit::nfs::Host for Guest {

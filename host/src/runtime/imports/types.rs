@@ -12,7 +12,7 @@ use super::answer::{Answer, MAX_ERROR_BYTES};
 use super::bindings::wit::types::{AccessMode, ErrorKind, VolumeMode};
 use super::bindings::wit::{self, types};
 use crate::runtime::audit::HostCall::Changes;
-use crate::runtime::code::Outcome;
+use crate::runtime::code::{Outcome, Room};
 use crate::runtime::guest::Guest;
 
 impl types::Host for Guest {}
@@ -20,6 +20,16 @@ impl types::Host for Guest {}
 impl Guest {
     fn mark(&mut self) -> Result<&Mark> {
         Ok(self.call()?.mark()?)
+    }
+}
+
+impl types::HostRoom for Guest {
+    fn new(&mut self, free: u64, total: u64) -> Result<Resource<Room>> {
+        Ok(self.table.push(Room { free, total })?)
+    }
+
+    fn drop(&mut self, room: Resource<Room>) -> Result<()> {
+        self.discard(room)
     }
 }
 

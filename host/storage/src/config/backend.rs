@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::Field;
+use super::files::{Files, find_in};
 use super::grants::Grants;
-use super::problem::Problem;
+use super::problem::{Origin, Problem};
 use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Scope};
 use crate::model::mark::{Admitted, Mark};
@@ -31,7 +32,10 @@ pub struct BackendConfig {
     /// Whether its new volumes get `csi` PVs, which the host itself serves.
     pub is_csi_driver: bool,
     pub limits: Limits,
+    /// Empty if they are `unread`.
     pub grants: Grants,
+    /// What is wrong with the grants' file of templates.
+    pub unread: Option<Problem>,
     pub(super) defaults: Vec<Pair>,
 }
 
@@ -75,7 +79,7 @@ impl Limits {
 }
 
 impl BackendConfig {
-    pub(super) fn read(name: &str, field: &Field, plugins: &Arc<[PathBuf]>) -> Result<Self, Problem> {
+    pub(super) fn read(name: &str, field: &Field, files: &Files) -> Result<Self, Problem> {
         // With `.wharfinger.dev`, 48 characters fill the 63 that a CSI driver's name may have.
         if !is_dns_name(name) || name.len() > 48 {
             return Err(field.problem("a backend's name is up to 48 lower-case letters, digits, `-` and `.`"));
@@ -101,12 +105,16 @@ impl BackendConfig {
         let provisioner = section.optional("provisioner", |name| {
             name.matching(is_provisioner_name, "a provisioner name, such as fast.example.com")
         })?;
+        let (grants, unread) = match section.optional("grants", |grants| Grants::read(grants, files)) {
+            Err(problem) if problem.origin != Origin::Config => (Grants::default(), Some(problem)),
+            read => (read?.unwrap_or_default(), None),
+        };
         let backend = Self {
             name: name.into(),
             line: field.line(),
             plugin_file: file.unwrap_or_else(|| format!("{name}.wasm")),
-            folders: plugins.clone(),
-            sha256: section.optional("sha256", read_digest)?,
+            folders: files.plugins.clone(),
+            sha256: section.optional("sha256", Field::digest)?,
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
             class_match: ClassMatch {
                 when: section.optional("when", read_when)?.unwrap_or_default(),
@@ -118,7 +126,8 @@ impl BackendConfig {
             keep_data: section.optional("keepData", Field::flag)?.unwrap_or(false),
             is_csi_driver: section.optional("csiDriver", Field::flag)?.unwrap_or(false),
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
-            grants: section.optional("grants", Grants::read)?.unwrap_or_default(),
+            grants,
+            unread,
             defaults: section.optional("defaults", read_pairs)?.unwrap_or_default(),
         };
         if let Some(keep) = section.get("keepData").filter(|_| backend.keep_data && backend.grants.csi.is_some()) {
@@ -134,11 +143,17 @@ impl BackendConfig {
             Some(scope) if backend.scope == Some(Scope::Cluster) && backend.grants.is_tied_to_node() => {
                 Err(scope.problem("these grants serve one node's own disks: use `node`"))
             }
+            Some(scope) if backend.scope == Some(Scope::Node) && backend.grants.remote.is_some() => {
+                Err(scope.problem("this storage lies on no node: use `cluster`"))
+            }
             _ => Ok(backend),
         }
     }
 
     fn check_can_be_driver(&self) -> Result<(), &'static str> {
+        if self.grants.remote.as_ref().is_some_and(|remote| remote.csi.is_some()) {
+            return Err("with `publish.csi` another driver mounts the volumes: remove one of the two");
+        }
         if self.grants.csi.is_some() || self.grants.publish.is_some() {
             return Err("under the `csi` and `publish` grants another driver mounts the volumes: remove this key");
         }
@@ -152,10 +167,7 @@ impl BackendConfig {
 
     /// In the first plugin folder that has it, or else where it is expected.
     pub fn plugin(&self) -> PathBuf {
-        let mut files = self.folders.iter().map(|folder| folder.join(&self.plugin_file));
-        // A folder that cannot be read must not let another's plugin of that name stand in.
-        let found = files.clone().find(|file| !matches!(file.try_exists(), Ok(false)));
-        found.or_else(|| files.next()).unwrap_or_default()
+        find_in(&self.folders, &self.plugin_file)
     }
 
     /// The same on all hosts that serve the same classes.
@@ -216,23 +228,17 @@ impl BackendConfig {
     /// `None` if the config gives no such default.
     pub fn default_problem(&self, name: &str, message: String) -> Option<Problem> {
         let line = self.defaults.iter().find(|default| default.name == name)?.line;
-        Some(Problem { line, key: format!("backends.{}.defaults.{name}", self.name), message })
+        Some(Problem::new(line, format!("backends.{}.defaults.{name}", self.name), message))
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem { line: self.line, key: format!("backends.{}", self.name), message: message.into() }
+        Problem::new(self.line, format!("backends.{}", self.name), message)
     }
 }
 
 fn is_provisioner_name(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
     (1..=253).contains(&text.len()) && text.chars().all(is_plain) && !text.starts_with("kubernetes.io/")
-}
-
-fn read_digest(field: &Field) -> Result<String, Problem> {
-    let hex = |text: &str| text.to_lowercase().trim_start_matches("sha256:").to_string();
-    let is_digest = |text: &str| hex(text).len() == 64 && hex(text).bytes().all(|byte| byte.is_ascii_hexdigit());
-    Ok(hex(&field.matching(is_digest, "64 hex digits, as sha256sum prints them")?))
 }
 
 fn read_when(field: &Field) -> Result<Parameters, Problem> {

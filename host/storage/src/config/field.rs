@@ -5,11 +5,15 @@ use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use serde_json::Value as Json;
+
 use super::patterns::Patterns;
 use super::problem::Problem;
 use super::yaml::{Node, Value};
 use crate::model::size;
 use crate::model::text::{choose, clip, comma_list, unknown};
+
+const QUOTE_IT: &str = "expected text: put a value that starts with `{` in quotes";
 
 pub struct Field<'a> {
     /// The keys from the top down, joined by dots.
@@ -30,7 +34,8 @@ impl<'a> Field<'a> {
         Self { key: String::new(), node, patterns }
     }
 
-    fn item(&self, node: &'a Node) -> Self {
+    /// Another node under the same key.
+    pub fn item(&self, node: &'a Node) -> Self {
         Self { key: self.key.clone(), node, patterns: self.patterns }
     }
 
@@ -39,12 +44,16 @@ impl<'a> Field<'a> {
         Self { key: clip(&key, 200), node, patterns: self.patterns }
     }
 
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
     pub fn line(&self) -> usize {
         self.node.line
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem { line: self.node.line, key: self.key.clone(), message: message.into() }
+        Problem::new(self.node.line, self.key.clone(), message)
     }
 
     /// The entries of a map with any keys. A key with nothing after it is an empty map.
@@ -84,6 +93,63 @@ impl<'a> Field<'a> {
             field => field.text().map(String::from),
         };
         items.iter().map(word).collect()
+    }
+
+    fn items(&self, count: RangeInclusive<usize>) -> Result<Vec<Field<'a>>, Problem> {
+        match &*self.node.value {
+            Value::List(items) if count.contains(&items.len()) => {
+                Ok(items.iter().map(|node| self.item(node)).collect())
+            }
+            Value::Null | Value::Scalar(_) | Value::List(_) | Value::Map(_) => {
+                Err(self.problem(format!("expected a list of {} to {} items", count.start(), count.end())))
+            }
+        }
+    }
+
+    /// A list's items, or else itself.
+    pub fn one_or_more(&self, most: usize) -> Result<Vec<Field<'a>>, Problem> {
+        if matches!(*self.node.value, Value::List(_)) { self.items(1..=most) } else { Ok(vec![self.item(self.node)]) }
+    }
+
+    /// Text that may start with a placeholder, which YAML would take for a map.
+    pub fn template_text(&self) -> Result<&'a str, Problem> {
+        if self.is_map() { Err(self.problem(QUOTE_IT)) } else { self.text() }
+    }
+
+    /// A map of such texts.
+    pub fn pairs(&self) -> Result<Vec<(String, String)>, Problem> {
+        self.entries()?.iter().map(|(name, field)| Ok((name.to_string(), field.template_text()?.into()))).collect()
+    }
+
+    /// What is not in quotes is a number, `true` or `false` wherever JSON would read it so.
+    pub fn json(&self) -> Result<Json, Problem> {
+        match &*self.node.value {
+            Value::Null => Ok(Json::Null),
+            Value::Scalar(text) => {
+                let typed = text.parse().ok().filter(|json: &Json| json.is_number() || json.is_boolean());
+                Ok(typed.filter(|_| !self.node.is_quoted).unwrap_or_else(|| text.as_str().into()))
+            }
+            Value::List(items) => items.iter().map(|node| self.item(node).json()).collect(),
+            Value::Map(entries) if matches!(&entries[..], [(_, only)] if only.is_empty()) => {
+                Err(self.problem(QUOTE_IT))
+            }
+            Value::Map(entries) if entries.iter().any(|(key, _)| key.contains('{')) => {
+                Err(self.problem("a key can have no placeholder"))
+            }
+            Value::Map(_) => self.entries()?.iter().map(|(key, field)| Ok((key.to_string(), field.json()?))).collect(),
+        }
+    }
+
+    /// Into JSON. The empty one is for all of it.
+    pub fn pointer(&self) -> Result<String, Problem> {
+        self.matching(|text| text.is_empty() || text.starts_with('/'), "a JSON pointer, such as /result/0/id")
+    }
+
+    /// A SHA-256 in lower-case hex, as sha256sum or openssl has printed it.
+    pub fn digest(&self) -> Result<String, Problem> {
+        let hex = |text: &str| text.to_lowercase().trim_start_matches("sha256:").replace(':', "");
+        let is_digest = |text: &str| hex(text).len() == 64 && hex(text).bytes().all(|byte| byte.is_ascii_hexdigit());
+        Ok(hex(&self.matching(is_digest, "64 hex digits, as sha256sum prints them")?))
     }
 
     pub fn is_map(&self) -> bool {
@@ -158,6 +224,10 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> Section<'a> {
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        self.field.problem(message)
+    }
+
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         self.entries.iter().find(|(name, _)| *name == key).map(|(_, field)| field)
     }

@@ -2,18 +2,20 @@
 
 mod backend;
 mod field;
+mod files;
 pub mod grants;
 mod kubelet;
 mod patterns;
 mod problem;
 mod runtime;
 pub mod shown;
+pub mod templates;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,19 +24,17 @@ use serde_json::{Map, Value, json};
 
 pub use self::backend::{BackendConfig, Limits};
 use self::field::Field;
+use self::files::Files;
+pub use self::files::{OWN_ROOT, read_capped};
 pub use self::kubelet::{KubeletConfig, KubeletRoot};
 pub use self::problem::Problem;
 pub use self::runtime::RuntimeConfig;
 use crate::model::class_match::is_ambiguous;
 
 pub const MAX_BYTES: u64 = 256 << 10;
-/// Where a host that has entered its node finds the files of its container.
-pub const OWN_ROOT: &str = "/proc/self/root";
 const MAX_BACKENDS: usize = 64;
 const MAX_PLUGIN_FOLDERS: usize = 64;
 const MAX_PATH_BYTES: usize = 4096;
-/// Comes with text that is copied from a web page.
-const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -44,6 +44,8 @@ pub struct Config {
     pub kubelet: KubeletConfig,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
+    /// Those that were read.
+    pub template_files: BTreeSet<PathBuf>,
 }
 
 /// The keys that hold for every backend.
@@ -63,7 +65,12 @@ pub struct Backoff {
 impl Config {
     /// A relative `plugins` is taken from the folder of `file`.
     pub fn parse(bytes: &[u8], file: &Path) -> Result<Self, Problem> {
-        let document = yaml::parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))?;
+        Self::parse_with(bytes, file, None)
+    }
+
+    /// A file of templates is first looked for in the folder `templates`.
+    pub fn parse_with(bytes: &[u8], file: &Path, templates: Option<&Path>) -> Result<Self, Problem> {
+        let document = yaml::parse_bytes(bytes)?;
         let patterns = RefCell::default();
         let top = Field::top(&document, &patterns);
         let section = top.section(&[
@@ -79,15 +86,10 @@ impl Config {
         ])?;
 
         let plugins = section.optional("plugins", read_folders)?;
-        let locate = |folder: PathBuf| {
-            let folder = match folder.strip_prefix("/") {
-                Ok(below) if file.starts_with(OWN_ROOT) => Path::new(OWN_ROOT).join(below),
-                _ => file.with_file_name(folder),
-            };
-            std::path::absolute(&folder).unwrap_or(folder)
-        };
+        let mut files = Files { config: file, plugins: Arc::default(), templates, read: RefCell::default() };
         let plugins = plugins.map_or_else(default_folders, |folders| folders.into_iter().map(PathBuf::from).collect());
-        let plugins: Arc<[PathBuf]> = plugins.into_iter().map(locate).collect();
+        let plugins: Arc<[PathBuf]> = plugins.into_iter().map(|folder| files.locate(folder)).collect();
+        files.plugins = plugins.clone();
 
         let entries = section.require("backends", "{}")?;
         let mut backends = Vec::new();
@@ -95,13 +97,13 @@ impl Config {
             if backends.len() == MAX_BACKENDS {
                 return Err(field.problem(format!("one host serves at most {MAX_BACKENDS} backends")));
             }
-            let backend = BackendConfig::read(name, &field, &plugins)?;
+            let backend = BackendConfig::read(name, &field, &files)?;
             check_against_others(&backend, &backends, &plugins).map_err(|message| backend.problem(message))?;
             backends.push(backend);
         }
         introduce_siblings(&mut backends);
         let mut runtime = RuntimeConfig::read(section.get("runtime"), &backends)?;
-        runtime.cache = runtime.cache.map(locate);
+        runtime.cache = runtime.cache.map(|folder| files.locate(folder));
 
         let is_id = |id: &str| {
             (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -113,12 +115,12 @@ impl Config {
         };
         let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
         let kubelet = KubeletConfig::read(&section)?;
-        Ok(Self { plugins, runtime, grow_attached, kubelet, settings, backends })
+        Ok(Self { plugins, runtime, grow_attached, kubelet, settings, backends, template_files: files.read.take() })
     }
 
     /// With defaults filled in and secrets hidden. A key that is not set, and has no default, is left out.
     pub fn shown(&self) -> Value {
-        let Self { plugins, runtime, grow_attached, kubelet, settings, backends } = self;
+        let Self { plugins, runtime, grow_attached, kubelet, settings, backends, template_files: _ } = self;
         let KubeletConfig { root, remote_drivers } = kubelet;
         let kubelet_root = match root {
             KubeletRoot::Usual => None,
@@ -138,6 +140,11 @@ impl Config {
             "backends": backends.iter().map(|entry| (entry.name.clone(), shown::backend(entry))).collect::<Map<_, _>>(),
         }))
     }
+}
+
+/// One YAML value, read as the config would be.
+pub fn parse_as_json(text: &str) -> Result<Value, Problem> {
+    Field::top(&yaml::parse_bytes(text.as_bytes())?, &RefCell::default()).json()
 }
 
 fn read_folders(field: &Field) -> Result<Vec<String>, Problem> {
@@ -208,25 +215,6 @@ fn check_against_others(backend: &BackendConfig, others: &[BackendConfig], plugi
     match others.iter().find(|other| root_of(other).is_some_and(nests)) {
         Some(other) => Err(format!("its root and that of {} lie one in the other: set them side by side", other.name)),
         None => Ok(()),
-    }
-}
-
-/// UTF-8, or the UTF-16 that Windows tools write.
-fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| Problem::at_line(1, "not valid UTF-16: save the file as UTF-8"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
-            Err(error) => {
-                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-                Err(Problem::at_line(line, "not valid UTF-8: save the file as UTF-8"))
-            }
-        },
     }
 }
 

@@ -46,6 +46,9 @@ pub(super) fn time(duration: Duration) -> String {
 }
 
 pub(super) fn without_nulls(value: Value) -> Value {
+    if let Value::Array(items) = value {
+        return items.into_iter().map(without_nulls).collect();
+    }
     let Value::Object(entries) = value else { return value };
     entries.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, without_nulls(value))).collect()
 }
@@ -66,6 +69,7 @@ pub(super) fn backend(entry: &BackendConfig) -> Value {
         is_csi_driver,
         limits,
         grants: granted,
+        unread: _,
         defaults: _,
     } = entry;
     let Limits { timeout, memory, concurrency, host_calls: _ } = limits;
@@ -91,8 +95,8 @@ pub(super) fn backend(entry: &BackendConfig) -> Value {
 }
 
 fn grants(granted: &Grants) -> Value {
-    let Grants { dirs, lvm, filesystem, nfs, iscsi, publish, csi, commands } = granted;
-    json!({
+    let Grants { dirs, lvm, filesystem, nfs, iscsi, publish, csi, commands, remote } = granted;
+    let mut shown = json!({
         "dirs": dirs.as_ref().map(self::dirs),
         "lvm": lvm.as_ref().map(self::lvm),
         "filesystem": filesystem.as_ref().map(|FilesystemGrant { mount_root }| json!({ "mountRoot": mount_root })),
@@ -101,7 +105,12 @@ fn grants(granted: &Grants) -> Value {
         "publish": publish.as_ref().map(self::publish),
         "csi": csi.as_ref().map(self::csi),
         "commands": commands.as_ref().map(|commands| commands.shown(HIDDEN)),
-    })
+    });
+    if let Some(remote) = remote {
+        shown[remote.templates.grant()] = remote.templates.shown(HIDDEN);
+        shown["publish"] = remote.shown_sources(self::publish);
+    }
+    shown
 }
 
 fn dirs(DirsGrant { root, quota, shares }: &DirsGrant) -> Value {

@@ -303,7 +303,7 @@ fn a_command_template_that_is_too_wide_is_refused() {
         ("m: word", "m: word, bytes: number", "the host fills this"),
         ("m: word", "m: [-rf]", "does not start with `-`"),
         ("m: word", "m: { pattern: 'a)|(.*' }", "regex parse error"),
-        ("effect: create", "effect: make", "use one of read, create, grow, destroy"),
+        ("effect: create", "effect: make", "use one of read, create, grow, withdraw, destroy"),
         ("grants: {", "grants: { iscsi: {},", "with a `device`"),
     ];
     for (from, to, expected) in cases {
@@ -366,7 +366,7 @@ fn templates_for_snapshots_are_all_there_and_each_names_one_snapshot() {
         run: { take: { effect: snapshot, argv: [cp, '{origin}', '{snapshot}'] },
                back: { effect: restore, argv: [cp, '{snapshot}', '{path}'] },
                drop: { effect: destroysnapshot, argv: [rm, '{snapshot}'] } } } } } }";
-    assert!(!parse(GOOD).unwrap().backends[0].grants.commands.as_ref().unwrap().can_copy());
+    assert!(!parse(GOOD).unwrap().backends[0].grants.templates().unwrap().can_copy());
     let cases = [
         ("snapshots: { probe: { argv: [stat, '{snapshot}'], absent: No such } },", "", "give both the key"),
         ("back: { effect: restore, argv: [cp, '{snapshot}', '{path}'] },", "", "a template for each"),

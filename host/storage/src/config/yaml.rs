@@ -16,6 +16,8 @@ const MAX_KEY_BYTES: usize = 1024;
 const MAX_EXPANDED_BYTES: usize = 4 << 20;
 /// What a value costs besides its text.
 const VALUE_BYTES: usize = 32;
+/// Comes with text that is copied from a web page.
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[derive(Debug)]
 pub enum Value {
@@ -31,13 +33,16 @@ pub struct Node {
     /// For the value of a map entry, the line of its key.
     pub line: usize,
     pub value: Rc<Value>,
+    /// For a scalar: whether it is text, whatever it looks like.
+    pub is_quoted: bool,
+    is_empty: bool,
     depth: usize,
     /// With every alias written out.
     bytes: usize,
 }
 
 impl Node {
-    fn new(line: usize, value: Value) -> Result<Self, Problem> {
+    pub fn new(line: usize, value: Value) -> Result<Self, Problem> {
         let below = match &value {
             Value::List(items) => items.iter().map(|item| item.depth).max(),
             Value::Map(entries) => entries.iter().map(|(_, item)| item.depth).max(),
@@ -55,8 +60,22 @@ impl Node {
         let bytes = bytes.saturating_add(VALUE_BYTES);
         match below.map_or(0, |depth| depth + 1) {
             depth if depth > MAX_DEPTH => Err(Problem::at_line(line, format!("nested more than {MAX_DEPTH} deep"))),
-            depth => Ok(Self { line, value: Rc::new(value), depth, bytes }),
+            depth => Ok(Self { line, value: Rc::new(value), is_quoted: false, is_empty: false, depth, bytes }),
         }
+    }
+
+    /// The same node with another value, in another place.
+    pub fn with(&self, line: usize, value: Value) -> Result<Self, Problem> {
+        Ok(Self { is_quoted: self.is_quoted, is_empty: self.is_empty, ..Self::new(line, value)? })
+    }
+
+    /// Whether nothing at all was typed, not even `null`.
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 }
 
@@ -67,8 +86,31 @@ struct Open {
     children: Vec<Node>,
 }
 
+pub fn parse_bytes(bytes: &[u8]) -> Result<Node, Problem> {
+    parse(&decode(bytes)?.replace(NO_BREAK_SPACE, " "))
+}
+
+/// UTF-8, or the UTF-16 that Windows tools write.
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| Problem::at_line(1, "not valid UTF-16: save the file as UTF-8"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => match str::from_utf8(bytes) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+            Err(error) => {
+                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                Err(Problem::at_line(line, "not valid UTF-8: save the file as UTF-8"))
+            }
+        },
+    }
+}
+
 /// Reads the one document of `text`. Empty documents around it are passed over.
-pub fn parse(text: &str) -> Result<Node, Problem> {
+fn parse(text: &str) -> Result<Node, Problem> {
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, Node> = HashMap::new();
     let mut document = None;
@@ -92,7 +134,9 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             }
             Event::Scalar(text, style, anchor, _) => {
                 let is_null = style == ScalarStyle::Plain && ["", "~", "null", "Null", "NULL"].contains(&&*text);
-                (anchor, Node::new(line, if is_null { Value::Null } else { Value::Scalar(text.into()) })?)
+                let value = if is_null { Value::Null } else { Value::Scalar(text.into()) };
+                let node = Node::new(line, value)?;
+                (anchor, Node { is_quoted: style != ScalarStyle::Plain, is_empty: is_null && span.is_empty(), ..node })
             }
             Event::Alias(anchor) => match anchors.get(&anchor) {
                 Some(node) => (0, Node { line, ..node.clone() }),

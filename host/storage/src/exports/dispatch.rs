@@ -66,6 +66,9 @@ pub fn check_mode(source: &Source, mode: VolumeMode) -> Result<()> {
 pub fn restore(volume: &mut Volume, chap: Option<Chap>) -> Result<Option<Chap>> {
     volume.fence.check()?;
     volume.check_present()?;
+    if volume.mark()?.is_remote() {
+        return Ok(None);
+    }
     volume.activate()?;
     mounted::restore(volume)?;
     match volume.mark()?.source() {
@@ -104,6 +107,7 @@ pub fn clear_remains(volume: &Volume, name: &str, source: &Source) -> Result<()>
 pub fn source_now(mark: &Mark, grants: &Grants, node: &NodeInfo) -> Result<Source> {
     let old = mark.source().ok_or_else(|| Kind::Retry.error("its mark is incomplete: restore that from a backup"))?;
     let now = match old {
+        _ if mark.is_remote() => grants.remote.as_ref().map(|grant| publish::remote_source_now(grant, old)),
         Source::Local { path } => Some(Source::Local { path: local::path_now(mark, grants, path) }),
         Source::Device { .. } => Some(old.clone()),
         Source::Nfs { path, .. } => nfs::source_now(mark, grants, node, path)?,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::publish;
 use crate::config::BackendConfig;
 use crate::config::grants::{Grants, IscsiGrant};
 use crate::health::Finding;
@@ -24,33 +25,37 @@ use crate::volume::Volume;
 
 pub fn serve(volume: &Volume, disk: &Disk, grant: &IscsiGrant, node: &NodeInfo) -> Result<Source> {
     let mark = volume.mark()?;
-    let read_only = mark.request.access_modes.iter().all(|mode| *mode == AccessMode::ReadOnlyMany);
-    check_fit(mark, read_only)?;
+    check_fit(mark)?;
     let source = Iscsi {
         portal: portal(grant, node)?,
         iqn: iqn(disk),
         fs_type: mark.filesystem,
-        read_only,
+        read_only: is_read_only(mark),
         secret: grant.chap.then(|| SecretRef::for_volume(&node.namespace, &disk.volume, &suffix(disk))),
     };
     ensure_target(volume, disk, &source, None)?;
     Ok(Source::Iscsi(source))
 }
 
-fn check_fit(mark: &Mark, read_only: bool) -> Result<()> {
+pub(crate) fn is_read_only(mark: &Mark) -> bool {
+    mark.request.access_modes.iter().all(|mode| *mode == AccessMode::ReadOnlyMany)
+}
+
+fn check_fit(mark: &Mark) -> Result<()> {
     if mark.mount.is_some() {
         return Err(Error::misuse("serve a device that this node has mounted"));
     }
-    if mark.request.mode == VolumeMode::Block {
-        return Ok(());
-    }
-    if mark.filesystem.is_none() {
+    if mark.request.mode == VolumeMode::Filesystem && mark.filesystem.is_none() {
         return Err(Error::misuse("serve a device with no filesystem to a claim that needs one"));
     }
+    check_one_writer(mark)
+}
+
+pub(crate) fn check_one_writer(mark: &Mark) -> Result<()> {
     // Kubernetes attaches a volume to many nodes if any one of its modes allows that.
     let modes = &mark.request.access_modes;
     let is_shared = modes.contains(&AccessMode::ReadWriteMany) || modes.contains(&AccessMode::ReadOnlyMany);
-    if is_shared && !read_only {
+    if mark.request.mode == VolumeMode::Filesystem && is_shared && !is_read_only(mark) {
         return Err(Error::misuse("serve a device with a filesystem to many nodes for writing"));
     }
     Ok(())
@@ -159,18 +164,28 @@ pub fn access_for(
     backend: &BackendConfig,
     node: &NodeInfo,
 ) -> Result<TargetAccess> {
-    let grant = backend.grants.iscsi.as_ref().ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?;
+    let grant = backend.grants.iscsi.as_ref();
+    let portal = match &backend.grants.remote {
+        Some(remote) => publish::portal_now(remote, source),
+        None => portal(grant.ok_or_else(|| Error::ungranted(&backend.name, "iscsi", "{}"))?, node)?,
+    };
     Ok(TargetAccess {
-        portal: portal(grant, node)?,
+        portal,
         iqn: source.iqn.clone(),
         initiator: initiator_for(attachment_uid),
         filesystem: source.fs_type,
         is_read_only: source.read_only,
-        allowed_nodes: grant.initiators.clone(),
+        allowed_nodes: grant.and_then(|grant| grant.initiators.clone()),
     })
 }
 
-pub fn is_target_of(iqn: &str, volume: &str) -> bool {
+/// Whether it is the volume's target, here or on another machine.
+pub fn is_named_for(iqn: &str, volume: &str) -> bool {
+    let is_unique = volume.strip_prefix("pvc-").is_some_and(|uid| uid.parse::<uuid::Uuid>().is_ok());
+    is_target_of(iqn, volume) || (is_unique && !iqn.starts_with(IQN_PREFIX) && iqn.contains(volume))
+}
+
+fn is_target_of(iqn: &str, volume: &str) -> bool {
     let name = iqn.strip_prefix(IQN_PREFIX).and_then(|name| name.rsplit_once('-'));
     name.is_some_and(|(name, suffix)| name == volume && !suffix.contains('/'))
 }

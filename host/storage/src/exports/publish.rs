@@ -1,9 +1,11 @@
 //! The operator's PV source, filled in for one volume.
 
-use crate::config::grants::{Grants, PublishGrant};
+use std::net::SocketAddr;
+
+use crate::config::grants::{Grants, PublishGrant, RemoteGrant, RemoteIscsi, RemoteNfs};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
-use crate::model::source::Source;
+use crate::model::source::{Iscsi, Source};
 use crate::model::text::is_plain_path;
 use crate::parts::Directory;
 
@@ -18,9 +20,26 @@ pub fn serve(volume: &str, directory: &Directory, grant: &PublishGrant) -> Resul
             "the path {path:?} goes to a driver: use only letters, digits and `/._-`, and no `-` at its start"
         )));
     }
-    Ok(Source::Published(grant.fill(volume, &path)))
+    Ok(Source::Published(grant.fill(&[("volume", volume), ("path", &path)])))
 }
 
 pub(super) fn source_now(mark: &Mark, grants: &Grants) -> Option<Source> {
-    Some(Source::Published(grants.publish.as_ref()?.fill(&mark.volume, &mark.path_in_root()?.to_string())))
+    let path = mark.path_in_root()?.to_string();
+    Some(Source::Published(grants.publish.as_ref()?.fill(&[("volume", &mark.volume), ("path", &path)])))
+}
+
+/// An address that the grant spells out may have changed. What was captured stays.
+pub(super) fn remote_source_now(grant: &RemoteGrant, old: &Source) -> Source {
+    match old {
+        Source::Nfs { server, path } => {
+            let now = grant.nfs.as_ref().and_then(|nfs| RemoteNfs::parse_server(&nfs.server).ok());
+            Source::Nfs { server: now.unwrap_or_else(|| server.clone()), path: path.clone() }
+        }
+        Source::Iscsi(old) => Source::Iscsi(Iscsi { portal: portal_now(grant, old), ..old.clone() }),
+        Source::Local { .. } | Source::Device { .. } | Source::Published(_) | Source::Csi(_) => old.clone(),
+    }
+}
+
+pub(super) fn portal_now(grant: &RemoteGrant, old: &Iscsi) -> SocketAddr {
+    grant.iscsi.as_ref().and_then(|iscsi| RemoteIscsi::parse_portal(&iscsi.portal).ok()).unwrap_or(old.portal)
 }

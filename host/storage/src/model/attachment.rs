@@ -18,6 +18,10 @@ pub struct TargetAccess {
     pub allowed_nodes: Option<Vec<String>>,
 }
 
+pub fn is_plain_iqn(name: &str) -> bool {
+    name.starts_with("iqn.") && name.chars().all(|c| c.is_ascii_alphanumeric() || ".:-".contains(c))
+}
+
 impl TargetAccess {
     pub fn to_map(&self) -> BTreeMap<String, String> {
         let entries = [
@@ -34,8 +38,7 @@ impl TargetAccess {
 
     /// `None` unless a host of this version wrote it. The names go into paths and files.
     pub fn from_map(map: &BTreeMap<String, String>) -> Option<Self> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || ".:-".contains(c);
-        let name = |key: &str| map.get(key).filter(|name| name.starts_with("iqn.") && name.chars().all(is_plain));
+        let name = |key: &str| map.get(key).filter(|name| is_plain_iqn(name));
         if map.get("version")? != "1" {
             return None;
         }

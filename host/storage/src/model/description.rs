@@ -24,6 +24,21 @@ pub struct Description {
     pub grants: Vec<GrantUse>,
     pub parameters: Vec<Parameter>,
     pub accepts_unknown_parameters: bool,
+    pub templates: Vec<TemplateUse>,
+}
+
+/// A template or a lookup of a `commands` or an `api` grant.
+#[derive(Clone, Debug, Serialize)]
+pub struct TemplateUse {
+    pub name: String,
+    pub effect: String,
+    pub values: Vec<String>,
+    pub required: bool,
+}
+
+impl TemplateUse {
+    /// In place of an effect.
+    pub const LOOKUP: &str = "lookup";
 }
 
 #[derive(Clone, Debug, Serialize)]

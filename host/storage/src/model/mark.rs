@@ -10,6 +10,7 @@ use super::error::{Kind, Result};
 use super::path::SubPath;
 use super::place::Place;
 use super::request::{Origin, Parameters, Request};
+use super::secret::SecretRef;
 use super::snapshot::{self, Snapshot};
 use super::source::{FsType, Source};
 
@@ -59,6 +60,9 @@ pub struct Mark {
     pub csi: Option<Box<Terms>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made: Option<Made>,
+    /// Set while a template may be under way, if that acts elsewhere or has a clean-up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Started>,
     /// Set if its iSCSI target lets in only the nodes that it is attached to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted: Option<Admitted>,
@@ -98,6 +102,7 @@ impl Mark {
             mount: None,
             csi: None,
             made: None,
+            started: None,
             admitted: None,
             snapshot: None,
             offer: None,
@@ -157,6 +162,16 @@ impl Mark {
         self.offer.as_ref().map(|offer| &offer.source)
     }
 
+    /// Whether its storage, and whatever serves that, is another machine's.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.place, Some(Place::Remote(_)))
+    }
+
+    /// The Secret that the host makes for it, and deletes with it. A remote volume's is the operator's.
+    pub fn own_secret(&self) -> Option<&SecretRef> {
+        self.source()?.secret().filter(|_| !self.is_remote())
+    }
+
     pub fn path_in_root(&self) -> Option<&SubPath> {
         self.place.as_ref()?.path().ok()
     }
@@ -181,13 +196,27 @@ pub struct Admitted {
     pub portal: Option<SocketAddr>,
 }
 
-/// What is known of storage that commands made.
+/// One run of a template.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Started {
+    pub template: String,
+    /// Tells it from any other run.
+    pub id: String,
+    /// How long it had until its deadline.
+    pub seconds: u64,
+    /// The ID that the server gave its job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<serde_json::Value>,
+}
+
+/// What is known of storage that templates made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Made {
-    /// What the grant's `store` command printed.
+    /// What the grant's `store` gave.
     pub pool: String,
-    /// 32 hex digits that are its for life: its SCSI serial, or its fsid.
+    /// 32 hex digits that are its for life: its SCSI serial, its fsid, or its label.
     pub identity: String,
     /// Where the filesystem that holds the directory is mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]

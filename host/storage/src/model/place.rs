@@ -16,6 +16,8 @@ pub enum Place {
     Handle(String),
     /// The directory or the device that commands made.
     Made(String),
+    /// What templates made elsewhere, under this name.
+    Remote(String),
 }
 
 impl Place {
@@ -23,7 +25,7 @@ impl Place {
     pub fn path(&self) -> Result<&SubPath> {
         match self {
             Self::Directory(path) | Self::Share(path) => Ok(path),
-            Self::Group(_) | Self::Handle(_) | Self::Made(_) => {
+            Self::Group(_) | Self::Handle(_) | Self::Made(_) | Self::Remote(_) => {
                 Err(Kind::Failed.error("the volume is no directory in a root"))
             }
         }
@@ -40,7 +42,7 @@ impl Place {
             Self::Handle(address) | Self::Made(address) => Some(address.trim_start_matches('/').into()),
             // Relative, since the root has another path on the node than on the NAS.
             Self::Directory(path) if !is_kept => Some(path.to_string()),
-            Self::Directory(_) | Self::Share(_) | Self::Group(_) => None,
+            Self::Directory(_) | Self::Share(_) | Self::Group(_) | Self::Remote(_) => None,
         }
     }
 
@@ -53,6 +55,7 @@ impl Place {
             Self::Share(path) => ("share", path.below(root)),
             Self::Group(group) => (reason, format!("{group}/{volume}")),
             Self::Made(path) => (reason, path.clone()),
+            Self::Remote(name) => (reason, name.clone()),
             Self::Handle(handle) => ("kept", handle.clone()),
         }
     }

@@ -98,7 +98,7 @@ impl StagedVolume {
     pub fn unstage(&self, path: &str) -> Result<()> {
         let Some(note) = Note::load(&self.handle)? else {
             // A reboot ends the session and takes the note, but leaves open-iscsi's record.
-            return iscsiadm::forget_unused(|iqn| iscsi::is_target_of(iqn, &self.handle.name), &self.runner);
+            return iscsiadm::forget_unused(|iqn| iscsi::is_named_for(iqn, &self.handle.name), &self.runner);
         };
         if note.path != path {
             return Ok(());

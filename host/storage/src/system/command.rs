@@ -4,10 +4,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio_util::sync::CancellationToken;
 
 use super::lock::Lock;
 use super::tool_slots::ToolSlot;
@@ -16,6 +17,8 @@ use crate::model::text::clip;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
+/// How long a tool has to end by itself, once it has been told to.
+pub const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Finished {
     pub stdout: String,
@@ -48,12 +51,22 @@ pub fn attempt(argv: &[&str], lock: Option<&Lock>) -> Result<Finished> {
     Ok(Finished::new(argv, output.status, &output.stdout, &output.stderr))
 }
 
-/// For a tool that we know nothing of. Its output is capped, and at `deadline` its process group is killed, which
-/// gives `None`. Its arguments are neither logged nor quoted.
+/// How a tool that we know nothing of is run.
+pub struct Terms<'a> {
+    pub lock: Option<&'a Lock>,
+    pub variables: &'a [(String, String)],
+    pub deadline: Instant,
+    /// Brings the deadline forward to now.
+    pub stop: &'a CancellationToken,
+}
+
+/// Its output is capped. At the deadline its process group is ended, which gives `None`. Its arguments are neither
+/// logged nor quoted.
 ///
 /// It takes no [`ToolSlot`]: a wait would use up its time, and have it killed halfway.
-pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> Result<Option<Output>> {
-    let mut command = prepare(argv, lock)?;
+pub fn attempt_until(argv: &[&str], terms: &Terms) -> Result<Option<Output>> {
+    let mut command = prepare(argv, terms.lock)?;
+    command.envs(terms.variables.iter().cloned());
     let mut watch = || {
         let mut child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let pipes: [Option<OwnedFd>; 2] = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
@@ -66,14 +79,28 @@ pub fn attempt_until(argv: &[&str], lock: Option<&Lock>, deadline: Instant) -> R
                 let [(_, stdout), (_, stderr)] = streams;
                 return io::Result::Ok(Some(Output { status, stdout, stderr }));
             }
-            if Instant::now() > deadline {
-                kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-                return child.wait().map(|_| None);
+            if Instant::now() > terms.deadline || terms.stop.is_cancelled() {
+                return end_group(&mut child).map(|()| None);
             }
             std::thread::sleep(Duration::from_millis(if is_busy { 0 } else { 5 }));
         }
     };
     watch().during(format_args!("run {}", argv[0]))
+}
+
+/// SIGTERM, and SIGKILL for whatever is left after [`GRACE`].
+fn end_group(leader: &mut Child) -> io::Result<()> {
+    let (group, kill_at) = (Pid::from_child(leader), Instant::now() + GRACE);
+    kill_process_group(group, Signal::TERM)?;
+    while leader.try_wait()?.is_none() || test_kill_process_group(group).is_ok() {
+        if Instant::now() > kill_at {
+            // The last of them may have just ended.
+            let _ = kill_process_group(group, Signal::KILL);
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    leader.wait().map(drop)
 }
 
 /// Runs tools that may hang on a dead server. They take no [`ToolSlot`], so they hold up no other volume.
@@ -94,7 +121,9 @@ impl Runner {
     pub fn attempt(&self, argv: &[&str]) -> Result<Finished> {
         tracing::debug!("running {}", argv.join(" "));
         let late = || Kind::Retry.error(format!("{} did not end in time: check the volume's server", argv[0]));
-        let output = attempt_until(argv, Some(&self.lock), self.deadline)?.ok_or_else(late)?;
+        let terms =
+            Terms { lock: Some(&self.lock), variables: &[], deadline: self.deadline, stop: &CancellationToken::new() };
+        let output = attempt_until(argv, &terms)?.ok_or_else(late)?;
         Ok(Finished::new(argv, output.status, &output.stdout, &output.stderr))
     }
 }

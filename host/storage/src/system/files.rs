@@ -1,31 +1,12 @@
-//! Small file operations that must be durable, or bounded.
+//! Small file operations that must be durable.
 
-use std::fs::OpenOptions;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::io::{self, Write};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt};
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, Mode};
 
 use crate::model::error::{IoResult, Result};
-use crate::model::size;
-
-/// Reads a regular file, and refuses one of more than `most` bytes without reading it.
-pub fn read_capped(path: &Path, most: u64) -> io::Result<Vec<u8>> {
-    // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::new();
-    if metadata.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
-        return Err(io::Error::other(format!("it is larger than the limit of {}", size::format(most))));
-    }
-    Ok(bytes)
-}
 
 pub fn open_dir(path: &str) -> Result<Dir> {
     Dir::open_ambient_dir(path, cap_std::ambient_authority()).during(format_args!("open {path}"))

@@ -1,4 +1,4 @@
-//! The iSCSI volumes of ours that are attached to this node, as sysfs shows them.
+//! The iSCSI volumes that are attached to this node, as sysfs shows them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -31,7 +31,7 @@ pub(super) fn sessions() -> impl Iterator<Item = Session> {
         initiator: read(folder.join("initiatorname")),
         folder,
     };
-    children("/sys/class/iscsi_session").map(session).filter(|session| session.iqn.starts_with(IQN_PREFIX))
+    children("/sys/class/iscsi_session").map(session)
 }
 
 impl Session {
@@ -54,11 +54,17 @@ impl Session {
     }
 }
 
-pub fn attached() -> Vec<Disk> {
+/// Whoever's they are.
+pub fn disks() -> Vec<Disk> {
     sessions().flat_map(|session| session.disks()).collect()
 }
 
 impl Disk {
+    /// Whether a host serves its target.
+    pub fn is_served_by_a_host(&self) -> bool {
+        self.iqn.starts_with(IQN_PREFIX)
+    }
+
     pub fn device(&self) -> String {
         format!("/dev/{}", self.name)
     }
@@ -67,7 +73,7 @@ impl Disk {
         let is_multipath = |holder: PathBuf| read(holder.join("dm/uuid")).starts_with("mpath-");
         if children(format!("{BLOCK}/{}/holders", self.name)).any(is_multipath) {
             return Err(Kind::Failed.error(format!(
-                "multipathd has taken {}: blacklist LIO-ORG disks, and restart the pod",
+                "multipathd has taken {}: blacklist its vendor's disks, which for a host's target is LIO-ORG, and restart the pod",
                 self.device()
             )));
         }

@@ -77,11 +77,16 @@ fn forget(iqn: &str, runner: &Runner) -> Result<()> {
     }
 }
 
-fn check_allowed(access: &TargetAccess) -> Result<()> {
-    let Some(allowed) = &access.allowed_nodes else { return Ok(()) };
+/// The name that this node logs in with when kubelet does.
+pub fn own_name() -> Result<String> {
     let text = fs::read_to_string(OWN_NAME).during(format_args!("read {OWN_NAME}"))?;
     let own = text.lines().filter_map(|line| line.trim().strip_prefix("InitiatorName=")).next_back();
-    let own = own.unwrap_or_default().trim().to_lowercase();
+    Ok(own.unwrap_or_default().trim().to_lowercase())
+}
+
+fn check_allowed(access: &TargetAccess) -> Result<()> {
+    let Some(allowed) = &access.allowed_nodes else { return Ok(()) };
+    let own = own_name()?;
     if allowed.contains(&own) {
         return Ok(());
     }

@@ -25,6 +25,11 @@ impl Lock {
         self.file.try_clone().map(File::into_std)
     }
 
+    /// The lock ends when the last of them is dropped.
+    pub fn duplicate(&self) -> io::Result<Self> {
+        self.file.try_clone().map(|file| Self { file })
+    }
+
     /// `None` if another holder has it.
     pub fn try_take(dir: &Dir, name: &str) -> io::Result<Option<Self>> {
         let file = dir.open_with("lock", OpenOptions::new().write(true).create(true))?;

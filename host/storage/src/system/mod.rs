@@ -1,9 +1,11 @@
 //! The machine's side of things. Knows neither WebAssembly nor Kubernetes. Every call blocks,
-//! but for those to a CSI driver.
+//! but for those to a CSI driver or an `api` grant's server.
 
+pub mod api;
 pub mod ceph;
 pub mod command;
 pub mod copy;
+pub mod credential;
 pub mod csi;
 pub mod device_links;
 pub mod files;

@@ -16,7 +16,8 @@ fn backing_of(device: &Path) -> String {
 /// The names of attached iSCSI volumes, of devices that commands locate, of kubelet's loop devices, and of whatever is
 /// stacked on those. lvm itself passes over an LV.
 pub fn devices() -> BTreeSet<String> {
-    let mut found: BTreeSet<String> = initiator::attached().into_iter().map(|disk| disk.name).collect();
+    let mut found: BTreeSet<String> =
+        initiator::disks().into_iter().filter(initiator::Disk::is_served_by_a_host).map(|disk| disk.name).collect();
     found.extend(device_links::targets().map(|device| name_of(&device)));
     let numbers: Vec<String> = found.iter().map(|name| number_of(name)).collect();
     let is_on_volume = |device: &PathBuf| {

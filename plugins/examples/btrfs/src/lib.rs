@@ -1,14 +1,15 @@
 //! A btrfs subvolume with a quota. The host knows nothing of btrfs: the operator grants the commands.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Check, Description, Expand, Outcome, Parameter, Result, Snapshots, Validate, Volume,
-    VolumeMode, commands, directory, local, nfs,
+    AccessMode, Backend, Capacity, Check, Description, Expand, Outcome, Parameter, Result, Room, Snapshots, Template,
+    Validate, Volume, VolumeMode, commands, directory, local, nfs,
 };
 
 /// For a btrfs at /srv/pool, after `btrfs quota enable /srv/pool`.
 const COMMANDS: &str = concat!(
     "{ directory: '/srv/pool/{volume}', store: [findmnt, -no, UUID, --mountpoint, /srv/pool], ",
     "probe: { argv: [stat, '{path}'], absent: No such file }, run: { ",
+    "room: { effect: read, argv: [df, -B1, '--output=avail,size', /srv/pool] }, ",
     "create: { effect: create, argv: [btrfs, subvolume, create, '{path}'] }, ",
     "clone: { effect: create, argv: [btrfs, subvolume, snapshot, '/srv/pool/{origin}', '{path}'] }, ",
     "compress: { effect: create, argv: [btrfs, property, set, '{path}', compression, '{algorithm}'], ",
@@ -39,6 +40,14 @@ impl Backend for Btrfs {
             .with_access_modes(AccessMode::ALL)
             .with_volume_modes([VolumeMode::Filesystem])
             .with_parameters(own.into_iter().chain(directory::ownership_parameters()))
+            .with_templates([
+                Template::new("create", "create"),
+                Template::new("limit", "grow"),
+                Template::new("destroy", "destroy"),
+                Template::new("clone", "create").optional(),
+                Template::new("compress", "create").with_values(&["algorithm"]).optional(),
+                Template::new("room", "read").optional(),
+            ])
             .needing("commands", COMMANDS)
             .wanting("nfs", "{ clients: [192.0.2.0/24] }")
     }
@@ -99,4 +108,10 @@ impl Snapshots for Btrfs {
     }
 }
 
-wharfinger_sdk::export!(Btrfs: Expand, Validate, Snapshots);
+impl Capacity for Btrfs {
+    fn measure() -> Result<Room> {
+        Room::parse(&commands::run("room", &[])?)
+    }
+}
+
+wharfinger_sdk::export!(Btrfs: Expand, Validate, Snapshots, Capacity);

@@ -1,14 +1,15 @@
 //! A sparse file on a loop device, for the pods of its node.
 
 use wharfinger_sdk::{
-    AccessMode, Backend, Description, Error, Expand, Outcome, Parameter, Result, Volume, VolumeMode, commands,
-    filesystem, local,
+    AccessMode, Backend, Capacity, Description, Error, Expand, Outcome, Parameter, Result, Room, Template, Volume,
+    VolumeMode, commands, filesystem, local,
 };
 
 const COMMANDS: &str = concat!(
     "{ locate: [losetup, -nO, NAME, -j, '/srv/raw/{volume}'], activate: [losetup, -fL, '/srv/raw/{volume}'], ",
     "roundTo: 1Mi, store: [findmnt, -no, UUID, -T, /srv/raw], ",
     "probe: { argv: [stat, '/srv/raw/{volume}'], absent: No such file }, run: { ",
+    "room: { effect: read, argv: [df, -B1, '--output=avail,size', /srv/raw] }, ",
     "create: { effect: create, argv: [install, -m600, /dev/null, '/srv/raw/{volume}'] }, ",
     "grow: { effect: grow, argv: [truncate, -cs, '>{bytes}', '/srv/raw/{volume}'] }, ",
     "refresh: { effect: grow, argv: [losetup, -c, '{path}'] }, ",
@@ -26,6 +27,14 @@ impl Backend for Rawfile {
             .with_parameters([Parameter::new("fsType", "The filesystem.")
                 .with_choices(&["xfs", "ext4"])
                 .with_default("ext4")])
+            .with_templates([
+                Template::new("create", "create"),
+                Template::new("grow", "grow"),
+                Template::new("refresh", "grow"),
+                Template::new("detach", "destroy"),
+                Template::new("destroy", "destroy"),
+                Template::new("room", "read").optional(),
+            ])
             .needing("commands", COMMANDS)
             .needing("filesystem", "{}")
     }
@@ -70,4 +79,10 @@ impl Expand for Rawfile {
     }
 }
 
-wharfinger_sdk::export!(Rawfile: Expand);
+impl Capacity for Rawfile {
+    fn measure() -> Result<Room> {
+        Room::parse(&commands::run("room", &[])?)
+    }
+}
+
+wharfinger_sdk::export!(Rawfile: Expand, Capacity);

@@ -20,6 +20,7 @@ struct Attachments {
     /// Each with what its node is to be told, if the volume has a target.
     wanted: Vec<(Arc<Attachment>, Option<TargetAccess>)>,
     ended: Vec<Arc<Attachment>>,
+    /// Whether it has a target that this host serves, and so can fence.
     has_target: bool,
 }
 
@@ -40,7 +41,7 @@ impl Attachments {
             let access = target.map(|target| iscsi::access_for(&found.uid, target, backend, &context.node_info()));
             wanted.push((found, access.transpose()?));
         }
-        Ok(Self { wanted, ended, has_target: target.is_some() })
+        Ok(Self { wanted, ended, has_target: target.is_some() && backend.grants.remote.is_none() })
     }
 
     /// What the mark is to say.
@@ -55,7 +56,7 @@ impl Attachments {
 
 /// Whether a sound volume needs a look for the sake of its attachments.
 pub(super) fn are_due(context: &Context, backend: &BackendConfig, pv: &Pv, mark: MarkSummary) -> bool {
-    let has_target = matches!(pv.source, Some(Source::Iscsi(_)));
+    let has_target = matches!(pv.source, Some(Source::Iscsi(_))) && backend.grants.remote.is_none();
     if pv.mounter == Mounter::Kubelet {
         return has_target && !mark.admits(None);
     }
@@ -96,8 +97,8 @@ impl Task<'_> {
 
     /// For a published volume with no PV. A node may have had it to the last.
     pub(super) async fn end_attachments(&mut self) -> Result<()> {
-        let is_fenced = self.locked.mark().is_some_and(|mark| mark.admitted.is_some());
-        if is_fenced && self.backend.config.is_csi_driver { self.follow_attachments().await } else { Ok(()) }
+        let has_target = self.locked.mark().is_some_and(|mark| mark.admitted.is_some() || mark.is_remote());
+        if has_target && self.backend.config.is_csi_driver { self.follow_attachments().await } else { Ok(()) }
     }
 
     async fn follow_attachments(&mut self) -> Result<()> {

@@ -115,7 +115,12 @@ impl Task<'_> {
     async fn leave_to_snapshots(&mut self, pv: Option<&Pv>) -> Result<()> {
         let Some(pv) = pv.filter(|pv| pv.has_finalizer) else { return Ok(()) };
         self.check_may_destroy(Reason::Mark).await?;
-        self.locked.step(|volume| exports::withdraw_all(volume)).await?;
+        if self.mark()?.is_remote() {
+            // Only the plugin knows its shares. No `destroy` runs while a snapshot needs the volume.
+            self.steps()?.ask_to_delete(&mut self.locked).await?;
+        } else {
+            self.locked.step(|volume| exports::withdraw_all(volume)).await?;
+        }
         self.writer()?.release_pv(pv).await?;
         info!("the storage stays for its snapshots");
         Ok(())

@@ -3,17 +3,22 @@
 mod commands;
 mod csi;
 mod publish;
+mod remote;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 
-pub use self::commands::{CommandsGrant, Effect, LINKS, SnapshotsGrant, Template};
+pub use self::commands::{CommandsGrant, LINKS};
 pub use self::csi::CsiGrant;
 pub use self::publish::PublishGrant;
-use crate::config::field::Field;
+pub use self::remote::{RemoteGrant, RemoteIscsi, RemoteNfs};
+use crate::config::field::{Field, Section};
+use crate::config::files::Files;
 use crate::config::problem::Problem;
+use crate::config::templates::{self, Action, Site, Templates};
 use crate::model::size;
-use crate::model::text::{is_dns_name, is_plain_path};
+use crate::model::text::is_plain_path;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grants {
@@ -22,9 +27,12 @@ pub struct Grants {
     pub filesystem: Option<FilesystemGrant>,
     pub nfs: Option<NfsGrant>,
     pub iscsi: Option<IscsiGrant>,
+    /// For directories.
     pub publish: Option<PublishGrant>,
     pub csi: Option<CsiGrant>,
+    /// For storage on this node.
     pub commands: Option<CommandsGrant>,
+    pub remote: Option<RemoteGrant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,10 +109,41 @@ pub struct IscsiGrant {
 }
 
 impl Grants {
-    pub const NAMES: [&str; 8] = ["dirs", "lvm", "filesystem", "nfs", "iscsi", "publish", "csi", "commands"];
+    pub const NAMES: [&str; 9] = ["dirs", "lvm", "filesystem", "nfs", "iscsi", "publish", "csi", "commands", "api"];
 
-    pub(super) fn read(field: &Field) -> Result<Self, Problem> {
+    pub(super) fn read(field: &Field, files: &Files) -> Result<Self, Problem> {
         let section = field.section(&Self::NAMES)?;
+        let Some((name, grant)) = ["api", "commands"].into_iter().find_map(|name| Some((name, section.get(name)?)))
+        else {
+            return Self::read_local(field, &section, None);
+        };
+        let expanded = templates::file::expand(grant, files)?;
+        let grant = grant.item(expanded.as_ref().unwrap_or(grant.node()));
+        // With the keys of a file among them, no mistake can be laid at the config's door.
+        let blame = |problem: Problem| if expanded.is_some() { problem.in_templates_file() } else { problem };
+        let has_place = grant.entries()?.iter().any(|(key, _)| CommandsGrant::PLACES.contains(key));
+        if name == "commands" && (has_place || section.get("publish").is_none()) {
+            let commands = CommandsGrant::read(&grant, files).map_err(blame)?;
+            return Self::read_local(field, &section, Some(commands));
+        }
+        if let Some((_, other)) = field.entries()?.iter().find(|(key, _)| ![name, "publish"].contains(key)) {
+            return Err(
+                other.problem(format!("the storage is elsewhere, so only `publish` goes with `{name}`: remove this"))
+            );
+        }
+        let site = if name == "api" { Site::BehindApi } else { Site::BehindCommands };
+        let publish = section.require("publish", RemoteNfs::EXAMPLE)?;
+        let remote = RemoteGrant::read_templates(&grant, site, files).and_then(|all| RemoteGrant::read(all, publish));
+        Ok(Self { remote: Some(remote.map_err(blame)?), ..Self::default() })
+    }
+
+    fn read_local(field: &Field, section: &Section, commands: Option<CommandsGrant>) -> Result<Self, Problem> {
+        if let Some(publish) = section.get("publish").filter(|_| section.get("dirs").is_none()) {
+            return Err(publish.problem(
+                "add a `dirs` grant, for the directories to publish. For storage that is elsewhere, add `api`, or \
+                 `commands` with no `directory`, `device` or `locate`",
+            ));
+        }
         let grants = Self {
             dirs: section.optional("dirs", DirsGrant::read)?,
             lvm: section.optional("lvm", LvmGrant::read)?,
@@ -113,7 +152,8 @@ impl Grants {
             iscsi: section.optional("iscsi", IscsiGrant::read)?,
             publish: section.optional("publish", PublishGrant::read)?,
             csi: section.optional("csi", CsiGrant::read)?,
-            commands: section.optional("commands", CommandsGrant::read)?,
+            commands,
+            remote: None,
         };
         let tools_see_root = |dirs: &&DirsGrant| dirs.quota == Quota::Xfs || grants.kernel_nfs().is_some();
         let has_devices = grants.has_devices();
@@ -124,7 +164,6 @@ impl Grants {
                 "one backend has one kind of storage: move `dirs` or `lvm` to another",
             ),
             ("csi", field.entries()?.len() > 1, "a CSI driver does all the work: remove the other grants"),
-            ("publish", grants.dirs.is_none(), "add a `dirs` grant, for the directories to publish"),
             ("lvm", grants.dirs.is_some(), "one backend has one kind of storage: move `dirs` or `lvm` to another"),
             (
                 "nfs",
@@ -153,18 +192,43 @@ impl Grants {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        let Self { dirs, lvm, filesystem, nfs, iscsi, publish, csi, commands } = self;
+        let Self { dirs, lvm, filesystem, nfs, iscsi, publish, csi, commands, remote } = self;
         match name {
             "dirs" => dirs.is_some(),
             "lvm" => lvm.is_some(),
             "filesystem" => filesystem.is_some(),
             "nfs" => nfs.is_some(),
             "iscsi" => iscsi.is_some(),
-            "publish" => publish.is_some(),
+            "publish" => publish.is_some() || remote.is_some(),
             "csi" => csi.is_some(),
-            "commands" => commands.is_some(),
-            _ => false,
+            _ => (name == "commands" && commands.is_some()) || remote.iter().any(|own| own.templates.grant() == name),
         }
+    }
+
+    /// Those of its `commands` or `api`.
+    pub fn templates(&self) -> Option<&Arc<Templates>> {
+        self.commands
+            .as_ref()
+            .map(|commands| &commands.templates)
+            .or(self.remote.as_ref().map(|remote| &remote.templates))
+    }
+
+    /// Every command and request that it allows, each with its name.
+    pub fn actions(&self) -> Vec<(String, &Action)> {
+        let mut all = self.templates().map(|templates| templates.actions()).unwrap_or_default();
+        if let Some(commands) = &self.commands {
+            all.extend(commands.locate.iter().map(|action| ("locate".into(), action)));
+            all.extend(commands.activate.iter().map(|action| ("activate".into(), action)));
+        }
+        all
+    }
+
+    pub fn serves_nfs(&self) -> bool {
+        self.nfs.is_some() || self.remote.as_ref().is_some_and(|remote| remote.nfs.is_some())
+    }
+
+    pub fn serves_iscsi(&self) -> bool {
+        self.iscsi.is_some() || self.remote.as_ref().is_some_and(|remote| remote.iscsi.is_some())
     }
 
     /// The folder that holds the backend's marks.
@@ -210,7 +274,7 @@ impl Grants {
 
     /// Whether pods on other nodes can reach this backend's volumes.
     pub fn serves_over_network(&self) -> bool {
-        self.nfs.is_some() || self.iscsi.is_some() || self.publish.is_some()
+        self.nfs.is_some() || self.iscsi.is_some() || self.has("publish")
     }
 
     /// Whether a PV would carry the node's own address.
@@ -301,8 +365,9 @@ impl IscsiGrant {
         let section = field.section(&["portal", "initiators", "chap"])?;
         let portal = |field: &Field| {
             let text = field.text()?.trim();
-            let portal = text.parse().or_else(|_| unbracketed(text).parse().map(|ip| SocketAddr::new(ip, Self::PORT)));
-            let portal = portal.ok().filter(|portal: &SocketAddr| !portal.ip().is_unspecified() && portal.port() != 0);
+            let portal = RemoteIscsi::parse_portal(text)
+                .ok()
+                .filter(|portal: &SocketAddr| !portal.ip().is_unspecified() && portal.port() != 0);
             portal.ok_or_else(|| field.problem("expected one of this node's IP addresses, with or without a port"))
         };
         let is_initiator = |name: &str| {
@@ -328,10 +393,7 @@ fn unbracketed(text: &str) -> String {
 
 /// A host name or an IP address. IPv6 may be in brackets, and is returned without.
 fn address(field: &Field) -> Result<String, Problem> {
-    let is_address = |text: &str| {
-        unbracketed(text).parse::<IpAddr>().is_ok() || is_dns_name(unbracketed(text).trim_end_matches('.'))
-    };
-    Ok(unbracketed(&field.matching(is_address, "a host name or an IP address, with no port or path")?))
+    RemoteNfs::parse_server(field.text()?.trim()).map_err(|problem| field.problem(problem))
 }
 
 fn network(text: &str) -> Option<String> {

@@ -1,12 +1,14 @@
 //! The `publish` grant: a PV source with placeholders.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::config::field::Field;
 use crate::config::problem::Problem;
+use crate::config::templates::placeholders;
 
 const VOLUME: &str = "{volume}";
-const PATH: &str = "{path}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PublishGrant(Value);
@@ -20,7 +22,16 @@ impl PublishGrant {
         let [(kind, source)] = entries.as_slice() else {
             return Err(field.problem(format!("expected one PV source, such as {}", Self::EXAMPLE)));
         };
-        let (required, optional): (&[&str], &[&str]) = match *kind {
+        let grant = Self::read_source(kind, source, &["volume", "path"])?;
+        if !grant.placeholders().contains("path") {
+            return Err(source.problem("every volume would get the same directory: use {path} in it"));
+        }
+        Ok(grant)
+    }
+
+    /// `known` are the placeholders that it may have.
+    pub(super) fn read_source(kind: &str, source: &Field, known: &[&str]) -> Result<Self, Problem> {
+        let (required, optional): (&[&str], &[&str]) = match kind {
             "csi" => (
                 &["driver", "volumeHandle"],
                 &[
@@ -37,10 +48,7 @@ impl PublishGrant {
         };
         let section = source.section(&[required, optional].concat())?;
         required.iter().try_for_each(|key| section.require(key, "...").map(drop))?;
-        let template = json!({ *kind: map(source, value)? });
-        if !template.to_string().contains(PATH) {
-            return Err(source.problem(format!("every volume would get the same directory: use {PATH} in it")));
-        }
+        let template = json!({ kind: map(source, known, value)? });
         match section.get("volumeHandle") {
             Some(handle) if !handle.text()?.contains(VOLUME) => {
                 Err(handle.problem(format!("kubelet needs each volume's to differ: use {VOLUME} in it")))
@@ -59,8 +67,13 @@ impl PublishGrant {
         self.0["hostPath"]["path"].as_str()
     }
 
-    /// Neither value may hold a brace.
-    pub fn fill(&self, volume: &str, path: &str) -> Value {
+    /// Also those in `${...}`, which are the driver's unless the host knows them.
+    pub fn placeholders(&self) -> BTreeSet<String> {
+        placeholders(&self.0.to_string()).map(String::from).collect()
+    }
+
+    /// No value may hold a brace.
+    pub fn fill(&self, values: &[(&str, &str)]) -> Value {
         fn visit(value: &Value, fill: &impl Fn(&str) -> String) -> Value {
             match value {
                 Value::String(text) => fill(text).into(),
@@ -68,42 +81,45 @@ impl PublishGrant {
                 Value::Null | Value::Bool(_) | Value::Number(_) | Value::Array(_) => value.clone(),
             }
         }
-        visit(&self.0, &|text| text.replace(VOLUME, volume).replace(PATH, path))
+        visit(&self.0, &|text| replace_all(text, values.iter().copied()))
     }
 }
 
+fn replace_all<'a>(text: &str, values: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    values.fold(text.into(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
+}
+
+type Reader = fn(&str, &Field, &[&str]) -> Result<Value, Problem>;
+
 /// Leaves out what the API server would, so that the PV reads back as it was written.
-fn map(field: &Field, read: fn(&str, &Field) -> Result<Value, Problem>) -> Result<Value, Problem> {
+fn map(field: &Field, known: &[&str], read: Reader) -> Result<Value, Problem> {
     let mut map = Map::new();
     for (key, field) in field.entries()? {
-        let value = read(key, &field)?;
+        let value = read(key, &field, known)?;
         map.extend((value != json!(false) && value != json!({})).then(|| (key.into(), value)));
     }
     Ok(map.into())
 }
 
-fn value(key: &str, field: &Field) -> Result<Value, Problem> {
+fn value(key: &str, field: &Field, known: &[&str]) -> Result<Value, Problem> {
     match key {
         "readOnly" => field.flag().map(Value::from),
-        "volumeAttributes" => map(field, text),
+        "volumeAttributes" => map(field, known, text),
         _ if key.ends_with("SecretRef") => {
             let section = field.section(&["name", "namespace"])?;
             section.require("name", "cephfs-user").and(section.require("namespace", "ceph-csi"))?;
-            map(field, text)
+            map(field, known, text)
         }
         _ if field.text().is_ok_and(str::is_empty) => Err(field.problem("has no value: give one, or remove the key")),
-        _ => text(key, field),
+        _ => text(key, field, known),
     }
 }
 
-fn text(_: &str, field: &Field) -> Result<Value, Problem> {
-    if field.is_map() {
-        return Err(field.problem("expected text: put a value that starts with `{` in quotes"));
-    }
-    let text = field.text()?;
+fn text(_: &str, field: &Field, known: &[&str]) -> Result<Value, Problem> {
+    let text = field.template_text()?;
     // `${...}` is left for the driver.
-    if text.replace(VOLUME, "").replace(PATH, "").replace("${", "").contains('{') {
-        return Err(field.problem(format!("the only placeholders are {VOLUME} and {PATH}")));
+    if replace_all(text, known.iter().map(|name| (*name, ""))).replace("${", "").contains('{') {
+        return Err(field.problem(format!("the only placeholders are {{{}}}", known.join("} and {"))));
     }
     Ok(text.into())
 }

@@ -13,6 +13,7 @@ use crate::model::size;
 use crate::model::source::Source;
 use crate::model::text::clip;
 use crate::system::csi::describe;
+use crate::threads::wait;
 use crate::volume::Volume;
 
 /// After these the driver may still be at work.
@@ -37,13 +38,6 @@ fn csi_of(volume: &mut Volume) -> Result<&mut CsiStorage> {
 /// Leaves the plugin the time to pass the answer on.
 fn patience(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).mul_f32(0.9)
-}
-
-/// A host call runs inside the plugin's own `block_on`, which cannot be nested.
-fn wait<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    tokio::spawn(async move { sender.send(work.await) });
-    receiver.recv().map_err(|_| Kind::Retry.error("the host is stopping"))
 }
 
 fn send<R: Rpc>(volume: &mut Volume, request: R, patience: Duration) -> Result<Result<R::Reply, Reply>> {

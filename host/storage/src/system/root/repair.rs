@@ -19,7 +19,7 @@ fn held_by(mark: &Mark) -> Option<(&SubPath, Holder<'_>)> {
         Place::Directory(path) => Some((path, Holder::Volume(&mark.volume))),
         // Whether it might nest was asked when it was opened.
         Place::Share(path) => Some((path, Holder::Share { nests: true })),
-        Place::Group(_) | Place::Handle(_) | Place::Made(_) => None,
+        Place::Group(_) | Place::Handle(_) | Place::Made(_) | Place::Remote(_) => None,
     }
 }
 

@@ -1,9 +1,7 @@
-//! One directory or device that commands make.
+//! One directory or device that commands make on this node.
 
-use std::sync::Arc;
-
-use super::tool::Tool;
-use crate::config::BackendConfig;
+use super::node_path::NodePath;
+use super::work::{Work, dependent_snapshot};
 use crate::exports;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
@@ -14,26 +12,29 @@ use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
 use crate::system::root::RootEntry;
 use crate::system::{files, mounts};
-use crate::volume::Volume;
 
-pub struct CommandStorage {
+pub struct NodeStorage {
     pub entry: RootEntry,
-    pub backend: Arc<BackendConfig>,
+    pub work: Work,
     /// Whether a command has set its size, or it has been opened as a device, since the lock was taken.
     pub is_limited: bool,
 }
 
-impl CommandStorage {
-    fn tool<'a>(&'a self, mark: Option<&'a Mark>) -> Result<Tool<'a>> {
-        Tool::new(&self.backend, &self.entry, mark)
+impl NodeStorage {
+    fn path<'a>(&'a self, mark: &'a Mark) -> Result<NodePath<'a>> {
+        let grant = self.work.backend.grants.commands.as_ref();
+        let grant =
+            grant.ok_or_else(|| Kind::Denied.error("the backend has no `commands` grant any more: put that back"))?;
+        NodePath::new(grant, &self.entry.volume, Some(mark))
+    }
+
+    /// Runs no command but `locate`.
+    pub fn is_at_hand(&self, mark: &Mark) -> Result<bool> {
+        self.path(mark)?.is_at_hand(&self.work.tool(Some(mark), None)?)
     }
 }
 
-pub fn tool_of(volume: &Volume) -> Result<Tool<'_>> {
-    volume.storage::<CommandStorage>()?.tool(Some(volume.mark()?))
-}
-
-impl Storage for CommandStorage {
+impl Storage for NodeStorage {
     fn load_mark(&self) -> Result<Option<Mark>> {
         self.entry.mark()
     }
@@ -71,11 +72,11 @@ impl Storage for CommandStorage {
     }
 
     fn check_present(&self, mark: &Mark, _: &Place) -> Result<()> {
-        self.tool(Some(mark))?.bring_up()
+        self.path(mark)?.bring_up(&self.work.tool(Some(mark), None)?)
     }
 
     fn is_occupied(&self, _: &Place) -> Result<bool> {
-        self.tool(None)?.probe()
+        self.work.tool(None, None)?.probe()
     }
 
     /// What else goes with a volume is its tool's to know.
@@ -89,32 +90,24 @@ impl Storage for CommandStorage {
     }
 
     fn needed_by(&self) -> Result<Option<String>> {
-        let grant = self.backend.grants.commands.as_ref().and_then(|grant| grant.snapshots.as_ref());
-        if !grant.is_some_and(|snapshots| snapshots.need_volume) {
-            return Ok(None);
-        }
-        let mut names = self.entry.root.volumes()?;
-        names.sort();
-        for name in names.into_iter().filter(|name| snapshot::is_name(name)) {
-            let origin = self.entry.root.mark(&name)?.and_then(|mark| mark.request.origin);
-            if origin.is_some_and(|origin| origin.volume == self.entry.volume) {
-                return Ok(Some(name));
-            }
-        }
-        Ok(None)
+        dependent_snapshot(&self.work, || {
+            let names = self.entry.root.volumes()?.into_iter().filter(|name| snapshot::is_name(name));
+            names.filter_map(|name| self.entry.root.mark(&name).transpose()).collect()
+        })
     }
 
     /// A tool may put files of its own there, which errs on the side of keeping.
     fn holds_files(&self, mark: &Mark) -> Result<bool> {
-        let tool = self.tool(Some(mark))?;
-        Ok(!tool.grant.makes_device && files::holds_any(&tool.path)?)
+        let found = self.path(mark)?;
+        Ok(!found.grant.makes_device && files::holds_any(&found.path)?)
     }
 
     fn is_given_up(&self, mark: &Mark, is_kept: bool) -> Result<bool> {
-        self.tool(Some(mark))?.relink()?;
+        let tool = self.work.tool(Some(mark), None)?;
+        self.path(mark)?.relink(&tool)?;
         let disk = self.disk(mark)?.ok_or_else(|| Kind::Missing.error("the volume has no device"))?;
         exports::check_unused(&disk, &self.entry.lock)?;
-        Ok(is_kept || !self.tool(Some(mark))?.probe()?)
+        Ok(is_kept || !tool.probe()?)
     }
 
     /// The plugin's command has done it all.
@@ -123,6 +116,7 @@ impl Storage for CommandStorage {
     }
 
     fn forget(&mut self) -> Result<()> {
+        self.work.finished.clear();
         self.entry.forget()
     }
 }

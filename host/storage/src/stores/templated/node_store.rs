@@ -1,14 +1,18 @@
 //! A state folder, and all the volumes whose marks it holds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::debug;
 
-use super::snapshots::CommandSnapshotter;
-use super::storage::{CommandStorage, tool_of};
-use super::tool;
+use super::link::Link;
+use super::node_storage::NodeStorage;
+use super::runner::Runner;
+use super::snapshots::TemplateSnapshotter;
+use super::work::Work;
 use crate::access::Access;
+use crate::cluster::Cluster;
 use crate::config::grants::{CommandsGrant, Grants};
 use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, StoreHealth};
@@ -16,20 +20,21 @@ use crate::model::error::{Error, IoResult, Result};
 use crate::model::mark::{Mark, State};
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
-use crate::store::{Chaps, Listed, Reading, Store};
+use crate::store::{Chaps, Listed, Reader, Reading, Store};
 use crate::stores::roots;
 use crate::system::mounts;
 use crate::system::root::{self, RootEntry};
 use crate::threads::PATIENCE;
 use crate::{exports, mounted};
 
-pub struct CommandStore {
+pub struct NodeStore {
     state: String,
+    link: Arc<Link>,
 }
 
-impl CommandStore {
-    pub fn new(grant: &CommandsGrant) -> Self {
-        Self { state: grant.state.clone() }
+impl NodeStore {
+    pub fn new(grant: &CommandsGrant, cluster: Arc<dyn Cluster>) -> Self {
+        Self { state: grant.state.clone(), link: Link::new(cluster) }
     }
 
     /// The folder is made with its id.
@@ -42,24 +47,34 @@ impl CommandStore {
     fn restore(&self, access: &Access, name: &str, chaps: &Chaps) -> Result<bool> {
         let mut volume = self.open_volume(access, name)?;
         // The mark may have moved on before the lock was taken.
-        if volume.mark()?.state != State::Published || !tool_of(&volume)?.is_at_hand()? {
+        if volume.mark()?.state != State::Published || !volume.storage::<NodeStorage>()?.is_at_hand(volume.mark()?)? {
             return Ok(false);
         }
         exports::restore_with_known_chap(&mut volume, chaps)
     }
 }
 
-impl Store for CommandStore {
+pub(super) fn features(grants: &Grants) -> Features {
+    let templates = grants.templates();
+    let cloning = if templates.is_some_and(|all| all.can_copy()) { Cloning::ByHost } else { Cloning::Ungranted };
+    let has_snapshots = templates.is_some_and(|all| all.snapshots.is_some());
+    let snapshots = if has_snapshots { Snapshots::ByTemplates } else { Snapshots::None };
+    Features { marks: MarkHome::BesideStorage, cloning, snapshots, can_be_mistaken: true, has_archives: false }
+}
+
+/// One for each program that the templates run.
+pub(super) fn findings(grants: &Grants) -> Vec<Finding> {
+    let programs: BTreeSet<&str> = grants.actions().into_iter().filter_map(|(_, action)| action.program()).collect();
+    programs.into_iter().map(|program| Finding::tool(program, "it")).collect()
+}
+
+impl Store for NodeStore {
     fn name(&self) -> &str {
         &self.state
     }
 
     fn features(&self, grants: &Grants) -> Features {
-        let can_copy = grants.commands.as_ref().is_some_and(CommandsGrant::can_copy);
-        let cloning = if can_copy { Cloning::ByHost } else { Cloning::Ungranted };
-        let has_snapshots = grants.commands.as_ref().is_some_and(|grant| grant.snapshots.is_some());
-        let snapshots = if has_snapshots { Snapshots::ByTemplates } else { Snapshots::None };
-        Features { marks: MarkHome::BesideStorage, cloning, snapshots, can_be_mistaken: true, has_archives: false }
+        features(grants)
     }
 
     fn needs_root_user(&self, _: &Grants) -> bool {
@@ -67,16 +82,17 @@ impl Store for CommandStore {
     }
 
     fn health(&self, grants: &Grants) -> StoreHealth {
-        let mut findings = Vec::new();
-        if let Some(grant) = &grants.commands {
-            let programs: BTreeSet<&str> = grant.programs().collect();
-            findings.extend(programs.into_iter().map(|program| Finding::tool(program, "it")));
-            findings.push(Finding::new("the pool", tool::pool(grant, Instant::now() + PATIENCE / 2).map(drop)));
-        }
+        let mut findings = findings(grants);
+        let pool = Runner::new(grants, &self.link, Instant::now() + PATIENCE / 2).and_then(|runner| runner.pool());
+        findings.push(Finding::new("the pool", pool.map(drop)));
         let ids = self.ids();
         let is_usable = ids.clone().and_then(|_| root::check_writable(&self.state));
         findings.push(Finding::new(format!("the state folder {}", self.state), is_usable));
         StoreHealth::new(ids, findings)
+    }
+
+    fn reader(&self, grants: &Grants, deadline: Instant) -> Result<Option<Box<dyn Reader>>> {
+        Ok(Some(Box::new(Runner::new(grants, &self.link, deadline)?)))
     }
 
     fn folder(&self) -> Option<&str> {
@@ -122,11 +138,13 @@ impl Store for CommandStore {
     }
 
     fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
-        Some(&CommandSnapshotter)
+        Some(&TemplateSnapshotter)
     }
 
     fn lock(&self, access: &Access, volume: &str) -> Result<Box<dyn Storage>> {
         let entry = RootEntry::take(roots::open(&self.state, access)?, volume)?;
-        Ok(Box::new(CommandStorage { entry, backend: access.backend.clone(), is_limited: false }))
+        let work =
+            Work::new(access, volume, &self.link, Some(entry.lock.duplicate().during("share the volume's lock")?));
+        Ok(Box::new(NodeStorage { entry, work, is_limited: false }))
     }
 }

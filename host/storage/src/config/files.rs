@@ -1,0 +1,65 @@
+//! The other files that a config names.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs::OpenOptions;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::OFlags;
+
+use crate::model::size;
+
+/// Where a host that has entered its node finds the files of its container.
+pub const OWN_ROOT: &str = "/proc/self/root";
+
+pub struct Files<'a> {
+    pub config: &'a Path,
+    pub plugins: Arc<[PathBuf]>,
+    /// A folder with files of templates, which comes before the plugins' folders.
+    pub templates: Option<&'a Path>,
+    /// The files of templates that have been read.
+    pub read: RefCell<BTreeSet<PathBuf>>,
+}
+
+impl Files<'_> {
+    /// A relative path is taken from the config's folder, and an absolute one from the same root as the config.
+    pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = match path.as_ref().strip_prefix("/") {
+            Ok(below) if self.config.starts_with(OWN_ROOT) => Path::new(OWN_ROOT).join(below),
+            _ => self.config.with_file_name(path.as_ref()),
+        };
+        std::path::absolute(&path).unwrap_or(path)
+    }
+
+    pub fn beside_plugins(&self, name: &str) -> PathBuf {
+        let folders: Vec<PathBuf> =
+            self.templates.map(PathBuf::from).into_iter().chain(self.plugins.to_vec()).collect();
+        find_in(&folders, name)
+    }
+}
+
+/// In the first folder that has it, or else where it is expected.
+pub(super) fn find_in(folders: &[PathBuf], name: &str) -> PathBuf {
+    let mut files = folders.iter().map(|folder| folder.join(name));
+    // A folder that cannot be read must not let another's file of that name stand in.
+    let found = files.clone().find(|file| !matches!(file.try_exists(), Ok(false)));
+    found.or_else(|| files.next()).unwrap_or_default()
+}
+
+/// Reads a regular file, and refuses one of more than `most` bytes without reading it.
+pub fn read_capped(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    // Without O_NONBLOCK, opening a FIFO would wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    if metadata.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(io::Error::other(format!("it is larger than the limit of {}", size::format(most))));
+    }
+    Ok(bytes)
+}
