@@ -64,11 +64,7 @@ impl ControlPlane {
         // The rights of a host that has every grant, and may import.
         let grants = r#"--set-json={"backends": {
             "iscsi": {"csiDriver": true, "grants": {"lvm": {"volumeGroups": "vg"}, "iscsi": {}}},
-            "csi": {"grants": {"csi": {"socket": "/csi/csi.sock"}}},
-            "remote": {"grants": {
-                "commands": {"templates": {"file": "any.yaml"}},
-                "publish": {"nfs": {"server": "nas", "path": "/{volume}"}}
-            }}
+            "csi": {"grants": {"csi": {"socket": "/csi/csi.sock"}}}
         }}"#;
         let rights =
             run(plane.helm("template").args(["--show-only=templates/rbac.yaml", "--set=allowImport=true", grants]))?;

@@ -47,7 +47,6 @@
         {{- end -}}
         {{- $_ := set $host "privileged" true -}}
       {{- end -}}
-      {{- if $isRemote }}{{ $_ := set $host "remoteStore" true }}{{ end -}}
       {{- /* To format a disk, the host logs in with its node's iscsiadm. Elsewhere it makes only Block volumes. */ -}}
       {{- if and $disk (eq $host.kind "DaemonSet") }}{{ $_ := set $host "privileged" true }}{{ end -}}
       {{- range $secret := list (($grants.api).credential).secret (($grants.commands).credential).secret $disk.chapSecret -}}

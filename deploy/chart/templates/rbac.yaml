@@ -123,12 +123,6 @@ rules:
     resourceNames: {{ toJson . }}
     verbs: [get]
   {{- end }}
-  {{- if $host.remoteStore }}
-  # The marks of storage that is elsewhere.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, create, update, delete]
-  {{- end }}
   {{- if $host.csi }}
   # The journals.
   - apiGroups: [""]

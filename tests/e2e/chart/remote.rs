@@ -58,23 +58,22 @@ fn rights(all: &[Value], host: &str, resource: &str) -> Value {
 }
 
 #[test]
-fn a_remote_store_keeps_marks_and_reads_only_the_secrets_that_it_names() {
+fn a_remote_store_writes_no_config_and_reads_only_the_secrets_that_it_names() {
     let world = World::new("local");
     let all = objects(&world, &render_values(&world.name, in_deployment(behind_api(over_iscsi()))).unwrap());
-    let marks = json!([{ "verbs": ["get", "list", "create", "update", "delete"] }]);
-    assert_eq!(rights(&all, "-nas", "configmaps"), marks);
+    assert_eq!(rights(&all, "-nas", "configmaps"), json!([]));
     assert_eq!(rights(&all, "-nas", "secrets"), json!([{ "resourceNames": ["chap", "nas"], "verbs": ["get"] }]));
     assert!(!find(&all, "ClusterRole", "-nas").to_string().contains("secrets"));
     assert_eq!(rights(&all, "wharfinger", "configmaps"), json!([]));
     assert_eq!(rights(&all, "wharfinger", "secrets"), json!([]));
 
     let all = rendered(on_daemonset(behind_commands()));
-    assert_eq!(rights(&all, "wharfinger", "configmaps"), marks);
+    assert_eq!(rights(&all, "wharfinger", "configmaps"), json!([]));
     assert_eq!(rights(&all, "wharfinger", "secrets"), json!([]));
 }
 
 #[test]
-fn local_commands_read_their_secret_and_keep_no_marks_in_the_cluster() {
+fn local_commands_read_their_secret() {
     let credential = json!({ "secret": "key", "env": { "KEY": "token" } });
     let commands = json!({ "templates": { "file": "a.yaml" }, "credential": credential });
     let all = rendered(on_daemonset(json!({ "grants": { "commands": commands } })));
