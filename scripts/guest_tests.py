@@ -24,6 +24,8 @@ CHOSEN = [
     "guest::restore::clients_carry_on",
     "guest::upgrade",
 ]
+# The modules whose one guest has an image of the same name. A process prepares guests once, so each is a share.
+OWN_IMAGES = ["zfs", "lxd"]
 # The tests that share a process, with the longest shares first. All others make one more share. The shares are
 # fixed, so that a test has the same neighbours on every machine.
 SHARES = [
@@ -40,10 +42,17 @@ SHARES = [
     ("guest::local::", "guest::local_import::", "guest::sweep::lvm_local_"),
     ("guest::snapshots::", "guest::sweep::thick_", "guest::sweep::thin_"),
     ("guest::lvm::", "guest::neighbours::an_operators_snapshot", "guest::nfs::", "guest::restore::"),
+    *((f"guest::{kind}::",) for kind in OWN_IMAGES),
 ]
 # An emulated server keeps one core busy, and a pair of guests may take 3 GiB.
 PROCESSES = min(len(os.sched_getaffinity(0)), 3)
 SHOWS_ALL_OUTPUT = "RUST_TEST_NOCAPTURE" in os.environ
+
+
+def images_for(names: list[str]) -> list[str]:
+    """The kinds of image that these tests boot, as tests/guest/build-image calls them."""
+    modules = {name.split("::")[1] for name in names}
+    return sorted({module if module in OWN_IMAGES else "guest" for module in modules})
 
 
 def share_out(names: list[str]) -> list[list[str]]:

@@ -146,9 +146,10 @@ def run_phase(phase: str, tests: list[Test]) -> str:
             return NOT_TESTED
         passed = run_with_kubelet(tests)
     else:
-        if not prepare("tests/guest/build-image"):
+        names = [test.name for test in tests]
+        if not all(prepare("tests/guest/build-image", kind) for kind in guest_tests.images_for(names)):
             return NOT_TESTED
-        passed = guest_tests.run(tests[0].program.file, [test.name for test in tests])
+        passed = guest_tests.run(tests[0].program.file, names)
     return PASSED if passed else FAILED
 
 

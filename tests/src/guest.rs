@@ -40,6 +40,13 @@ impl Guest {
         Self::prepare("guest", plane, &plane.host_kubeconfig(), &[built("wharfinger"), built("plugins")], disks)
     }
 
+    /// Like the first of a [`Self::pair`], but with the image of this kind, such as `zfs`, and with no peer.
+    pub fn single(kind: &str, plane: &ControlPlane, disks: &[u64]) -> Result<Self> {
+        let files = [built("wharfinger"), built("plugins")];
+        let [guest, _] = Self::prepare(kind, plane, &plane.host_kubeconfig(), &files, disks)?;
+        Ok(guest)
+    }
+
     /// A guest with systemd, whose containerd has these images. Its /opt holds `files` and an admin's kubeconfig.
     pub fn node(plane: &ControlPlane, files: &[PathBuf], images: &[PathBuf], disks: &[u64]) -> Result<Self> {
         let port = plane.file("api-port");
@@ -50,11 +57,12 @@ impl Guest {
         Ok(node)
     }
 
-    /// The folder of a `guest` or a `node`, which is built if need be.
+    /// The folder of a kind of image that tests/guest/build-image knows. It is built if need be.
     pub fn image(kind: &str) -> Result<PathBuf> {
         Ok(run(Command::new(repository().join("tests/guest/build-image")).arg(kind))?.trim().into())
     }
 
+    /// Works once for each control plane.
     fn prepare(
         kind: &str,
         plane: &ControlPlane,
@@ -131,7 +139,8 @@ impl Guest {
         self.forward(self.api_port)
     }
 
-    fn forward(&self, port: u16) -> Result<()> {
+    /// Until the next boot, this loopback port of the guest leads to the same one of this machine.
+    pub fn forward(&self, port: u16) -> Result<()> {
         run(&mut self.ssh(&["-O", "forward", "-R", &format!("{port}:127.0.0.1:{port}"), "root@127.0.0.1"])).map(drop)
     }
 

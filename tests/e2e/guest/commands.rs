@@ -56,14 +56,18 @@ fn a_device_that_commands_make_is_served_grown_and_activated_again() {
         "activate": ["lvchange", "-ay", lv],
         "run": {
             "create": { "effect": "create", "argv": ["lvcreate", "-y", "-L", "{bytes}b", "-n", "by-{volume}", "vg-a"] },
+            "health": { "effect": "read", "argv": ["echo", "ONLINE"] },
             "grow": { "effect": "grow", "argv": ["lvextend", "-L", "{bytes}b", lv] },
             "destroy": { "effect": "destroy", "argv": ["lvremove", "-y", lv] },
         },
     });
     let grants = json!({ "commands": commands, "filesystem": {}, "iscsi": {} });
-    let backends = format!("backends: {}", json!({ "zvol": { "limits": { "timeout": "5m" }, "grants": grants } }));
+    let backends = format!(
+        "backends: {}",
+        json!({ "zvol": { "plugin": "zfs.wasm", "limits": { "timeout": "5m" }, "grants": grants } })
+    );
     let host = Beside::start(&rig, &backends);
-    let claim = sized(&world_of("zvol", json!({})), "data", "30Mi", json!({}));
+    let claim = sized(&world_of("zvol", json!({ "serve": "iscsi" })), "data", "30Mi", json!({}));
     let path = rig.mount(&claim);
     assert_eq!(claim.pv()["spec"]["capacity"]["storage"], "32Mi");
     rig.on_client(&format!("echo precious >{path}/file"));

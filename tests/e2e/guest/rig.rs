@@ -152,6 +152,37 @@ pub fn logout(guest: &Guest, iqn: &str) {
     guest.sh(&format!("iscsiadm -m node -T {iqn} --logout; iscsiadm -m node -T {iqn} -o delete")).unwrap();
 }
 
+/// Mounts the PV as kubelet would, and returns where.
+pub fn mount_on(guest: &Guest, claim: &Claim) -> String {
+    let (spec, path) = (&claim.bound()["spec"], format!("/mnt/{}", claim.volume));
+    let source = match &spec["nfs"] {
+        Value::Null => {
+            let chap = if spec["iscsi"]["secretRef"].is_null() { Vec::new() } else { chap(claim) };
+            format!("-t {} {}", text(&spec["iscsi"]["fsType"]), login_with(guest, claim, &chap).unwrap())
+        }
+        nfs => format!("-t nfs4 -o timeo=50,actimeo=0 '{}:{}'", text(&nfs["server"]), text(&nfs["path"])),
+    };
+    guest.sh(&format!("mkdir -p {path}; mount {source} {path}")).unwrap();
+    path
+}
+
+pub fn unmount_on(guest: &Guest, claim: &Claim) {
+    guest.sh(&format!("umount /mnt/{}", claim.volume)).unwrap();
+    if !claim.pv()["spec"]["iscsi"].is_null() {
+        logout(guest, &iqn(claim));
+    }
+}
+
+/// The size of a filesystem, in MiB.
+pub fn size_on(guest: &Guest, path: &str) -> u64 {
+    guest.sh(&format!("df -BM --output=size {path} | tr -dc 0-9")).unwrap().parse().unwrap()
+}
+
+/// A page of the host that listens on port 9808. Empty if there is no answer.
+pub fn http_on(guest: &Guest, path: &str) -> String {
+    guest.sh(&format!("busybox wget -qO- http://127.0.0.1:9808/{path}")).unwrap_or_default()
+}
+
 pub fn start_initiator(guest: &Guest, name: &str) {
     guest.sh(&format!("modprobe -a iscsi_tcp sd_mod; echo InitiatorName=iqn.2026-01.test.example:{name} >/etc/iscsi/initiatorname.iscsi; iscsid")).unwrap();
 }
@@ -233,7 +264,7 @@ impl Rig {
     }
 
     pub fn http(&self, path: &str) -> String {
-        self.server.sh(&format!("busybox wget -qO- http://127.0.0.1:9808/{path}")).unwrap_or_default()
+        http_on(&self.server, path)
     }
 
     #[track_caller]
@@ -260,25 +291,16 @@ impl Rig {
 
     /// Mounts the PV on the client as kubelet would, and returns where.
     pub fn mount(&self, claim: &Claim) -> String {
-        let (spec, path) = (&claim.bound()["spec"], format!("/mnt/{}", claim.volume));
-        let source = match &spec["nfs"] {
-            Value::Null => format!("-t {} {}", text(&spec["iscsi"]["fsType"]), self.login(claim)),
-            nfs => format!("-t nfs4 -o timeo=50,actimeo=0 '{}:{}'", text(&nfs["server"]), text(&nfs["path"])),
-        };
-        self.on_client(&format!("mkdir -p {path}; mount {source} {path}"));
-        path
+        mount_on(&self.client, claim)
     }
 
     pub fn unmount(&self, claim: &Claim) {
-        self.on_client(&format!("umount /mnt/{}", claim.volume));
-        if !claim.pv()["spec"]["iscsi"].is_null() {
-            logout(&self.client, &iqn(claim));
-        }
+        unmount_on(&self.client, claim);
     }
 
     /// The size of a filesystem on the client, in MiB.
     pub fn size_of(&self, path: &str) -> u64 {
-        self.on_client(&format!("df -BM --output=size {path} | tr -dc 0-9")).parse().unwrap()
+        size_on(&self.client, path)
     }
 
     /// Every LV, target, export, mount and Secret.
@@ -319,7 +341,7 @@ impl Rig {
 }
 
 /// A second host of the server's node, so that the client can reach what it serves.
-pub struct Beside<'a>(&'a Rig, Daemon);
+pub struct Beside<'a>(&'a Guest, Daemon);
 
 impl<'a> Beside<'a> {
     pub fn start(rig: &'a Rig, backends: &str) -> Self {
@@ -327,18 +349,23 @@ impl<'a> Beside<'a> {
     }
 
     pub fn start_in(rig: &'a Rig, backends: &str, kubeconfig: &str) -> Self {
-        rig.on_server(&format!("cat >/etc/beside.yaml <<'EOF'\nplugins: /opt/plugins\nresync: 5s\n{backends}\nEOF"));
+        Self::start_on(&rig.server, &format!("plugins: /opt/plugins\nresync: 5s\n{backends}"), kubeconfig, 0)
+    }
+
+    /// In any guest that is the node `server`. Its whole config is put into /etc/beside.yaml.
+    pub fn start_on(guest: &'a Guest, config: &str, kubeconfig: &str, port: u16) -> Self {
+        guest.sh(&format!("cat >/etc/beside.yaml <<'EOF'\n{config}\nEOF")).unwrap();
         let command = &format!(
             "echo $$ >/run/beside.pid; KUBECONFIG={kubeconfig} exec /opt/wharfinger run \
-                       --config /etc/beside.yaml --node server --listen 127.0.0.1:0"
+                       --config /etc/beside.yaml --node server --listen 127.0.0.1:{port}"
         );
-        Self(rig, rig.server.start(command, "beside.log").unwrap())
+        Self(guest, guest.start(command, "beside.log").unwrap())
     }
 }
 
 impl Drop for Beside<'_> {
     fn drop(&mut self) {
         self.1.show_log_on_panic();
-        let _ = (self.0.server.sh("kill $(cat /run/beside.pid)"), self.1.exit_status());
+        let _ = (self.0.sh("kill $(cat /run/beside.pid)"), self.1.exit_status());
     }
 }
