@@ -126,10 +126,10 @@ fn the_configs_in_the_manual_of_commands_are_valid() {
         (fs::read_to_string(repository().join("docs/command-templates.md")).unwrap(), Scratch::new().unwrap());
     let mut configs: Vec<String> =
         manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap().into()).collect();
-    assert_eq!(configs.len(), 4);
+    assert_eq!(configs.len(), 3);
     // The last holds only what snapshots add to the first.
-    let [first, last] = [0, 3].map(|index| serde_saphyr::from_str::<serde_json::Value>(&configs[index]).unwrap());
-    configs[3] = format!("backends: {}", merged(first, last)["backends"]);
+    let [first, last] = [0, 2].map(|index| serde_saphyr::from_str::<serde_json::Value>(&configs[index]).unwrap());
+    configs[2] = format!("backends: {}", merged(first, last)["backends"]);
     for config in configs {
         fs::write(folder.path().join("c.yaml"), format!("plugins: {}\n{config}", built("plugins").display())).unwrap();
         let report =

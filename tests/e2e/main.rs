@@ -38,6 +38,7 @@ mod publish;
 mod reclaim;
 mod recovery;
 mod reload;
+mod remote;
 mod restores;
 mod roots;
 mod scheduler;

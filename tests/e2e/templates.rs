@@ -209,3 +209,95 @@ fn a_command_that_fails_gives_away_none_of_its_arguments() {
     assert!(log.contains("cat: *** No such file"), "the log lacks what the command said");
     log.lines().for_each(assert_hides_key);
 }
+
+#[test]
+fn a_command_gets_its_credential_in_no_argument_and_a_plugin_gets_what_it_said_without_that() {
+    let script = "echo $KEY $(cat $1); echo no room for $KEY >&2; exit 7";
+    let told = json!({ "effect": "read", "argv": ["sh", "-c", script, "sh", "{keyFile}"] });
+    let templates = json!({ "shown": merged(told.clone(), json!({ "showOutput": true })), "hidden": told });
+    let (mut world, _) = pooled("wayward", json!({ "parameters": { "claimParameters": "act" } }), templates);
+    fs::write(world.folder.join("key"), "canary0key\n").unwrap();
+    let credential = json!({ "file": "key", "env": { "KEY": "token" }, "files": { "keyFile": "token" } });
+    world.configure(json!({ "grants": { "commands": { "credential": credential } } }));
+    let host =
+        Host::start(&PLANE.host_kubeconfig(), &world.config_file(), &world.name, &["--log-level=trace"]).unwrap();
+    let seen = |name: &str| {
+        let said = world.claim_setting(name, "act", &format!("attempt-{name}")).refused("status 7");
+        said.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert!(seen("shown").contains("status 7: | *** *** | no room for *** |"));
+    assert!(seen("hidden").contains("status 7: | | | command `hidden` ended"));
+    assert!(!host.daemon.log().contains("canary"));
+}
+
+#[test]
+fn a_late_command_is_asked_to_end_then_killed_and_cleaned_up_after_even_if_its_host_dies() {
+    let (mut world, pool) = pooled("btrfs", json!({}), json!({}));
+    let log = world.folder.join("log");
+    let note = |word: &str| format!("echo {word} >>{}", log.display());
+    let script = format!(
+        "trap '{}' TERM; {}; while [ ! -e {}/go ]; do sleep 0.1 || :; done; mkdir $1",
+        note("asked"),
+        note("begun"),
+        pool.display()
+    );
+    let create = json!({
+        "argv": ["sh", "-c", script, "sh", "{path}"],
+        "timeout": "1s",
+        "cleanup": { "argv": ["sh", "-c", note("cleaned"), "{volume}"] },
+    });
+    world.configure(json!({ "grants": { "commands": { "run": { "create": create } } } }));
+    let host = world.host();
+    let claim = world.claim("data");
+    claim.refused("was stopped at its deadline");
+    let lines = || fs::read_to_string(&log).unwrap();
+    eventually("it is tried again", || lines().starts_with("begun\nasked\ncleaned\nbegun\n"));
+
+    eventually("one is under way", || lines().ends_with("begun\n") && !world.mark(&claim)["started"].is_null());
+    drop(host);
+    fs::write(pool.join("go"), "").unwrap();
+    let host = world.host();
+    claim.bound();
+    assert!(lines().ends_with("cleaned\n") && world.mark(&claim)["started"].is_null(), "{}", lines());
+    assert!(host.daemon.log().contains(r#"call="host" command="create.cleanup" outcome="ok""#));
+}
+
+#[test]
+fn a_clone_may_take_longer_than_a_plugins_call_and_ends_with_its_claim() {
+    let (mut world, pool) = pooled("btrfs", json!({ "parameters": { "compression": "lzo" } }), json!({}));
+    let script = "echo $$ >$2.pid; while [ ! -e $2.go ]; do sleep 0.1; done; cp -a $1 $2; rm $2.pid $2.go";
+    let run = json!({
+        "clone": { "effect": "create", "argv": ["sh", "-c", script, "sh", pool.join("{origin}"), "{path}"], "timeout": "1h" },
+        "compress": { "effect": "create", "argv": ["true", "{path}", "{algorithm}"], "values": { "algorithm": "word" } },
+    });
+    world.configure(json!({ "limits": { "timeout": "3s" }, "grants": { "commands": { "run": run } } }));
+    let host = world.host();
+    let source = world.claim("source");
+    source.bound();
+    let [slow, dropped] = ["slow", "dropped"].map(|name| world.clone_of(&source, name, json!({})));
+    let pid_of = |claim: &Claim| fs::read_to_string(pool.join(format!("{}.pid", claim.volume))).unwrap_or_default();
+    eventually("both are under way", || pid_of(&slow).ends_with('\n') && pid_of(&dropped).ends_with('\n'));
+    let (first_pid, started) = (pid_of(&slow), std::time::Instant::now());
+    dropped.delete();
+    eventually("its copy has ended", || !PathBuf::from("/proc").join(pid_of(&dropped).trim()).exists());
+    eventually("a call's deadline has passed", || started.elapsed().as_secs() > 3);
+    assert_eq!(pid_of(&slow), first_pid);
+    fs::write(pool.join(format!("{}.go", slow.volume)), "").unwrap();
+    slow.bound();
+    assert_eq!(slow.events("ProvisioningFailed"), [Value::Null; 0]);
+    assert!(host.daemon.log().contains(r#"command="compress" values="algorithm=lzo" outcome="ok""#));
+}
+
+#[test]
+fn a_claim_goes_to_the_node_whose_plugin_tells_of_room_and_none_binds_on_too_little() {
+    let room = |printed: &str| json!({ "room": { "effect": "read", "argv": ["echo", printed] } });
+    let (world, _) = pooled("btrfs", json!({}), room("1000000000 68719476736"));
+    let _small = world.host();
+    let large = format!("{}-large", world.name);
+    let commands = json!({ "state": world.folder.join("large"), "run": room("60000000000 68719476736") });
+    let _large = world.host_on(&large, json!({ "grants": { "commands": commands } }));
+    world.wait_for_hosts(2);
+    assert!(world.claim("data").bound()["spec"]["nodeAffinity"].to_string().contains(&large));
+    let huge = world.claim_with("huge", json!({ "spec": { "resources": { "requests": { "storage": "2Ti" } } } }));
+    huge.refused("the volume needs 2Ti, and the store has");
+}

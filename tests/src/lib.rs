@@ -1,6 +1,7 @@
 //! A real control plane on loopback, and real hosts against it, for the tests and the demo.
 
 mod api;
+pub mod appliance;
 mod ceph;
 mod control_plane;
 mod dice;
@@ -10,6 +11,8 @@ mod host;
 mod process;
 mod proxy;
 pub mod snapshot_controller;
+mod tls;
+pub mod truenas;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +25,7 @@ pub use guest::Guest;
 pub use host::{Host, write_atomically};
 pub use process::{Daemon, Scratch, free_port, in_own_process, peak_kib, run};
 pub use proxy::Proxy;
+pub use tls::Certificates;
 pub use wait::{allow_waits_of, eventually, saw, wait_for};
 
 pub fn repository() -> &'static Path {

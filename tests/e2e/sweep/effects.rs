@@ -148,3 +148,48 @@ pub const LVM_LOCAL: Effects = Effects {
     expand: LVM_ISCSI.expand,
     delete: &["delete-the-PV", "mark-Deleting", "lvm.remove", "clear-the-storage", "update-the-PV", "end-the-mark"],
 };
+
+/// Around each request that changes something, the mark says that it has started, and then that it has ended. The first
+/// request follows the intent, and the second starts a job, which is marked too.
+pub const TRUENAS: Effects = Effects {
+    provision: &[
+        "api.run",
+        "mark-Making",
+        "mark-Making",
+        "mark-Making",
+        "api.run",
+        "mark-Making",
+        "mark-Making",
+        "mark-Making",
+        "api.run",
+        "mark-Making",
+        "mark-Making",
+        "mark-Offered",
+        "create-the-PV",
+        "mark-Published",
+    ],
+    expand: &[
+        "update-the-claim",
+        "send-an-event",
+        "api.run",
+        "mark-Published",
+        "mark-Published",
+        "mark-Published",
+        "update-the-PV",
+        "update-the-claim",
+        "send-an-event",
+    ],
+    delete: &[
+        "delete-the-PV",
+        "mark-Deleting",
+        "api.run",
+        "mark-Deleting",
+        "mark-Deleting",
+        "api.attempt",
+        "mark-Deleting",
+        "mark-Deleting",
+        "clear-the-storage",
+        "update-the-PV",
+        "end-the-mark",
+    ],
+};

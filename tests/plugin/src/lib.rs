@@ -1,6 +1,7 @@
 //! A directory backend that misbehaves as the class's `act` says.
 
 mod imports;
+mod remote;
 
 use std::hint::black_box;
 
@@ -54,11 +55,13 @@ fn with(volume: &Volume) -> String {
     volume.parameter("with").unwrap_or_default()
 }
 
+fn values(volume: &Volume) -> Vec<(String, String)> {
+    with(volume).split_once('=').map(|(name, value)| (name.into(), value.into())).into_iter().collect()
+}
+
 /// Reports what a command gave, as an error.
 fn run(volume: &Volume, command: &str) -> Error {
-    let values: Vec<(String, String)> =
-        with(volume).split_once('=').map(|(name, value)| (name.into(), value.into())).into_iter().collect();
-    match commands::run(command, &values) {
+    match commands::run(command, &values(volume)) {
         Ok(output) => Error::invalid(format!("{} bytes: {output:.200}", output.len())),
         Err(error) => error,
     }
@@ -103,6 +106,12 @@ impl Backend for Wayward {
     fn provision(volume: &Volume) -> Result<Outcome> {
         if let Some(command) = act(volume).strip_prefix("run-") {
             return Err(run(volume, command));
+        }
+        if let Some(command) = act(volume).strip_prefix("attempt-") {
+            return Err(remote::tell(&commands::attempt(command, &values(volume))?));
+        }
+        if let Some(result) = remote::provision(&act(volume), volume, &values(volume)) {
+            return result;
         }
         let directory = match act(volume).as_str() {
             "hoard-sources" => return hoard_sources(),
@@ -186,6 +195,9 @@ impl Backend for Wayward {
     }
 
     fn delete(volume: &Volume) -> Result<()> {
+        if let Some(result) = remote::delete(&act(volume)) {
+            return result;
+        }
         match act(volume).as_str() {
             "delete-nothing" => Ok(()),
             "need-notes" if volume.notes().is_empty() => Ok(()),
