@@ -39,6 +39,17 @@ fn put(file: &Path, bytes: &[u8]) -> Result<()> {
     write_private(file, |draft| draft.write_all(bytes)).during(format_args!("write {}", file.display()))
 }
 
+/// The files of templates in the image are out of reach at boot.
+fn copy_with_templates(config: &Path, copy: &Path) -> Result<()> {
+    let text = config::read_capped(config, config::MAX_BYTES).during("read the config")?;
+    let parsed = Config::parse(&text, config).map_err(|problem| Kind::Invalid.error(problem.in_file(config)))?;
+    for file in &parsed.template_files {
+        let templates = config::read_capped(file, config::MAX_BYTES).during("read a file of templates")?;
+        put(&templates_beside(copy).join(file.file_name().unwrap_or_default()), &templates)?;
+    }
+    put(copy, &text)
+}
+
 impl BootService {
     /// Keeps the copy up to date.
     pub async fn maintain(self, mut plans: watch::Receiver<Plan>) {
@@ -96,16 +107,7 @@ impl BootService {
     }
 
     fn copy_config(&self) -> Result<()> {
-        let text = config::read_capped(&self.config, config::MAX_BYTES).during("read the config")?;
-        let config = Config::parse(&text, &self.config);
-        let config = config.map_err(|problem| Kind::Invalid.error(problem.in_file(&self.config)))?;
-        let copy = self.file("config.yaml");
-        // Those in the image are out of reach at boot.
-        for file in &config.template_files {
-            let templates = config::read_capped(file, config::MAX_BYTES).during("read a file of templates")?;
-            put(&templates_beside(&copy).join(file.file_name().unwrap_or_default()), &templates)?;
-        }
-        put(&copy, &text)
+        copy_with_templates(&self.config, &self.file("config.yaml"))
     }
 
     fn unit_text(&self) -> String {
@@ -133,5 +135,29 @@ WantedBy=multi-user.target
             self.node,
             self.file("config.yaml").display(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Catalog;
+
+    #[test]
+    fn the_copy_of_a_config_needs_no_plugin_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plugins, config, copy] = ["plugins", "config.yaml", "boot/config.yaml"].map(|name| folder.path().join(name));
+        fs::create_dir(&plugins).unwrap();
+        fs::write(plugins.join("zfs.yaml"), include_str!("../../../plugins/zfs/templates/zfs-datasets.yaml")).unwrap();
+        let templates = serde_json::json!({ "file": "zfs.yaml", "variables": { "pool": "tank", "dataset": "k8s" } });
+        let backend = serde_json::json!({ "grants": { "commands": { "templates": templates } } });
+        fs::write(&config, serde_json::json!({ "plugins": plugins, "backends": { "zfs": backend } }).to_string()).unwrap();
+
+        copy_with_templates(&config, &copy).unwrap();
+        fs::remove_dir_all(plugins).unwrap();
+
+        let is_whole = |config: Config| config.backends[0].unread.is_none();
+        assert!(!is_whole(Catalog::read_config(&copy).unwrap()));
+        assert!(is_whole(Catalog::read_config_with(&copy, &templates_beside(&copy)).unwrap()));
     }
 }

@@ -8,6 +8,7 @@ use wharfinger_tests::{Certificates, Daemon, Guest, allow_waits_of, eventually};
 
 use super::rig::*;
 use crate::conformance::assert_keeps_those_of_snapshots_too;
+use crate::remote::rig::marks_of;
 use crate::snapshots::rig::{self as snapshot_rig, Snapshots};
 use crate::world::*;
 
@@ -95,22 +96,16 @@ impl Lxd {
     fn assert_size_and_label(&self, claim: &Claim, mebibytes: u64) {
         let config = self.query(&format!("{VOLUMES}/{}", claim.volume))["config"].take();
         assert_eq!(config["size"], format!("{}B", mebibytes << 20));
-        let mark = marks().into_iter().find(|mark| mark["volume"] == claim.volume).expect("the volume has a mark");
+        let mark = marks_of("lxd").into_iter().find(|mark| mark["volume"] == claim.volume).expect("the volume has a mark");
         assert_eq!(text(&config["user.wharfinger"]), text(&mark["made"]["identity"]));
     }
 
     #[track_caller]
     fn wait_until_clean(&self) {
-        eventually("no mark is left", || marks().is_empty());
+        eventually("no mark is left", || marks_of("lxd").is_empty());
         assert_eq!(self.query(VOLUMES), json!([]));
         assert_eq!(self.sh(&format!("find {POOL} -mindepth 2")), "");
     }
-}
-
-fn marks() -> Vec<Value> {
-    let maps = API.list("/api/v1/namespaces/wharfinger/configmaps", "").unwrap();
-    let texts = maps.iter().filter_map(|map| map["data"]["mark.json"].as_str());
-    texts.map(|json| serde_json::from_str(json).unwrap()).collect()
 }
 
 fn directory(claim: &Claim) -> String {

@@ -6,6 +6,7 @@ use wharfinger_tests::{Certificates, eventually};
 
 use super::restore::remove_target;
 use super::rig::*;
+use crate::remote::rig::marks_of;
 use crate::snapshots::rig as snapshot_rig;
 use crate::world::*;
 
@@ -93,6 +94,7 @@ fn the_host_formats_a_zvol_before_its_pv_and_the_client_grows_it_and_a_clone_get
     assert_eq!(rig.on_client(&digest(&copy)), written);
     assert!(rig.size_of(&copy) > 64);
     assert_eq!(nas.state().mappings.len(), 2);
+    assert_eq!(marks_of("truenas").len(), 2);
 
     // The clone goes first, since on TrueNAS its source cannot.
     for (claim, lv) in [(&clone, "nas-clone"), (&source, "nas-source")] {
@@ -101,10 +103,7 @@ fn the_host_formats_a_zvol_before_its_pv_and_the_client_grows_it_and_a_clone_get
         claim.reclaim();
         rig.on_server(&format!("{}; lvremove -qy vg-a/{lv}", remove_target(&target)));
     }
-    eventually("no mark is left", || {
-        let maps = json!(API.list("/api/v1/namespaces/wharfinger/configmaps", "").unwrap()).to_string();
-        !maps.contains(&source.volume) && !maps.contains(&clone.volume)
-    });
+    eventually("no mark is left", || marks_of("truenas").is_empty());
     drop(host);
     API.delete(SECRETS, SECRET).unwrap();
     assert_eq!(rig.inventory(), before);

@@ -160,6 +160,30 @@ fn a_dataset_is_held_to_its_quota_and_outlasts_an_export_of_its_pool_and_an_oper
 }
 
 #[test]
+fn with_no_cluster_a_dataset_is_mounted_and_exported_again_by_the_nodes_copy_of_its_templates() {
+    let zfs = Zfs::take_turn();
+    let host = zfs.start_host(&config_of_manual());
+    let claim = sized(&world_of("zfs", json!({ "serve": "nfs" })), "shared", "8Mi", json!({}));
+    let path = directory(&claim);
+    eventually("it is published", || !claim.events("ProvisioningSucceeded").is_empty());
+    drop(host);
+    zfs.sh("exportfs -ua; exportfs -f; mkdir -p /etc/boot-templates; cp /opt/plugins/zfs-*.yaml /etc/boot-templates");
+    eventually("the dataset is unmounted", || zfs.0.sh(&format!("zfs unmount {}", dataset(&claim))).is_ok());
+    configure(&zfs.0, "boot", &merged(config_of_manual(), json!({ "plugins": "/gone" })));
+
+    let command = "/opt/wharfinger run --offline --config /etc/boot.yaml --node server";
+    let mut stand_in = zfs.0.start(command, "offline.log").unwrap();
+
+    stand_in.wait_for("it is exported", |_| zfs.0.sh(&format!("grep {path} /var/lib/nfs/etab")).ok()).unwrap();
+    assert_eq!(zfs.properties(&claim, "mounted"), "yes");
+    let _host = zfs.start_host(&config_of_manual());
+    assert!(stand_in.exit_status().unwrap().success());
+    zfs.sh("rm -r /etc/boot-templates");
+    claim.reclaim();
+    zfs.wait_until_clean();
+}
+
+#[test]
 fn a_clone_and_a_restore_outlive_their_source_which_stays_only_for_its_snapshot() {
     let zfs = Zfs::take_turn();
     let world = world_of("zfs", json!({}));

@@ -4,7 +4,7 @@ mod authoring;
 mod by_commands;
 mod hostile;
 mod life_cycle;
-mod rig;
+pub mod rig;
 mod sessions;
 mod sweep;
 mod takeover;

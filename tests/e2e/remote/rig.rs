@@ -87,12 +87,16 @@ pub fn dataset(claim: &Claim) -> String {
     format!("tank/k8s/{}", claim.volume)
 }
 
-/// The marks of the world's backend.
+/// Those of the world's backend.
 pub fn marks(world: &World) -> Vec<Value> {
+    marks_of(&world.name)
+}
+
+pub fn marks_of(backend: &str) -> Vec<Value> {
     let leases = API.list(LEASES, "").unwrap();
     let texts = leases.iter().filter_map(|lease| lease["metadata"]["annotations"]["wharfinger.dev/mark"].as_str());
     let all = texts.map(|json| serde_json::from_str::<Value>(json).unwrap());
-    all.filter(|mark| mark["backend"] == world.name).collect()
+    all.filter(|mark| mark["backend"] == backend).collect()
 }
 
 /// Null if there is none.
