@@ -98,7 +98,11 @@ impl<'a> LocalBackend<'a> {
     }
 
     pub(super) fn node_info(&self) -> NodeInfo {
-        NodeInfo { address: self.node.address, namespace: self.kube.client.default_namespace().into() }
+        NodeInfo {
+            name: self.node.name.clone(),
+            address: self.node.address,
+            namespace: self.kube.client.default_namespace().into(),
+        }
     }
 
     pub(super) fn steps(&self) -> Steps<'_> {

@@ -30,7 +30,7 @@ pub fn remote_nfs(call: &mut Call) -> Result<Source> {
 pub fn remote_iscsi(call: &mut Call, filesystem: &str) -> Result<Source> {
     let grant = remote(call, RemoteIscsi::EXAMPLE, |grant| &grant.iscsi)?;
     let kind = FsType::parse(filesystem).map_err(|problem| Kind::Invalid.error(problem))?;
-    sources::iscsi(&mut call.volume, &grant, kind, &call.node_info.namespace, call.deadline)
+    sources::iscsi(&mut call.volume, &grant, kind, &call.node_info, call.deadline)
 }
 
 pub fn remote_csi(call: &mut Call) -> Result<Source> {

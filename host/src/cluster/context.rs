@@ -47,7 +47,11 @@ impl Context {
     }
 
     pub(super) fn node_info(&self) -> NodeInfo {
-        NodeInfo { address: self.node().address, namespace: self.kube.client.default_namespace().into() }
+        NodeInfo {
+            name: self.node_name.clone(),
+            address: self.node().address,
+            namespace: self.kube.client.default_namespace().into(),
+        }
     }
 
     pub(super) fn node(&self) -> Arc<Node> {

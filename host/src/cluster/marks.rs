@@ -42,8 +42,14 @@ fn stored(store: &str, lease: Lease) -> StoredMark {
     StoredMark {
         volume: own_name.trim_start_matches(&name(store, "")).into(),
         json: lease.metadata.annotations.and_then(|mut all| all.remove(ANNOTATION)).unwrap_or_default(),
-        version: lease.metadata.resource_version.unwrap_or_default(),
+        version: [lease.metadata.uid, lease.metadata.resource_version].map(Option::unwrap_or_default).join("/"),
     }
+}
+
+/// Without the UID, an update of a Lease that has gone would create it.
+fn preconditions(version: Option<&str>) -> Preconditions {
+    let (uid, resource_version) = version.and_then(|version| version.split_once('/')).unzip();
+    Preconditions { uid: uid.map(String::from), resource_version: resource_version.map(String::from) }
 }
 
 /// A mark that has changed or gone since it was read has met another writer.
@@ -71,11 +77,13 @@ impl Cluster for ClusterMarks {
 
     fn write_mark(&self, store: &str, volume: &str, json: String, version: Option<&str>) -> Result<String> {
         let (leases, name) = (self.leases.clone(), name(store, volume));
+        let Preconditions { uid, resource_version } = preconditions(version);
         let metadata = ObjectMeta {
             name: Some(name.clone()),
             labels: Some([(LABEL.into(), store.into())].into()),
             annotations: Some([(ANNOTATION.into(), json)].into()),
-            resource_version: version.map(String::from),
+            uid,
+            resource_version,
             ..Default::default()
         };
         let lease = Lease { metadata, spec: None };
@@ -90,8 +98,7 @@ impl Cluster for ClusterMarks {
 
     fn remove_mark(&self, store: &str, volume: &str, version: &str) -> Result<()> {
         let (leases, name) = (self.leases.clone(), name(store, volume));
-        let exactly =
-            DeleteParams::default().preconditions(Preconditions { uid: None, resource_version: Some(version.into()) });
+        let exactly = DeleteParams::default().preconditions(preconditions(Some(version)));
         wait(async move { find("remove the mark", leases.delete(&name, &exactly)).await })?
             .map(drop)
             .map_err(as_conflict)

@@ -146,12 +146,14 @@ mod tests {
     #[test]
     fn the_copy_of_a_config_needs_no_plugin_folder() {
         let folder = tempfile::tempdir().unwrap();
-        let [plugins, config, copy] = ["plugins", "config.yaml", "boot/config.yaml"].map(|name| folder.path().join(name));
+        let [plugins, config, copy] =
+            ["plugins", "config.yaml", "boot/config.yaml"].map(|name| folder.path().join(name));
         fs::create_dir(&plugins).unwrap();
         fs::write(plugins.join("zfs.yaml"), include_str!("../../../plugins/zfs/templates/zfs-datasets.yaml")).unwrap();
         let templates = serde_json::json!({ "file": "zfs.yaml", "variables": { "pool": "tank", "dataset": "k8s" } });
         let backend = serde_json::json!({ "grants": { "commands": { "templates": templates } } });
-        fs::write(&config, serde_json::json!({ "plugins": plugins, "backends": { "zfs": backend } }).to_string()).unwrap();
+        fs::write(&config, serde_json::json!({ "plugins": plugins, "backends": { "zfs": backend } }).to_string())
+            .unwrap();
 
         copy_with_templates(&config, &copy).unwrap();
         fs::remove_dir_all(plugins).unwrap();

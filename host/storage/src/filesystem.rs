@@ -33,7 +33,7 @@ pub fn format(volume: &mut Volume, disk: &Disk, kind: FsType) -> Result<()> {
         return Err(Kind::Pending.error("Checking the copy's filesystem"));
     }
     let mounted_by = if volume.backend.grants.iscsi.is_some() { MountedBy::AnyNode } else { MountedBy::ThisNode };
-    filesystem::format(&disk.path, kind, mounted_by, volume.node_lock()?)?;
+    filesystem::format(&disk.path, kind, mounted_by, None, volume.node_lock()?)?;
     // Even past the call's deadline, or a slow mkfs would be run for ever.
     volume.update(|mark| mark.filesystem = Some(kind))
 }

@@ -204,11 +204,14 @@ impl Volume {
     /// `false` if the last call asked for none.
     pub fn do_long_job(&mut self) -> Result<bool> {
         let Some(job) = self.long_job.take() else { return Ok(false) };
-        if let Some(gate) = &self.long_job_gate {
-            gate(self.mark()?)?;
-        }
+        self.wait_for_long_turn()?;
         job(self)?;
         Ok(true)
+    }
+
+    /// `pending` while too many long jobs run.
+    pub(crate) fn wait_for_long_turn(&self) -> Result<()> {
+        self.long_job_gate.as_ref().map_or(Ok(()), |gate| gate(self.mark()?))
     }
 
     /// A share is opened only if `gate` passes its path.

@@ -47,7 +47,7 @@ lookups:
   extent:
     call: iscsi.extent.query
     params: [[[name, "=", "{volume}"]]]
-    list: { items: /result, where: { /name: "{volume}" } }
+    list: { items: /result, where: { /name: "{volume}", /disk: "zvol/${pool}/${dataset}/{volume}" } }
     capture: { extentId: /id }
   target:
     call: iscsi.target.query

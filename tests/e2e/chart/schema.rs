@@ -132,7 +132,7 @@ fn remote_samples() -> Vec<Value> {
         "headers": { "a": "b" },
         "succeeded": { "status": 200 },
         "message": "/error",
-        "jobs": { "get": "/{job}", "state": "/a", "running": "a", "succeeded": "b", "failed": ["c"], "message": "/b" },
+        "jobs": { "get": "/{job}", "state": "/a", "running": "a", "succeeded": "b", "failed": ["c"], "message": "/b", "absent": "none" },
         "roundTo": "1Mi",
         "settle": "1m",
         "store": { "get": "/pool", "id": ["/id"] },

@@ -96,7 +96,8 @@ impl Lxd {
     fn assert_size_and_label(&self, claim: &Claim, mebibytes: u64) {
         let config = self.query(&format!("{VOLUMES}/{}", claim.volume))["config"].take();
         assert_eq!(config["size"], format!("{}B", mebibytes << 20));
-        let mark = marks_of("lxd").into_iter().find(|mark| mark["volume"] == claim.volume).expect("the volume has a mark");
+        let mark =
+            marks_of("lxd").into_iter().find(|mark| mark["volume"] == claim.volume).expect("the volume has a mark");
         assert_eq!(text(&config["user.wharfinger"]), text(&mark["made"]["identity"]));
     }
 
@@ -131,11 +132,11 @@ fn a_volume_waits_for_a_trusted_certificate_grows_and_stays_for_an_operators_sna
     claim.wait_for_capacity("64Mi");
     lxd.assert_size_and_label(&claim, 64);
 
-    lxd.sh(&format!("lxc storage volume snapshot k8s {} backup", claim.volume));
+    lxd.sh(&format!("lxc storage volume snapshot k8s {} snap-backup", claim.volume));
     claim.delete();
-    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "a snapshot that is not Wharfinger's");
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "snap-backup: delete that");
     assert_eq!(lxd.sh(&digest(&path)), before);
-    lxd.sh(&format!("lxc storage volume delete k8s {}/backup", claim.volume));
+    lxd.sh(&format!("lxc storage volume delete k8s {}/snap-backup", claim.volume));
     claim.wait_until_pv_is_gone();
     lxd.wait_until_clean();
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use wharfinger_tests::truenas::{Fault, TrueNas};
-use wharfinger_tests::{Certificates, eventually};
+use wharfinger_tests::{Certificates, Guest, eventually};
 
 use super::restore::remove_target;
 use super::rig::*;
@@ -13,7 +13,18 @@ use crate::world::*;
 const IQN_PREFIX: &str = "iqn.2005-10.org.freenas.ctl:";
 const SECRET: &str = "truenas";
 
-fn backends(nas: &TrueNas, certificates: &Certificates) -> String {
+/// Starts the test server, and gives its key to the cluster and its port to both guests.
+fn start_nas(rig: &Rig, name: &str) -> (TrueNas, Value) {
+    let certificates = Certificates::make(&PLANE.file(name)).unwrap();
+    let nas = TrueNas::start(&certificates).unwrap();
+    rig.server.forward(nas.port()).unwrap();
+    rig.client.forward(nas.port()).unwrap();
+    let keys = json!({ "username": "wharfinger", "token": nas.state().api_key.clone() });
+    API.create(SECRETS, &json!({ "metadata": { "name": SECRET }, "stringData": keys })).unwrap();
+    // An earlier test may have started it.
+    if rig.server.sh("pgrep -x iscsid").is_err() {
+        start_initiator(&rig.server, "server");
+    }
     let variables = json!({ "pool": "tank", "dataset": "k8s", "networks": ["192.0.2.0/24"] });
     let api = json!({
         "url": nas.url(),
@@ -23,14 +34,11 @@ fn backends(nas: &TrueNas, certificates: &Certificates) -> String {
     });
     let publish = json!({ "iscsi": { "targetPortal": "192.0.2.1", "iqn": format!("{IQN_PREFIX}{{volume}}") } });
     let backend = json!({ "limits": { "timeout": "5m" }, "grants": { "api": api, "publish": publish } });
-    format!("backends: {}", json!({ "truenas": backend }))
+    (nas, json!({ "truenas": backend }))
 }
 
-/// Makes a claim, and serves the LV as its disk at the moment when TrueNAS would: when its extent is mapped.
-fn claim_served_from(rig: &Rig, nas: &TrueNas, lv: &str, make_claim: impl FnOnce() -> Claim) -> Claim {
-    nas.state().faults.push(("iscsi.targetextent.create".into(), Fault::Hold));
-    let claim = make_claim();
-    eventually("the host maps the extent", || nas.state().held == 1);
+/// Serves the LV as the claim's disk.
+fn serve(rig: &Rig, claim: &Claim, lv: &str) {
     let volume = &claim.volume;
     // The rig's foreign target may have taken the port on every address.
     rig.on_server(&format!(
@@ -41,12 +49,30 @@ fn claim_served_from(rig: &Rig, nas: &TrueNas, lv: &str, make_claim: impl FnOnce
          printf 1 >attrib/generate_node_acls
          mkdir np/192.0.2.1:3260 || mkdir np/0.0.0.0:3260; printf 1 >enable"
     ));
+}
+
+fn is_logged_in(guest: &Guest, claim: &Claim) -> bool {
+    let log_ins = guest.sh("cat /sys/class/iscsi_session/*/targetname || true; ls /etc/iscsi/nodes || true");
+    log_ins.unwrap().contains(&claim.volume)
+}
+
+fn reclaim(rig: &Rig, claim: &Claim, lv: &str) {
+    let target = iqn(claim);
+    claim.reclaim();
+    rig.on_server(&format!("{}; lvremove -qy vg-a/{lv}", remove_target(&target)));
+}
+
+/// Makes a claim, and serves the LV as its disk at the moment when TrueNAS would: when its extent is mapped.
+fn claim_served_from(rig: &Rig, nas: &TrueNas, lv: &str, make_claim: impl FnOnce() -> Claim) -> Claim {
+    nas.state().faults.push(("iscsi.targetextent.create".into(), Fault::Hold));
+    let claim = make_claim();
+    eventually("the host maps the extent", || nas.state().held == 1);
+    serve(rig, &claim, lv);
     assert_eq!(claim.pv(), Value::Null);
     nas.release();
 
-    assert_eq!(iqn(&claim), format!("{IQN_PREFIX}{volume}"));
-    let log_ins = rig.on_server("cat /sys/class/iscsi_session/*/targetname || true; ls /etc/iscsi/nodes || true");
-    assert!(!log_ins.contains(volume), "the host has left a session or its record:\n{log_ins}");
+    assert_eq!(iqn(&claim), format!("{IQN_PREFIX}{}", claim.volume));
+    assert!(!is_logged_in(&rig.server, &claim));
     claim
 }
 
@@ -59,16 +85,8 @@ fn filesystem_tag(rig: &Rig, lv: &str, tag: &str) -> String {
 fn the_host_formats_a_zvol_before_its_pv_and_the_client_grows_it_and_a_clone_gets_its_own_uuid() {
     let rig = rig();
     let before = rig.inventory();
-    let certificates = Certificates::make(&PLANE.file("truenas")).unwrap();
-    let nas = TrueNas::start(&certificates).unwrap();
-    rig.server.forward(nas.port()).unwrap();
-    let keys = json!({ "username": "wharfinger", "token": nas.state().api_key.clone() });
-    API.create(SECRETS, &json!({ "metadata": { "name": SECRET }, "stringData": keys })).unwrap();
-    // An earlier test may have started it.
-    if rig.server.sh("pgrep -x iscsid").is_err() {
-        start_initiator(&rig.server, "server");
-    }
-    let host = Beside::start(&rig, &backends(&nas, &certificates));
+    let (nas, backends) = start_nas(&rig, "truenas");
+    let host = Beside::start(&rig, &format!("backends: {backends}"));
     let world = world_of("truenas", json!({ "serve": "iscsi" }));
 
     rig.on_server("lvcreate -qy -L 32M -n nas-source vg-a");
@@ -99,9 +117,7 @@ fn the_host_formats_a_zvol_before_its_pv_and_the_client_grows_it_and_a_clone_get
     // The clone goes first, since on TrueNAS its source cannot.
     for (claim, lv) in [(&clone, "nas-clone"), (&source, "nas-source")] {
         rig.unmount(claim);
-        let target = iqn(claim);
-        claim.reclaim();
-        rig.on_server(&format!("{}; lvremove -qy vg-a/{lv}", remove_target(&target)));
+        reclaim(&rig, claim, lv);
     }
     eventually("no mark is left", || marks_of("truenas").is_empty());
     drop(host);
@@ -110,4 +126,38 @@ fn the_host_formats_a_zvol_before_its_pv_and_the_client_grows_it_and_a_clone_get
     let state = nas.state();
     assert_eq!(state.datasets.keys().collect::<Vec<_>>(), ["tank", "tank/k8s"]);
     assert_eq!([state.snapshots.len(), state.mappings.len(), state.targets.len(), state.extents.len()], [0; 4]);
+}
+
+#[test]
+fn after_a_takeover_a_volume_waits_for_the_node_that_formats_it_and_is_formatted_once() {
+    let rig = rig();
+    let before = rig.inventory();
+    let (_nas, backends) = start_nas(&rig, "takeover");
+    let config = json!({ "plugins": "/opt/plugins", "backoff": { "max": "3s" }, "backends": backends });
+    let claim = sized(&world_of("truenas", json!({ "serve": "iscsi", "fsType": "xfs" })), "data", "320Mi", json!({}));
+    rig.on_server("lvcreate -qy -L 320M -n nas-data vg-a");
+    serve(&rig, &claim, "nas-data");
+    let fault = format!("{}=write-the-filesystem#1:after", claim.volume);
+    let mut first = start_host_with_faults(&rig.server, "first", 9810, &config, &fault);
+    first.wait_for("it has formatted", |host| host.log().contains("struck").then_some(())).unwrap();
+    rig.on_server("kill -9 $(cat /run/first.pid)");
+
+    let _second = start_host(&rig.client, "second", 9810, &config);
+    claim.refused("node first began to make the filesystem");
+    assert!(is_logged_in(&rig.server, &claim));
+    // As if etcd had been restored to this moment, after a pod had used the volume.
+    let disk = format!("/dev/disk/by-path/*{}-lun-0", claim.volume);
+    rig.on_server(&format!("modprobe xfs; mount {disk} /mnt; echo precious >/mnt/file; umount /mnt"));
+    let _first = start_host(&rig.server, "first", 9810, &config);
+
+    let path = rig.mount(&claim);
+    assert!(!is_logged_in(&rig.server, &claim));
+    assert_eq!(rig.on_client(&format!("findmnt -no FSTYPE {path}; cat {path}/file")), "xfs\nprecious");
+    rig.unmount(&claim);
+    reclaim(&rig, &claim, "nas-data");
+    eventually("no mark is left", || marks_of("truenas").is_empty());
+    rig.on_server("kill $(cat /run/first.pid)");
+    rig.on_client("kill $(cat /run/second.pid)");
+    API.delete(SECRETS, SECRET).unwrap();
+    assert_eq!(rig.inventory(), before);
 }

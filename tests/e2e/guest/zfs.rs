@@ -176,6 +176,7 @@ fn with_no_cluster_a_dataset_is_mounted_and_exported_again_by_the_nodes_copy_of_
 
     stand_in.wait_for("it is exported", |_| zfs.0.sh(&format!("grep {path} /var/lib/nfs/etab")).ok()).unwrap();
     assert_eq!(zfs.properties(&claim, "mounted"), "yes");
+    assert!(stand_in.log().contains(r#"call="host" command="activate" outcome="ok""#));
     let _host = zfs.start_host(&config_of_manual());
     assert!(stand_in.exit_status().unwrap().success());
     zfs.sh("rm -r /etc/boot-templates");

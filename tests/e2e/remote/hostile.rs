@@ -77,7 +77,7 @@ fn what_a_server_says_cannot_name_another_server_or_a_credential_in_a_source() {
         ("/export,addr=192.0.2.66", "is not an absolute path"),
         ("/", "is not an absolute path"),
         ("/export/../victim", "no number or single word"),
-        (&format!("/export/{}", Appliance::TOKEN), "no number or single word"),
+        (&format!("/export/{}", Appliance::TOKEN), "has the credential at /note"),
     ];
     for (index, (note, words)) in cases.into_iter().enumerate() {
         let claim = try_act(&world, &format!("c{index}"), "serve", "");

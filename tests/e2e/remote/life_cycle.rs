@@ -1,5 +1,7 @@
 //! The promises, for a share on an appliance that speaks HTTP.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 use wharfinger_tests::appliance::Fault;
 use wharfinger_tests::eventually;
@@ -146,11 +148,9 @@ fn a_share_is_kept_while_another_pv_leads_to_it_and_never_shrinks() {
     assert!(appliance.state().shares.is_empty());
 }
 
-#[test]
-fn a_long_clone_is_pending_and_the_next_host_waits_for_its_job() {
-    let (mut world, appliance) = on_appliance("lxd", json!({}));
+fn copy_by_job(world: &mut World, timeout: &str) {
     let body = json!({ "name": "{volume}", "bytes": "{bytes}", "owner": "{label}", "from": "{originId}" });
-    let clone = json!({ "effect": "create", "post": "/v1/copies", "body": body, "job": "/job", "timeout": "1h" });
+    let clone = json!({ "effect": "create", "post": "/v1/copies", "body": body, "job": "/job", "timeout": timeout });
     let jobs = json!({
         "get": "/v1/jobs/{job}",
         "state": "/state",
@@ -159,7 +159,80 @@ fn a_long_clone_is_pending_and_the_next_host_waits_for_its_job() {
         "failed": "failed",
         "message": "/why",
     });
-    change_api(&mut world, json!({ "jobs": jobs, "run": { "clone": clone } }));
+    change_api(world, json!({ "jobs": jobs, "run": { "clone": clone } }));
+}
+
+#[test]
+fn a_job_that_outlasts_its_deadline_is_waited_for_until_the_server_says_that_it_has_ended_or_is_gone() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    copy_by_job(&mut world, "2s");
+    let host = world.host();
+    let source = world.claim("source");
+    source.bound();
+    let clone = world.clone_of(&source, "clone", json!({}));
+    clone.wait_for_warning("ProvisioningFailed", "was not seen to end");
+    let given_up = Instant::now();
+    eventually("`settle` has passed", || given_up.elapsed() > Duration::from_secs(3));
+    appliance.state().faults = [503, 500, 429].map(|status| ("GET /v1/jobs".into(), Fault::Status(status))).into();
+    wait_for_log(&host, "failed with status 429");
+    appliance.state().jobs[0].1 = "paused";
+    wait_for_log(&host, "add that to the grant's `jobs`");
+    assert_eq!(appliance.state().jobs.len(), 1);
+
+    clone.delete();
+    appliance.state().jobs.clear();
+    eventually("it is undone", || mark(&world, &clone).is_null());
+}
+
+#[test]
+fn a_clean_up_spares_what_has_another_label() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    let create = json!({ "timeout": "2s", "cleanup": { "delete": "/v1/shares/{id}" } });
+    change_api(&mut world, json!({ "settle": "10m", "run": { "create": create } }));
+    appliance.state().faults.push(("POST /v1/shares".into(), Fault::Status(504)));
+    let host = world.host();
+    let claim = world.claim("data");
+    claim.refused("the status is 504");
+    drop(host);
+    world.free_lease();
+    appliance.state().add_share(json!({ "name": claim.volume, "owner": "theirs" }));
+    change_api(&mut world, json!({ "settle": "1s" }));
+    let host = world.host();
+    wait_for_log(&host, "its label is not");
+    assert_eq!(appliance.state().shares[&1]["owner"], "theirs");
+}
+
+#[test]
+fn no_volume_is_made_in_a_pool_that_has_come_since_the_last_health_check() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    world.config["resync"] = json!("1h");
+    world.configure(json!({}));
+    let _host = world.host();
+    world.claim("first").bound();
+    appliance.state().pool = "second".into();
+    world.claim("second").refused("another pool is there");
+    assert_eq!(appliance.state().shares.len(), 1);
+}
+
+#[test]
+fn a_damaged_mark_is_named_by_doctor_and_its_volume_is_left_alone() {
+    let (world, appliance) = on_appliance("lxd", json!({}));
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.bound();
+    eventually("it is published", || mark(&world, &claim)["state"] == "published");
+    let damaged = json!({ "metadata": { "annotations": { "wharfinger.dev/mark": r#"{"version":1}"# } } });
+    API.patch(LEASES, &lease_name(&mark(&world, &claim)), &damaged).unwrap();
+    assert_fails(world.on_node("doctor", ""), &format!("the mark of {} is damaged", claim.volume));
+    claim.delete();
+    wait_for_pv_warning(&claim.volume, "VolumeFailedDelete", "is damaged");
+    assert_eq!(appliance.state().shares.len(), 1);
+}
+
+#[test]
+fn a_long_clone_is_pending_and_the_next_host_waits_for_its_job() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    copy_by_job(&mut world, "1h");
     let host = world.host();
     let source = world.claim("source");
     source.bound();

@@ -104,6 +104,10 @@ pub fn mark(world: &World, claim: &Claim) -> Value {
     marks(world).into_iter().find(|mark| mark["volume"] == claim.volume).unwrap_or_default()
 }
 
+pub fn lease_name(mark: &Value) -> String {
+    format!("wharfinger-mark-{:.12}-{}", text(&mark["store"]), text(&mark["volume"]))
+}
+
 #[track_caller]
 pub fn wait_until_unmarked(world: &World) {
     eventually("no mark is left", || marks(world).is_empty());

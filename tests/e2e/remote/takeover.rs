@@ -5,6 +5,7 @@ use wharfinger_tests::eventually;
 use wharfinger_tests::truenas::{Fault, TrueNas};
 
 use super::rig::*;
+use crate::world::*;
 
 /// Long enough that no wait of a test outlasts it, so that it is the test that lets the request arrive.
 const SETTLE: &str = "10m";
@@ -65,4 +66,17 @@ fn an_undos_destroy_that_arrives_late_takes_no_volume_that_has_a_pv() {
     let _third = world.host();
     claim.bound();
     assert!(nas.state().datasets.contains_key(&dataset(&claim)));
+}
+
+#[test]
+fn a_late_write_brings_back_no_mark_that_has_been_removed() {
+    let (world, nas) = on_truenas(json!({}));
+    nas.state().faults.push(("pool.dataset.create".into(), Fault::Hold));
+    let _host = world.host();
+    let claim = world.claim("data");
+    wait_until_held(&nas);
+    API.delete(LEASES, &lease_name(&mark(&world, &claim))).unwrap();
+    nas.release();
+    claim.wait_for_warning("ProvisioningFailed", "exists, and is not ours");
+    assert_eq!(mark(&world, &claim), json!(null));
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::json;
+use wharfinger_storage::model::text::sha256;
 use wharfinger_tests::truenas::Fault;
 use wharfinger_tests::{built, eventually, run, write_atomically};
 
@@ -73,6 +74,35 @@ fn a_zvol_has_a_target_and_no_reused_id_takes_anothers_along() {
 }
 
 #[test]
+fn a_target_that_was_there_before_is_not_adopted() {
+    let (world, nas) = on_truenas(json!({}));
+    let claim = world.claim_with("data", json!({ "spec": { "volumeMode": "Block" } }));
+    let theirs = nas.state().call("iscsi.target.create", json!([{ "name": claim.volume }])).unwrap();
+    let _host = world.host();
+    claim.refused("exists, and is not ours");
+    assert_eq!(left_on(&nas), [theirs.to_string()]);
+}
+
+#[test]
+fn a_disk_whose_size_the_probe_does_not_tell_is_neither_published_nor_resized() {
+    let (world, nas) = on_truenas(json!({}));
+    let host = world.host();
+    let block = json!({ "spec": { "volumeMode": "Block" } });
+    let old = world.claim_with("old", block.clone());
+    old.bound();
+    drop(host);
+    world.free_lease();
+    nas.state().datasets.get_mut(&dataset(&old)).unwrap().volsize = Some(8 << 30);
+    let file = world.folder.join("plugins/truenas.yaml");
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("/volsize/parsed", "/volumeSize")).unwrap();
+    let _host = world.host();
+    world.claim_with("new", block).refused("correct the probe's `size`");
+    old.resize("2Gi");
+    old.wait_for_warning("VolumeResizeFailed", "correct the probe's `size`");
+    assert_eq!(nas.state().datasets[&dataset(&old)].volsize, Some(8 << 30));
+}
+
+#[test]
 fn a_snapshot_is_restored_and_keeps_its_deleted_volume_unserved() {
     let (mut world, nas) = on_truenas(json!({}));
     make_driver(&mut world);
@@ -110,6 +140,8 @@ fn a_zvol_of_a_driver_is_attached_with_its_targets_address_and_released() {
     API.create(ATTACHMENTS, &json!({ "metadata": { "name": world.name }, "spec": spec })).unwrap();
     let attachment = || API.get(ATTACHMENTS, &world.name).unwrap();
     eventually("it is attached", || attachment()["status"]["attached"] == true);
+    // Nothing could fence its node, so a detach need not wait for the host.
+    assert_eq!(attachment()["metadata"]["finalizers"], json!(null));
     let told = attachment()["status"]["attachmentMetadata"].take();
     assert_eq!((&told["portal"], text(&told["iqn"]).ends_with(&claim.volume)), (&json!("192.0.2.5:3260"), true));
     API.delete(ATTACHMENTS, &world.name).unwrap();
@@ -187,14 +219,22 @@ fn a_changed_secret_and_a_changed_file_of_templates_are_picked_up() {
 
     nas.state().api_key = "2-canary".into();
     host.wait_until_it_reports("refuses the credential in Secret").unwrap();
-    API.patch(SECRETS, &world.name, &json!({ "stringData": { "token": "2-canary\n" } })).unwrap();
+    API.patch(SECRETS, &world.name, &json!({ "stringData": { "token": "2-canary\n", "unused": "k8s" } })).unwrap();
     world.claim("second").bound();
 
-    change_api(&mut world, json!({ "templates": { "sha256": wharfinger_storage::model::text::sha256(&shipped) } }));
-    write_atomically(&file, shipped.replace("maproot_user: root", "maproot_user: nobody")).unwrap();
-    wait_for_log(&host, "read it, and then pin that");
-    world.claim("third").bound();
-    assert_eq!(nas.state().shares[&3]["maproot_user"], "root");
+    let pin = |world: &mut World, text: &str| change_api(world, json!({ "templates": { "sha256": sha256(text) } }));
+    let squashing = shipped.replace("maproot_user: root", "maproot_user: nobody");
+    pin(&mut world, &squashing);
+    host.wait_until_it_reports("read it, and then pin that").unwrap();
+    let third = world.claim("third");
+    third.refused("read it, and then pin that");
+    write_atomically(&file, &squashing).unwrap();
+    third.bound();
+
+    write_atomically(&file, "version: 1").unwrap();
+    wait_for_log(&host, &sha256("version: 1"));
+    world.claim("fourth").bound();
+    assert_eq!([3, 4].map(|id| nas.state().shares[&id]["maproot_user"].clone()), ["nobody"; 2]);
     assert_shows_none_of(&["canary", "testOnly"], &world, &host);
 }
 

@@ -82,6 +82,29 @@ fn the_templates_are_run_by_the_plugin_or_else_by_the_host_and_plugin_test_tries
 }
 
 #[test]
+fn long_restores_that_the_host_runs_take_turns_as_copies_do() {
+    let (mut world, pool, snapshots) = with_templates("btrfs");
+    hide_the_export(&world);
+    let script = "while [ ! -e $3 ]; do sleep 0.1; done; cp -a $1 $2";
+    let argv = json!(["sh", "-c", script, "sh", pool.join("{snapshot}"), "{path}", pool.join("go")]);
+    change_grant(&mut world, json!({ "run": { "restore": { "argv": argv, "timeout": "10m" } } }));
+    world.configure(json!({ "limits": { "concurrency": 4 } }));
+    let _host = world.host();
+    let source = world.claim("source");
+    source.bound();
+    let snapshot = snapshots.take(&source, "first");
+    snapshot.ready();
+    let restored = ["a", "b", "c"].map(|name| snapshot.restore(&world, name, json!({})));
+    let waits = |claim: &&Claim| json!(claim.events("Provisioning")).to_string().contains("Waiting for other copies");
+    eventually("two of them wait", || restored.iter().filter(waits).count() == 2);
+    world.claim("plain").bound();
+    fs::write(pool.join("go"), "").unwrap();
+    for claim in restored {
+        claim.bound();
+    }
+}
+
+#[test]
 fn plugin_test_finds_a_restore_that_brings_no_data_and_a_delete_that_leaves_some() {
     let (mut world, pool, _snapshots) = with_templates("btrfs");
     let config = world.config_file();

@@ -96,11 +96,14 @@ impl Slot {
         let complaint = plugin.as_ref().ok().and_then(|plugin| entry.check_defaults(&plugin.description).err());
         let complaint = entry.unread.clone().or(complaint).map(|problem| problem.in_file(file));
         if let Some(complaint) = complaint.as_ref().filter(|new| self.complaint.as_ref() != Some(new)) {
-            error!("{complaint}. The backend's last good version, if it had one, keeps serving");
+            error!("{complaint}. The backend's last good version keeps serving, if it had one that fits its pins");
         }
         self.complaint = complaint;
         if let Some(complaint) = &self.complaint {
-            let is_good = |old: &&Arc<Backend>| old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry));
+            let is_good = |old: &&Arc<Backend>| {
+                old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry))
+                    && (entry.templates_pin.is_none() || entry.templates_pin == old.config.templates_pin)
+            };
             match self.serving.as_ref().filter(is_good) {
                 Some(last_good) => return last_good.clone(),
                 None => plugin = Err(Kind::Invalid.error(complaint)),

@@ -176,5 +176,12 @@ fn end(mark: &mut Mark) {
 }
 
 pub fn steps_of(backend: &Backend) -> Steps<'_> {
-    Steps { backend, node_info: NodeInfo { address: Some(Ipv4Addr::LOCALHOST.into()), namespace: CLUSTER.into() } }
+    Steps {
+        backend,
+        node_info: NodeInfo {
+            name: CLUSTER.into(),
+            address: Some(Ipv4Addr::LOCALHOST.into()),
+            namespace: CLUSTER.into(),
+        },
+    }
 }

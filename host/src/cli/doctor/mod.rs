@@ -22,11 +22,14 @@ use crate::runtime::Engine;
 pub fn run(args: &NodeArgs) -> Result<()> {
     let config = Catalog::read_config(&args.config()).map_err(Error::msg)?;
     let drivers = config.kubelet.drivers(&config.backends);
-    let has_secret = |entry: &BackendConfig| {
-        matches!(entry.grants.templates().and_then(|templates| templates.credential()), Some(Credential::Secret(_)))
+    let has_marks_or_secret = |entry: &BackendConfig| {
+        entry
+            .grants
+            .templates()
+            .is_some_and(|all| all.is_remote() || matches!(all.credential(), Some(Credential::Secret(_))))
     };
     // Nothing else has anything to ask of the cluster.
-    let cluster = (!drivers.is_empty() || config.backends.iter().any(has_secret))
+    let cluster = (!drivers.is_empty() || config.backends.iter().any(has_marks_or_secret))
         .then(|| remote::block_on(remote::find_cluster(None, None)).map(|cluster| args.carry(cluster)));
     args.work(|| check(args, &config, cluster))
 }

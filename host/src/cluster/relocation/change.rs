@@ -41,7 +41,7 @@ impl Relocation {
         let grants = &backend.config.grants;
         // Its Secret stays where it is.
         let namespace = old.secret().map(|secret| secret.namespace.clone()).unwrap_or_default();
-        let source = source_now(mark, grants, &NodeInfo { address: node.address, namespace });
+        let source = source_now(mark, grants, &NodeInfo { name: node.name.clone(), address: node.address, namespace });
         let now = source.as_ref().ok();
         let paths = now.and_then(|now| changed_paths(mark, grants, old, now));
         let is_local = is_node_bound(backend) && pv_source(old).is_some_and(|source| source.is_local);

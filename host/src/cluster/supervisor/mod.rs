@@ -7,9 +7,11 @@ mod csi_tasks;
 mod lease;
 mod own_capacity;
 mod snapshots;
+mod standby;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -75,6 +77,7 @@ pub async fn supervise(workers: Arc<Workers>, leases: TaskTracker, state: Arc<Ba
         csi_tasks: None,
         verifier: StoreVerifier::default(),
         api_fails_since: None,
+        has_tidied: AtomicBool::new(false),
     };
     loop {
         let backend = backends.borrow_and_update().clone();
@@ -114,6 +117,8 @@ struct Supervisor {
     csi_tasks: Option<CsiTasks>,
     verifier: StoreVerifier,
     api_fails_since: Option<Instant>,
+    /// Whether nothing is left on the node from when this host, or an earlier one, had the Lease.
+    has_tidied: AtomicBool,
 }
 
 impl Supervisor {
@@ -299,8 +304,13 @@ impl Supervisor {
     async fn sweep(&self, status: &BackendStatus) -> Result<()> {
         let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else {
             self.state.last_sweep.send_replace(Vec::new());
+            if let (Ok(store), false) = (&status.store, self.has_tidied.load(Ordering::Relaxed)) {
+                standby::leave_targets(status, store, &self.context.node_name).await?;
+                self.has_tidied.store(true, Ordering::Relaxed);
+            }
             return Ok(());
         };
+        self.has_tidied.store(false, Ordering::Relaxed);
         let config = &status.backend.config;
         for intent in status.csi_state.iter().flat_map(|csi_state| csi_state.journal.marks()) {
             self.workers

@@ -8,6 +8,7 @@ use super::field::Field;
 use super::files::{Files, find_in};
 use super::grants::Grants;
 use super::problem::{Origin, Problem};
+use super::templates;
 use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Scope};
 use crate::model::mark::{Admitted, Mark};
@@ -36,6 +37,8 @@ pub struct BackendConfig {
     pub grants: Grants,
     /// What is wrong with the grants' file of templates.
     pub unread: Option<Problem>,
+    /// The `sha256` that the file must have.
+    pub templates_pin: Option<String>,
     pub(super) defaults: Vec<Pair>,
 }
 
@@ -128,6 +131,7 @@ impl BackendConfig {
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
             grants,
             unread,
+            templates_pin: section.get("grants").and_then(templates::file::pin_in),
             defaults: section.optional("defaults", read_pairs)?.unwrap_or_default(),
         };
         if let Some(keep) = section.get("keepData").filter(|_| backend.keep_data && backend.grants.csi.is_some()) {

@@ -70,6 +70,7 @@ pub(super) fn backend(entry: &BackendConfig) -> Value {
         limits,
         grants: granted,
         unread: _,
+        templates_pin: _,
         defaults: _,
     } = entry;
     let Limits { timeout, memory, concurrency, host_calls: _ } = limits;

@@ -1,7 +1,7 @@
 //! How pods reach a volume. Each kind has a file, and dispatch.rs is the one place that tells them apart.
 
 mod dispatch;
-pub(crate) mod foreign_target;
+pub mod foreign_target;
 pub mod iscsi;
 pub mod local;
 pub mod nfs;

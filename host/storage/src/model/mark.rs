@@ -63,6 +63,9 @@ pub struct Mark {
     /// Set while a template may be under way, if that acts elsewhere or has a clean-up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Started>,
+    /// The node that may be logged in to another machine's target, to prepare the filesystem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub formatter: Option<String>,
     /// Set if its iSCSI target lets in only the nodes that it is attached to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted: Option<Admitted>,
@@ -103,6 +106,7 @@ impl Mark {
             csi: None,
             made: None,
             started: None,
+            formatter: None,
             admitted: None,
             snapshot: None,
             offer: None,

@@ -6,6 +6,7 @@ use super::error::{Kind, Result};
 
 #[derive(Clone, Debug)]
 pub struct NodeInfo {
+    pub name: String,
     /// The node's InternalIP.
     pub address: Option<IpAddr>,
     /// The host's own.

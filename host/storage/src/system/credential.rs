@@ -48,6 +48,12 @@ impl Keys {
         Ok(values)
     }
 
+    /// What else a Secret holds may be an ordinary word, which must not be hidden.
+    pub fn only(mut self, used: &[&str]) -> Self {
+        self.values.retain(|key, _| used.contains(&key.as_str()));
+        self
+    }
+
     pub fn place(&self) -> &str {
         &self.place
     }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::time::Instant;
 
 use rustix::fs::FallocateFlags;
+use uuid::Uuid;
 
 use super::lock::Lock;
 use super::{command, mounts};
@@ -35,23 +36,40 @@ const PORTABLE_EXT4: &str = "none,has_journal,ext_attr,resize_inode,dir_index,fi
 /// The features that came after Linux 5.10, with their flags. mkfs.xfs refuses to turn off one that it does not know.
 const LATER_XFS: [(&str, &str); 4] = [("-i", "nrext64"), ("-i", "exchange"), ("-n", "parent"), ("-m", "metadir")];
 
-pub fn format(device: &str, kind: FsType, mounted_by: MountedBy, lock: &Lock) -> Result<()> {
+pub fn format(device: &str, kind: FsType, mounted_by: MountedBy, uuid: Option<Uuid>, lock: &Lock) -> Result<()> {
     let run = |start: &[&str], options: &[String]| {
         let options = options.iter().map(String::as_str);
         let argv: Vec<&str> = start.iter().copied().chain(options).chain([device]).collect();
         command::run(&argv, Some(lock))
     };
-    let options = match (mounted_by, kind) {
+    let mut options = match (mounted_by, kind) {
         (MountedBy::ThisNode, FsType::Xfs | FsType::Ext4) => Vec::new(),
         (MountedBy::AnyNode, FsType::Xfs) => portable_xfs_options(&run(&["mkfs.xfs", "-N", "-f"], &[])?),
         (MountedBy::AnyNode, FsType::Ext4) => vec!["-O".into(), PORTABLE_EXT4.into()],
     };
+    options.extend(uuid.into_iter().flat_map(|uuid| match kind {
+        FsType::Xfs => ["-m".into(), format!("uuid={uuid}")],
+        FsType::Ext4 => ["-U".into(), uuid.to_string()],
+    }));
     let start: &[&str] = match kind {
         FsType::Xfs => &["mkfs.xfs", "-q", "-f"],
         // No blocks are kept for root, and a small volume gets the layout of the large one that it may become.
         FsType::Ext4 => &["mkfs.ext4", "-q", "-F", "-m0", "-T", "default"],
     };
     run(start, &options).map(drop)
+}
+
+/// Whether a [`format`] with this UUID has run to its end. mkfs.ext4 writes its superblock last, and mkfs.xfs flags it.
+pub fn is_whole(device: &str, uuid: Uuid) -> Result<bool> {
+    const XFS_IN_PROGRESS: usize = 126;
+    if probe(device, "UUID")? != uuid.to_string() {
+        return Ok(false);
+    }
+    let mut start = [0; 512];
+    std::fs::File::open(device)
+        .and_then(|file| file.read_exact_at(&mut start, 0))
+        .during(format_args!("read {device}"))?;
+    Ok(!start.starts_with(b"XFSB") || start[XFS_IN_PROGRESS] == 0)
 }
 
 /// `plan` is what mkfs.xfs says that it would make.

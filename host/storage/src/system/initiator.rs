@@ -19,13 +19,13 @@ pub struct Disk {
     pub is_reachable: bool,
 }
 
-pub(super) struct Session {
+pub(crate) struct Session {
     folder: PathBuf,
     pub iqn: String,
     pub initiator: String,
 }
 
-pub(super) fn sessions() -> impl Iterator<Item = Session> {
+pub(crate) fn sessions() -> impl Iterator<Item = Session> {
     let session = |folder: PathBuf| Session {
         iqn: read(folder.join("targetname")),
         initiator: read(folder.join("initiatorname")),

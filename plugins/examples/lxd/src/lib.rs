@@ -42,9 +42,11 @@ impl Backend for Lxd {
             return Ok(());
         }
         // LXD would delete these along with their volume. The host sees to it that its own have gone by then.
-        let snapshots = api::run("listSnapshots", &[])?.field("all").unwrap_or_default();
-        if snapshots.matches("/snapshots/").count() > snapshots.matches("/snapshots/snap-").count() {
-            return Err(Error::new(ErrorKind::Busy, "the volume has a snapshot that is not Wharfinger's: delete that"));
+        if let Some(snapshot) = api::run("listSnapshots", &[])?.field("first") {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                &format!("the volume stays for its snapshot {snapshot}: delete that"),
+            ));
         }
         api::run("destroy", &[]).map(drop)
     }

@@ -36,7 +36,7 @@ run:
   listSnapshots:
     effect: read
     get: /1.0/storage-pools/${pool}/volumes/custom/{volume}/snapshots
-    pick: { all: /metadata }
+    pick: { first: /metadata/0 }
   create:
     effect: create
     post: /1.0/storage-pools/${pool}/volumes/custom

@@ -97,7 +97,7 @@ impl Task<'_> {
 
     /// For a published volume with no PV. A node may have had it to the last.
     pub(super) async fn end_attachments(&mut self) -> Result<()> {
-        let has_target = self.locked.mark().is_some_and(|mark| mark.admitted.is_some() || mark.is_remote());
+        let has_target = self.locked.mark().is_some_and(|mark| mark.admitted.is_some());
         if has_target && self.backend.config.is_csi_driver { self.follow_attachments().await } else { Ok(()) }
     }
 
@@ -106,7 +106,7 @@ impl Task<'_> {
         let source = self.locked.mark().and_then(|mark| mark.source().cloned());
         let all = Attachments::of(self.context, &self.backend.config, self.name, source.as_ref())?;
         // Before its node is let in, so that it cannot end unseen.
-        for (found, _) in all.wanted.iter().filter(|(found, access)| access.is_some() && !found.has_finalizer) {
+        for (found, _) in all.wanted.iter().filter(|(found, _)| all.has_target && !found.has_finalizer) {
             self.writer()?.hold_attachment(found).await?;
         }
         let is_in_play = !all.wanted.is_empty() || !all.ended.is_empty();

@@ -116,6 +116,7 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
             Subject::Waiting(_) | Subject::Pv(..) => Err(error),
         };
     }
+    task.wait_for_formatter().await?;
     let seen = Seen::of(subject, &task.store.ids);
     loop {
         match decide::next_step(task.marked_state(), seen) {

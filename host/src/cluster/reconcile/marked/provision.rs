@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tracing::info;
+use wharfinger_storage::exports::foreign_target::{self, LEAVE_PATIENCE};
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::holder::Holder;
 use wharfinger_storage::model::mark::{Mark, State};
@@ -43,6 +44,21 @@ impl Task<'_> {
         } else {
             Err(error)
         }
+    }
+
+    /// Passes once no node can still be writing the filesystem of a remote disk.
+    pub(super) async fn wait_for_formatter(&mut self) -> Result<()> {
+        let Some(node) = self.locked.mark().and_then(|mark| mark.formatter.clone()) else { return Ok(()) };
+        if node == self.context.node_name {
+            return self.locked.lend(LEAVE_PATIENCE, |mut volume| foreign_target::leave(&mut volume)).await;
+        }
+        if self.context.kube.node(&node).await?.is_some() {
+            return Err(Kind::Retry.error(format!(
+                "node {node} began to make the filesystem, and may still write to it: start its host. If that node is \
+                 off for good, delete its Node"
+            )));
+        }
+        self.locked.step(|volume| volume.update(|mark| mark.formatter = None)).await
     }
 
     async fn admit_and_protect(&self, demand: Demand<Assignment>) -> Result<Option<(Assignment, Request)>> {

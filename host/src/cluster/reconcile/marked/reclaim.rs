@@ -1,6 +1,7 @@
 //! The life of a PV: keeping it served, and the end of its storage.
 
 use tracing::info;
+use wharfinger_storage::config::templates::Effect;
 use wharfinger_storage::exports;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::mark::State;
@@ -115,11 +116,12 @@ impl Task<'_> {
     async fn leave_to_snapshots(&mut self, pv: Option<&Pv>) -> Result<()> {
         let Some(pv) = pv.filter(|pv| pv.has_finalizer) else { return Ok(()) };
         self.check_may_destroy(Reason::Mark).await?;
-        if self.mark()?.is_remote() {
+        let templates = self.backend.config.grants.templates();
+        if !self.mark()?.is_remote() {
+            self.locked.step(|volume| exports::withdraw_all(volume)).await?;
+        } else if templates.is_some_and(|templates| templates.with_effect(Effect::Withdraw).next().is_some()) {
             // Only the plugin knows its shares. No `destroy` runs while a snapshot needs the volume.
             self.steps()?.ask_to_delete(&mut self.locked).await?;
-        } else {
-            self.locked.step(|volume| exports::withdraw_all(volume)).await?;
         }
         self.writer()?.release_pv(pv).await?;
         info!("the storage stays for its snapshots");

@@ -74,6 +74,8 @@ pub struct Jobs {
     pub failed: Vec<String>,
     /// Points at why it failed.
     pub message: Option<String>,
+    /// Fits the failure that says that the server has forgotten it.
+    pub absent: Matcher,
 }
 
 impl Endpoint {
@@ -150,13 +152,14 @@ impl Endpoint {
                     .map(|field| json!({ "field": field, "headers": texts(headers), "query": texts(query) }))
             );
         }
-        if let Some(Jobs { action, state, running, succeeded, failed, message }) = jobs {
+        if let Some(Jobs { action, state, running, succeeded, failed, message, absent }) = jobs {
             shown["jobs"] = action.shown(hidden);
             shown["jobs"]["state"] = json!(state);
             shown["jobs"]["running"] = json!(running);
             shown["jobs"]["succeeded"] = json!(succeeded);
             shown["jobs"]["failed"] = json!(failed);
             shown["jobs"]["message"] = json!(message);
+            shown["jobs"]["absent"] = absent.shown();
         }
         shown
     }
@@ -265,7 +268,8 @@ impl Login {
 
 impl Jobs {
     fn read(field: &Field, protocol: Protocol) -> Result<Self, Problem> {
-        let section = field.section(&protocol.keys(&["state", "running", "succeeded", "failed", "message"]))?;
+        let section =
+            field.section(&protocol.keys(&["state", "running", "succeeded", "failed", "message", "absent"]))?;
         let action = Action::read(&section, protocol)?;
         check_placeholders(action.placeholders(), &["job"], field)?;
         if action.placeholders().is_empty() {
@@ -278,6 +282,9 @@ impl Jobs {
             running: states("running", "[Pending, Running]")?,
             succeeded: states("succeeded", "[Success]")?,
             failed: states("failed", "[Failure]")?,
+            absent: section
+                .optional("absent", Matcher::read)?
+                .unwrap_or(Matcher::Fields { status: Some(404), field: None }),
             message: section.optional("message", Field::pointer)?,
         })
     }

@@ -64,6 +64,14 @@ pub fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Problem> {
     if expanded.bytes() > MAX_EXPANDED_BYTES { Err(too_large()) } else { Ok(Some(expanded)) }
 }
 
+/// The `sha256` that a backend's grants give for their file, even if the rest cannot be read.
+pub fn pin_in(grants: &Field) -> Option<String> {
+    fn below<'a>(field: &Field<'a>, key: &str) -> Option<Field<'a>> {
+        field.entries().ok()?.into_iter().find(|(name, _)| *name == key).map(|(_, field)| field)
+    }
+    grants.entries().ok()?.iter().find_map(|(_, grant)| below(&below(grant, "templates")?, "sha256")?.digest().ok())
+}
+
 fn entries_of(node: &Node) -> Entries {
     if let Value::Map(entries) = &*node.value { entries.clone() } else { Vec::new() }
 }

@@ -176,7 +176,23 @@ impl Templates {
                  and destroySnapshot",
             ));
         }
+        templates.check_snapshots_outlive_volume().map_err(|problem| section.problem(problem))?;
         Ok(templates)
+    }
+
+    /// A snapshot would pass for absent once the volume's IDs were gone.
+    fn check_snapshots_outlive_volume(&self) -> Result<(), String> {
+        let Some(snapshots) = self.snapshots.as_ref().filter(|own| !own.need_volume) else { return Ok(()) };
+        let later = || self.with_effect(Effect::Restore).chain(self.with_effect(Effect::DestroySnapshot));
+        let is_needed = |capture: &String| {
+            snapshots.probe.placeholders().contains(&**capture) || later().any(|(_, template)| template.uses(capture))
+        };
+        match self.captures().map(of_origin).find(is_needed) {
+            Some(capture) => {
+                Err(format!("a snapshot needs {{{capture}}}, which goes with its volume: set `needVolume: true`"))
+            }
+            None => Ok(()),
+        }
     }
 
     fn names(&self, section: &Section) -> Result<Names, Problem> {
@@ -256,6 +272,17 @@ impl Templates {
         match &self.via {
             Via::Commands(credential) => credential.as_ref().map(|credential| &credential.source),
             Via::Api(endpoint) => endpoint.auth.as_ref().map(|(_, credential)| credential),
+        }
+    }
+
+    /// Those that the grant may use.
+    pub fn credential_keys(&self) -> Vec<&str> {
+        match &self.via {
+            Via::Commands(credential) => {
+                let uses = credential.iter().flat_map(|given| given.variables.iter().chain(&given.files));
+                uses.map(|(_, key)| key.as_str()).collect()
+            }
+            Via::Api(_) => vec!["token", "username", "password", "tls.crt", "tls.key"],
         }
     }
 

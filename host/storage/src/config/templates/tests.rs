@@ -66,6 +66,13 @@ fn a_grant_that_is_unsafe_or_cannot_work_is_refused_with_its_fix() {
         ("b: {", "b: { scope: node,", "use `cluster`"),
     ];
     let destroy = "delete: \"/v1/shares/{id}\"";
+    let by_origins_id = "
+snapshots: { probe: { get: '/v1/shares/{originId}/cuts/{snapshot}', absent: none } }
+run:
+  take: { effect: snapshot, put: '/v1/cuts/{snapshot}' }
+  restore: { effect: restore, put: '/v1/cuts/{snapshot}/copies/{volume}' }
+  drop: { effect: destroySnapshot, delete: '/v1/cuts/{snapshot}' }
+";
     let in_file = [
         ("version: 1", "version: 2", "upgrade the host"),
         ("auth: bearer", "url: 'https://evil.example.com'", "may not have `url`"),
@@ -85,6 +92,7 @@ fn a_grant_that_is_unsafe_or_cannot_work_is_refused_with_its_fix() {
         ("  absent: { status: 404 }\n", "", "`absent` is missing"),
         ("{ id: /id }", "{ id: /id, volume: /name }", "{volume} is taken"),
         ("{ id: /id }", "{ id: id }", "a JSON pointer"),
+        ("\nrun:\n", by_origins_id, "set `needVolume: true`"),
         (", owner: \"{label}\"", "", "which nothing writes"),
     ];
     let errors = in_config.map(|(from, to, words)| (read(&CONFIG.replace(from, to), FILE), words));

@@ -34,6 +34,10 @@ impl Answer {
         test.holds(self.status, &self.body, self.failure.as_ref().map(|failure| &*failure.complaint))
     }
 
+    pub fn holds_secret(&self, text: &str) -> bool {
+        self.secrets.hide(text) != text
+    }
+
     /// Fails unless it succeeded, and then logs what it said.
     pub fn check(&self) -> Result<()> {
         let Some(Failure { error, log_line, .. }) = &self.failure else { return Ok(()) };

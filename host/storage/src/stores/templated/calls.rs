@@ -9,11 +9,11 @@ use super::started::{self, Run};
 use super::tool::Tool;
 use super::work::Work;
 use crate::config::templates::{Effect, Template, Values};
-use crate::exports::foreign_target;
 use crate::model::error::{Error, Kind, Result};
-use crate::model::mark::{Copying, Made, Mark, State};
+use crate::model::mark::{Copying, Made, Mark};
 use crate::model::place::Place;
 use crate::model::reply::Reply;
+use crate::model::source::Source;
 use crate::system::filesystem;
 use crate::volume::Volume;
 use crate::{exports, origin};
@@ -140,15 +140,10 @@ pub(super) fn run_now(volume: &mut Volume, command: &Command, given: Values, dea
         }
         Effect::Create if !has_begun => begin(volume, &tool)?,
         Effect::Grow if !has_begun => return Err(Kind::Missing.error("the volume has no storage to grow")),
-        Effect::Create => drop(check_ours(&tool)?),
-        Effect::Grow => has_bytes = check_ours(&tool)?.or(device_size(volume)?),
+        Effect::Create => drop(tool.check_ours()?),
+        Effect::Grow => has_bytes = present_size(volume, &tool)?,
         Effect::Withdraw | Effect::Destroy if !has_begun => return Ok(Reply::default()),
-        Effect::Withdraw => {
-            check_ours(&tool)?;
-            if volume.mark()?.offer.is_none() && volume.mark()?.state == State::Undoing {
-                foreign_target::leave(volume.mark()?)?;
-            }
-        }
+        Effect::Withdraw => drop(tool.check_ours()?),
         Effect::Destroy if !may_destroy(volume, &tool)? => return Ok(Reply::default()),
         Effect::Destroy => {}
     }
@@ -191,20 +186,18 @@ pub(super) fn perform(
     started::perform(volume, &tool, &Run { name: &command.name, template: &command.template, values })
 }
 
-fn device_size(volume: &Volume) -> Result<Option<u64>> {
-    match node_path(volume)?.filter(|path| path.grant.makes_device) {
-        Some(path) => filesystem::device_size(&path.path),
-        None => Ok(None),
+/// `None` for what is no disk, unless the probe tells it.
+fn present_size(volume: &Volume, tool: &Tool) -> Result<Option<u64>> {
+    let (told, mark) = (tool.check_ours()?, volume.mark()?);
+    match node_path(volume)? {
+        Some(path) if path.grant.makes_device => filesystem::device_size(&path.path),
+        None if matches!(mark.source(), Some(Source::Iscsi(_))) => told.map(Some).ok_or_else(sizeless_disk),
+        Some(_) | None => Ok(told),
     }
 }
 
-/// Passes in the volume's own pool, unless what has its name there has another's label. Returns its size, if that is told.
-pub(super) fn check_ours(tool: &Tool) -> Result<Option<u64>> {
-    tool.check_pool()?;
-    if !tool.runner.templates.is_remote() {
-        return Ok(None);
-    }
-    Ok(tool.find_itself()?.and_then(|found| found.bytes))
+pub(super) fn sizeless_disk() -> Error {
+    Kind::Retry.error("the probe tells no size of this disk, which must never shrink: correct the probe's `size`")
 }
 
 /// What is copied must be ours too.
@@ -222,7 +215,7 @@ fn may_destroy(volume: &Volume, tool: &Tool) -> Result<bool> {
     if let Some(disk) = volume.find_disk()? {
         exports::check_unused(&disk, volume.node_lock()?)?;
     }
-    check_ours(tool)?;
+    tool.check_ours()?;
     if volume.is_to_be_kept()? || volume.is_needed()? {
         return Ok(false);
     }
@@ -232,9 +225,18 @@ fn may_destroy(volume: &Volume, tool: &Tool) -> Result<bool> {
 /// Stores the intent, unless something lies there already.
 pub(super) fn begin(volume: &mut Volume, tool: &Tool) -> Result<()> {
     let pool = tool.check_pool()?;
+    if volume.storage::<RemoteStorage>().is_ok_and(|storage| !storage.is_of(&pool)) {
+        return Err(Kind::Retry.error("another pool is there than at the last health check"));
+    }
     let (name, path) = (volume.mark()?.volume.clone(), node_path(volume)?.map(|found| found.path));
     if tool.probe()? {
         return Err(Kind::Failed.error(format!("{} exists, and is not ours: move it away", path.unwrap_or(name))));
+    }
+    // A share or a target of this name would lead to another's data.
+    for lookup in tool.runner.templates.lookups.keys() {
+        if tool.find(lookup)? {
+            return Err(Kind::Failed.error(format!("the `{lookup}` of {name} exists, and is not ours: remove it")));
+        }
     }
     volume.update(|mark| {
         mark.place = Some(path.map_or(Place::Remote(name), Place::Made));

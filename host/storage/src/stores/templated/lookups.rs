@@ -6,6 +6,7 @@ use super::answer::Answer;
 use super::runner::{Runner, is_id};
 use crate::config::templates::{List, Lookup, Values, fill_text, text_of};
 use crate::model::error::{Error, Kind, Result};
+use crate::model::size;
 
 const MAX_PAGES: usize = 100;
 
@@ -67,11 +68,16 @@ fn read(lookup: &Lookup, thing: &Value, answer: &Answer) -> Result<Found, String
     for (name, pointer) in &lookup.captures {
         match field(pointer) {
             Some(found) if is_id(found, answer) => captures.insert(name.clone(), found.clone()),
+            Some(found) if answer.holds_secret(&text_of(found)) => {
+                return Err(format!("has the credential at {pointer}: if that key is no secret, name it `username`"));
+            }
             Some(_) => return Err(format!("has no number or single word at {pointer}")),
             None => None,
         };
     }
-    let bytes = |found: &Value| text_of(found).parse().map_err(|_| "has a `size` that is no number of bytes");
+    let bytes = |found: &Value| {
+        text_of(found).parse().ok().filter(|bytes| *bytes <= size::MAX).ok_or("has a `size` that is no number of bytes")
+    };
     Ok(Found {
         captures,
         label: lookup.label.as_ref().map(|pointer| field(pointer).map(text_of).unwrap_or_default()),

@@ -8,6 +8,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::mark::{self, Mark};
 use crate::model::place::Place;
 use crate::model::snapshot;
+use crate::model::text::sha256;
 use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
 use crate::system::memory_lock::MemoryLock;
@@ -21,6 +22,10 @@ pub struct RemoteStorage {
     _lock: MemoryLock,
 }
 
+pub fn store_id(pool: &str) -> String {
+    sha256(pool)[..32].into()
+}
+
 pub fn decode(stored: &StoredMark) -> Result<Mark> {
     mark::decode(stored.json.as_bytes(), Mark::VERSION, &format!("the mark of {}", stored.volume))
 }
@@ -28,6 +33,11 @@ pub fn decode(stored: &StoredMark) -> Result<Mark> {
 impl RemoteStorage {
     pub fn new(work: Work, store: String, lock: MemoryLock) -> Self {
         Self { work, store, version: RefCell::default(), _lock: lock }
+    }
+
+    /// Whether its mark lies among those of this pool.
+    pub fn is_of(&self, pool: &str) -> bool {
+        self.store == store_id(pool)
     }
 }
 

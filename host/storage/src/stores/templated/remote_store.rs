@@ -1,13 +1,13 @@
 //! A pool that is elsewhere, and all the volumes whose marks the cluster holds for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use tracing::debug;
 
 use super::link::Link;
 use super::node_store::{features, findings};
-use super::remote_storage::{RemoteStorage, decode};
+use super::remote_storage::{RemoteStorage, decode, store_id};
 use super::runner::Runner;
 use super::snapshots::TemplateSnapshotter;
 use super::tool::Tool;
@@ -17,9 +17,8 @@ use crate::cluster::Cluster;
 use crate::config::grants::{Grants, RemoteGrant};
 use crate::features::{Features, MarkHome};
 use crate::health::{Finding, StoreHealth};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Mark, State};
-use crate::model::text::sha256;
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::store::{Chaps, Listed, Reader, Reading, Store};
@@ -30,13 +29,15 @@ pub struct RemoteStore {
     name: String,
     link: Arc<Link>,
     locks: MemoryLocks,
+    /// As the last health check found it.
+    last_id: Mutex<Option<String>>,
 }
 
 impl RemoteStore {
     pub fn new(RemoteGrant { templates, .. }: &RemoteGrant, cluster: Arc<dyn Cluster>) -> Self {
         let by_program = || format!("the pool behind {}", templates.store.program().unwrap_or_default());
         let name = templates.endpoint().map_or_else(by_program, |endpoint| endpoint.url.clone());
-        Self { name, link: Link::new(cluster), locks: MemoryLocks::default() }
+        Self { name, link: Link::new(cluster), locks: MemoryLocks::default(), last_id: Mutex::default() }
     }
 
     fn id_in(&self, access: &Access) -> Result<String> {
@@ -61,7 +62,16 @@ impl Store for RemoteStore {
         let pool = Runner::new(grants, &self.link, Instant::now() + PATIENCE / 2).and_then(|runner| runner.pool());
         let mut findings = findings(grants);
         findings.push(Finding::new("the pool", pool.clone().map(drop)));
-        StoreHealth::new(pool.map(|pool| vec![sha256(pool)[..32].into()]), findings)
+        let id = pool.map(|pool| store_id(&pool));
+        *self.last_id.lock().unwrap_or_else(PoisonError::into_inner) = id.clone().ok();
+        StoreHealth::new(id.map(|id| vec![id]), findings)
+    }
+
+    fn unusable_marks(&self) -> Result<Vec<Error>> {
+        let Some(id) = self.last_id.lock().unwrap_or_else(PoisonError::into_inner).clone() else {
+            return Ok(Vec::new());
+        };
+        Ok(self.link.cluster.list_marks(&id)?.iter().filter_map(|stored| decode(stored).err()).collect())
     }
 
     fn reader(&self, grants: &Grants, deadline: Instant) -> Result<Option<Box<dyn Reader>>> {

@@ -43,7 +43,10 @@ pub enum JobState {
     Running,
     /// With its failure, if it had one.
     Ended(Box<Answer>),
-    Unknown,
+    /// The server has forgotten it.
+    Absent,
+    /// The server did not say, for this reason.
+    Unknown(Error),
 }
 
 impl Runner {
@@ -52,7 +55,7 @@ impl Runner {
         let ungranted = || Kind::Denied.error("the backend has no `commands` or `api` grant any more: put that back");
         let templates = grants.templates().ok_or_else(ungranted)?;
         Ok(Self {
-            keys: link.keys(templates.credential())?,
+            keys: link.keys(templates.credential())?.only(&templates.credential_keys()),
             templates: templates.clone(),
             link: link.clone(),
             fence: Fence::always_open(),
@@ -78,8 +81,13 @@ impl Runner {
             found.map(text_of).ok_or_else(|| gone(Kind::Retry.error(format!("the reply to `store` has no {pointer}"))))
         };
         let parts: Vec<String> = self.templates.store_id.iter().map(part).collect::<Result<_>>()?;
-        let pool = answer.secrets.hide(&if parts.is_empty() { answer.stdout.trim().into() } else { parts.join(" ") });
+        let pool = if parts.is_empty() { answer.stdout.trim().into() } else { parts.join(" ") };
         let noun = self.templates.noun();
+        if answer.holds_secret(&pool) {
+            return Err(Kind::Retry.error(format!(
+                "what the `store` {noun} gives holds the credential: if that key is no secret, name it `username`"
+            )));
+        }
         (1..=256).contains(&pool.len()).then_some(pool).ok_or_else(|| {
             Kind::Retry.error(format!("the `store` {noun} must print 1 to 256 bytes that name the pool: correct it"))
         })
@@ -179,9 +187,12 @@ impl Runner {
 
     pub fn job_state(&self, name: &str, job: &Value) -> JobState {
         let jobs = self.templates.endpoint().and_then(|endpoint| endpoint.jobs.as_ref());
-        let Some(Jobs { action, state, running, succeeded, failed, message }) = jobs else { return JobState::Unknown };
-        let Ok(mut answer) = self.perform("jobs", action, &[("job".into(), job.clone())].into()) else {
-            return JobState::Unknown;
+        let Some(Jobs { action, state, running, succeeded, failed, message, absent }) = jobs else {
+            return JobState::Absent;
+        };
+        let mut answer = match self.perform("jobs", action, &[("job".into(), job.clone())].into()) {
+            Ok(answer) => answer,
+            Err(lost) => return JobState::Unknown(lost.error),
         };
         let state = answer.body.pointer(state).map(text_of).unwrap_or_default();
         if failed.contains(&state) {
@@ -191,10 +202,16 @@ impl Runner {
             answer.failure = Some(Failure { error, complaint, log_line: None });
             return JobState::Ended(answer.into());
         }
-        match answer.failure {
+        match &answer.failure {
+            _ if answer.fits(absent) => JobState::Absent,
+            Some(failure) => JobState::Unknown(failure.error.clone()),
             None if succeeded.contains(&state) => JobState::Ended(answer.into()),
             None if running.contains(&state) => JobState::Running,
-            Some(_) | None => JobState::Unknown,
+            None if state.is_empty() => JobState::Absent,
+            None => {
+                let state = clip(&answer.secrets.hide(&state), 100);
+                JobState::Unknown(Kind::Retry.error(format!("its state is {state:?}: add that to the grant's `jobs`")))
+            }
         }
     }
 }
@@ -222,5 +239,5 @@ pub fn is_id(found: &Value, answer: &Answer) -> bool {
     let text = text_of(found);
     // A template may hand it to ssh, and so to a shell.
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,%".contains(c));
-    (found.is_string() || found.is_u64()) && is_harmless(&text) && is_plain && answer.secrets.hide(&text) == text
+    (found.is_string() || found.is_u64()) && is_harmless(&text) && is_plain && !answer.holds_secret(&text)
 }

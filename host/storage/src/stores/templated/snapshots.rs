@@ -28,6 +28,9 @@ impl Snapshotter for TemplateSnapshotter {
     }
 
     fn restore(&self, volume: &mut Volume) -> Result<()> {
+        // Before anything is made, since a restore that stops halfway is undone.
+        let mut all = [Effect::Restore, Effect::Grow].into_iter().flat_map(|effect| with_effect(volume, effect));
+        all.try_for_each(|(_, template)| wait_for_turn(volume, &template))?;
         run_only(volume, Effect::Restore)?;
         grow_restored(volume)
     }
@@ -61,8 +64,14 @@ fn run_only(volume: &mut Volume, effect: Effect) -> Result<()> {
     }
 }
 
+fn wait_for_turn(volume: &Volume, template: &Template) -> Result<()> {
+    let is_long = template.timeout.is_some_and(|timeout| timeout > volume.backend.limits.timeout);
+    if is_long { volume.wait_for_long_turn() } else { Ok(()) }
+}
+
 /// No plugin's deadline bounds this.
 fn run_for_host(volume: &mut Volume, name: String, template: Template, run: calls::RunNow) -> Result<()> {
+    wait_for_turn(volume, &template)?;
     let deadline = Instant::now() + template.timeout.unwrap_or(volume.backend.limits.timeout);
     let command = Command { name, template, values: Vec::new(), bytes: volume.mark()?.request.bytes };
     volume.effect(&format!("run {}", command.name), |volume| {
@@ -108,7 +117,7 @@ fn run_now(volume: &mut Volume, command: &Command, values: Values, deadline: Ins
             return Err(Error::misuse("run a volume's template on a snapshot"));
         }
     }
-    calls::check_ours(&calls::tool_until(volume, deadline)?)?;
+    calls::tool_until(volume, deadline)?.check_ours()?;
     let reply = calls::perform(volume, command, values, command.bytes, deadline)?;
     if effect == Effect::Snapshot {
         // A deletion is marked before it takes any data.

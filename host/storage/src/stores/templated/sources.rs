@@ -1,9 +1,9 @@
 //! The PV's source for storage that is elsewhere: the operator's, filled in with what the lookups capture.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::calls::settled_tool;
+use super::calls::{settled_tool, sizeless_disk};
 use super::remote_storage::RemoteStorage;
 use crate::config::grants::{PublishGrant, RemoteIscsi, RemoteNfs};
 use crate::config::templates::{Values, fill_text, placeholders, text_of};
@@ -11,14 +11,12 @@ use crate::exports::{foreign_target, iscsi};
 use crate::model::attachment::is_plain_iqn;
 use crate::model::chap::Chap;
 use crate::model::error::{Error, Kind, Result};
+use crate::model::node::NodeInfo;
 use crate::model::request::VolumeMode;
 use crate::model::secret::SecretRef;
 use crate::model::source::{FsType, Iscsi, Source};
 use crate::model::text::is_plain_path;
 use crate::volume::Volume;
-
-/// For a log-in, mkfs and a log-out.
-const FORMAT_PATIENCE: Duration = Duration::from_secs(60);
 
 fn values_for(volume: &mut Volume, wanted: &BTreeSet<&str>, deadline: Instant) -> Result<Values> {
     let unmade = || Kind::Missing.error("the volume or its share has not been made: fix the plugin");
@@ -58,15 +56,16 @@ pub fn csi(volume: &mut Volume, grant: &PublishGrant, deadline: Instant) -> Resu
     Ok(Source::Published(grant.fill(&texts.iter().map(|(name, text)| (*name, text.as_str())).collect::<Vec<_>>())))
 }
 
-/// `pending` until a Filesystem volume has its filesystem. `namespace` is the host's.
+/// `pending` until a Filesystem volume has its filesystem.
 pub fn iscsi(
     volume: &mut Volume,
     grant: &RemoteIscsi,
     kind: FsType,
-    namespace: &str,
+    node: &NodeInfo,
     deadline: Instant,
 ) -> Result<Source> {
     let [portal, iqn] = fill(volume, [&grant.portal, &grant.iqn], deadline)?;
+    settled_tool(volume, deadline)?.check_ours()?.ok_or_else(sizeless_disk)?;
     let mark = volume.mark()?;
     if !is_plain_iqn(&iqn) || !iscsi::is_named_for(&iqn, &mark.volume) {
         return Err(unfit(format!("{iqn:?} is not an IQN that holds the volume's name")));
@@ -76,7 +75,7 @@ pub fn iscsi(
         iqn,
         fs_type: mark.filesystem,
         read_only: iscsi::is_read_only(mark),
-        secret: grant.chap_secret.clone().map(|name| SecretRef { namespace: namespace.into(), name }),
+        secret: grant.chap_secret.clone().map(|name| SecretRef { namespace: node.namespace.clone(), name }),
     };
     let chap = grant.chap_secret.as_deref().map(|name| read_chap(volume, name)).transpose()?;
     iscsi::check_one_writer(mark)?;
@@ -84,9 +83,10 @@ pub fn iscsi(
         return Ok(Source::Iscsi(source));
     }
     foreign_target::check_node().map_err(|error| Kind::Unsupported.error(error.message))?;
+    let node = node.name.clone();
     volume.ask_for_long_job(move |volume| {
         volume.effect("prepare the filesystem", |volume| {
-            foreign_target::prepare_filesystem(volume, &source, chap.as_ref(), kind, FORMAT_PATIENCE)
+            foreign_target::prepare_filesystem(volume, &node, &source, chap.as_ref(), kind)
         })
     });
     Err(Kind::Pending.error("Making the filesystem"))

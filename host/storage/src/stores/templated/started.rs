@@ -123,7 +123,7 @@ pub fn settle(volume: &mut Volume, tool: &Tool) -> Result<()> {
         let name = format!("{}.cleanup", started.template);
         let mut values = tool.names.clone();
         values.insert("bytes".into(), volume.mark()?.request.bytes.next_multiple_of(templates.round_to).into());
-        tool.check_pool()?;
+        tool.check_ours()?;
         note_start(volume, tool, &started.template)?;
         tool.runner.link.set_quiet_at(&started.id, None);
         let outcome = take_steps(volume, tool, &name, Effect::Destroy, cleanup, &values);
@@ -141,12 +141,18 @@ fn wait_out(tool: &Tool, Started { template, id, seconds, job }: &Started) -> Re
     let runner = &tool.runner;
     let Some(settle) = runner.templates.settle else { return Ok(()) };
     let longest = Duration::from_secs(*seconds).min(Duration::from_hours(25)) + settle;
-    let quiet_at = runner.link.quiet_at(id, Instant::now() + longest);
-    match job.as_ref().map_or(JobState::Unknown, |job| runner.job_state(template, job)) {
+    match job.as_ref().map_or(JobState::Absent, |job| runner.job_state(template, job)) {
         JobState::Ended(_) => Ok(()),
-        JobState::Running => Err(Kind::Pending.error(format!("Waiting for the job of `{template}` to end"))),
-        JobState::Unknown if Instant::now() >= quiet_at => Ok(()),
-        JobState::Unknown => Err(Kind::Pending.error(format!(
+        JobState::Running => {
+            // Should the server forget it, the wait counts from then.
+            runner.link.set_quiet_at(id, None);
+            Err(Kind::Pending.error(format!("Waiting for the job of `{template}` to end")))
+        }
+        JobState::Unknown(cause) => {
+            Err(Kind::Retry.error(format!("cannot tell whether the job of `{template}` has ended: {cause}")))
+        }
+        JobState::Absent if runner.link.quiet_at(id, Instant::now() + longest) <= Instant::now() => Ok(()),
+        JobState::Absent => Err(Kind::Pending.error(format!(
             "Waiting up to {} for `{template}`, which was started and may still take effect",
             humantime::format_duration(longest)
         ))),

@@ -46,6 +46,16 @@ impl Tool {
         }
     }
 
+    /// Passes in the volume's own pool, unless what has its name there has another's label. Returns its size, if that
+    /// is told.
+    pub fn check_ours(&self) -> Result<Option<u64>> {
+        self.check_pool()?;
+        if !self.runner.templates.is_remote() {
+            return Ok(None);
+        }
+        Ok(self.find_itself()?.and_then(|found| found.bytes))
+    }
+
     pub fn probe(&self) -> Result<bool> {
         Ok(self.find_itself()?.is_some())
     }
