@@ -164,7 +164,7 @@ fn with_no_cluster_a_dataset_is_mounted_and_exported_again_by_the_nodes_copy_of_
     let zfs = Zfs::take_turn();
     let host = zfs.start_host(&config_of_manual());
     let claim = sized(&world_of("zfs", json!({ "serve": "nfs" })), "shared", "8Mi", json!({}));
-    let path = directory(&claim);
+    zfs.sh(&format!("echo precious >{}/file", directory(&claim)));
     eventually("it is published", || !claim.events("ProvisioningSucceeded").is_empty());
     drop(host);
     zfs.sh("exportfs -ua; exportfs -f; mkdir -p /etc/boot-templates; cp /opt/plugins/zfs-*.yaml /etc/boot-templates");
@@ -174,8 +174,9 @@ fn with_no_cluster_a_dataset_is_mounted_and_exported_again_by_the_nodes_copy_of_
     let command = "/opt/wharfinger run --offline --config /etc/boot.yaml --node server";
     let mut stand_in = zfs.0.start(command, "offline.log").unwrap();
 
-    stand_in.wait_for("it is exported", |_| zfs.0.sh(&format!("grep {path} /var/lib/nfs/etab")).ok()).unwrap();
-    assert_eq!(zfs.properties(&claim, "mounted"), "yes");
+    stand_in.wait_for("it serves", |it| it.log().contains("served from their marks count=1").then_some(())).unwrap();
+    assert_eq!(zfs.sh(&format!("cat {}/file", mount_on(&zfs.0, &claim))), "precious");
+    unmount_on(&zfs.0, &claim);
     assert!(stand_in.log().contains(r#"call="host" command="activate" outcome="ok""#));
     let _host = zfs.start_host(&config_of_manual());
     assert!(stand_in.exit_status().unwrap().success());

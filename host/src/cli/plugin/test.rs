@@ -9,7 +9,7 @@ use wharfinger_storage::StoreHandle;
 use wharfinger_storage::config::{BackendConfig, Config, Limits, RuntimeConfig};
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::parameters;
-use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request};
+use wharfinger_storage::model::request::{AccessMode, ClaimRef, Policy, Request, VolumeMode};
 use wharfinger_storage::model::text::{clip, unknown};
 
 use crate::backend::conformance::{Report, Rule, TestMarks};
@@ -89,7 +89,7 @@ fn temporary(plugin: &Description, folder: &Path) -> Result<Config> {
         .map_err(|problem| Error::msg(problem.in_file(folder)))
 }
 
-/// One for each volume mode.
+/// One for each volume mode that the grant can serve.
 fn requests(plugin: &Description, entry: &BackendConfig, args: &Args) -> Result<Vec<Request>> {
     let given = args.parameters.iter().cloned().collect();
     let parameters =
@@ -111,7 +111,12 @@ fn requests(plugin: &Description, entry: &BackendConfig, args: &Args) -> Result<
             origin: None,
         })
     };
-    Ok(plugin.volume_modes.iter().copied().filter_map(request).collect())
+    let makes_directories = entry.grants.commands.as_ref().is_some_and(|grant| !grant.makes_device);
+    let modes = match plugin.volume_modes.contains(&VolumeMode::Filesystem) && makes_directories {
+        true => vec![VolumeMode::Filesystem],
+        false => plugin.volume_modes.clone(),
+    };
+    Ok(modes.into_iter().filter_map(request).collect())
 }
 
 fn show(Report { tried, broken, left }: &Report, is_real: bool) -> Result<()> {
