@@ -65,9 +65,11 @@ fn the_entry_that_inspect_prints_passes_config_check() {
         ("lvm-iscsi", logical),
         ("cephfs", directory),
         ("csi-forward", "One of true, false."),
+        ("zfs", "One of local, nfs, iscsi. Default: local"),
+        ("truenas", "One of nfs, iscsi. Default: nfs"),
     ] {
         let report = wharfinger(&["plugin", "inspect"], &built(&format!("plugins/{name}.wasm"))).unwrap();
-        let (about, entry) = report.split_once("under `backends`:\n").unwrap();
+        let (about, entry) = report.split_once("\nbackends:\n").unwrap();
         assert!(about.contains("Expansion: yes") && about.contains(choices), "{about}");
         assert!(check(entry).unwrap().contains(&format!("plugin: {name} ")));
     }

@@ -33,6 +33,7 @@ impl Steps<'_> {
         let source = source.ok_or_else(|| Kind::Failed.error("the plugin gave no source: fix the plugin"))?;
         let check = locked.step(move |volume| {
             volume.check_made()?;
+            volume.check_has(bytes)?;
             // A remote volume's driver is told the claim's mode.
             if !(volume.mark()?.is_remote() && matches!(source, Source::Published(_))) {
                 exports::check_mode(&source, volume.mark()?.request.mode)?;
@@ -56,7 +57,8 @@ impl Steps<'_> {
             check_fits(size.least, room.total, "in all")?;
         }
         let outcome = self.call(locked, Operation::Expand, Some(size)).await?;
-        locked.step(|volume| volume.check_present()).await?;
+        let bytes = outcome.bytes;
+        locked.step(move |volume| volume.check_present().and_then(|()| volume.check_has(bytes))).await?;
         Ok(outcome)
     }
 

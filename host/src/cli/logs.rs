@@ -28,6 +28,9 @@ pub struct Args {
 }
 
 impl Args {
+    /// For a command that runs backends, whose errors point at the log.
+    pub const WARNINGS: Self = Self { log_format: Format::Text, log_level: LevelFilter::WARN };
+
     pub fn install(&self) {
         // Libraries log only their errors: their other lines may hold whole API objects.
         let filter = Targets::new()

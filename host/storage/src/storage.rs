@@ -43,6 +43,11 @@ pub trait Storage: Any + Send {
     /// Fails with `missing` if the storage is not at the mark's place.
     fn check_present(&self, mark: &Mark, place: &Place) -> Result<()>;
 
+    /// The size that another machine says that it has, if it says.
+    fn told_size(&self, _mark: &Mark) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// For a volume with no mark: whether something lies at a place that it would own.
     fn is_occupied(&self, place: &Place) -> Result<bool>;
 

@@ -14,6 +14,7 @@ use crate::model::fence::Fence;
 use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
+use crate::model::size;
 use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
 use crate::system::files;
@@ -172,6 +173,15 @@ impl Volume {
         let mark = self.mark()?;
         let place = mark.place.as_ref().ok_or_else(|| Kind::Missing.error("the volume has no storage"))?;
         self.storage.check_present(mark, place)
+    }
+
+    /// Fails if its server says that it has less than the plugin does.
+    pub fn check_has(&self, bytes: u64) -> Result<()> {
+        let Some(told) = self.storage.told_size(self.mark()?)?.filter(|told| *told < bytes) else { return Ok(()) };
+        let (told, bytes) = (size::format(told), size::format(bytes));
+        Err(Kind::Failed.error(format!(
+            "the probe gives a size of {told}, where the volume is to have {bytes}: correct the grant's templates"
+        )))
     }
 
     /// For a volume with no mark: whether something lies at a place that it would own.

@@ -32,8 +32,10 @@ const LEFT_TO_THE_HOST: &[&str] = &[
     "unknown placeholder \"volume\": none is accepted here",
     "store: unknown placeholder \"volume\"",
     "unknown placeholder \"volume\": use one of session",
+    "a `file` holds only a token",
     "only a `create` may use",
     "it would ask about any job",
+    "which nothing writes",
     "so the grant needs `jobs`",
     "for pages, use {page} in it",
 ];

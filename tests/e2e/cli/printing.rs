@@ -90,7 +90,7 @@ backends:
         "server: me", "rootSquash: true", "scope: cluster", "quota: ceph", "shares: nested", "path: /export",
         "rootPath: /{path}", "socket: /c.sock", "volumeNamePrefix: pvc", "volumeNameUIDLength: 8", "strictTopology: true",
         "device: /dev/d/{volume}", "roundTo: 1Mi", "- pool-id", "absent: No such file", "- start", "effect: create",
-        "pattern: [0-9]+", "- y",
+        "a: number", "- y",
     ]);
     assert_eq!(print(&printed).unwrap(), printed);
 }

@@ -39,10 +39,10 @@ fn no_value_path_json_or_id_reaches_another_share_and_no_reply_shows_the_credent
         ("grow", "label=theirs", "unknown value \"label\""),
         ("path", "any=../../shares/1", "and no `..`"),
         ("path", "any=.", "would be a dot"),
-        ("path", "any=%2e%2e/1?id=1#", "/v1/echo/2/%252e%252e%2F1%3Fid%3D1%23 |"),
-        ("path", "any={id}", "/v1/echo/2/%7Bid%7D |"),
-        ("query", "any=a&id=1", "/v1/echo/2?tag=a%26id%3D1 |"),
-        ("json", r#"any=","id":1,"x":""#, r#"{"id":2,"tag":"\",\"id\":1,\"x\":\""} |"#),
+        ("path", "any=%2e%2e/1?id=1#", "/v1/echo/OWN/%252e%252e%2F1%3Fid%3D1%23 |"),
+        ("path", "any={id}", "/v1/echo/OWN/%7Bid%7D |"),
+        ("query", "any=a&id=1", "/v1/echo/OWN?tag=a%26id%3D1 |"),
+        ("json", r#"any=","id":1,"x":""#, r#"{"id":OWN,"tag":"\",\"id\":1,\"x\":\""} |"#),
         ("destroy", "", "only in delete, not in provision"),
         ("probe", "", "unknown request \"probe\""),
         ("headers", "", "Bearer ***"),
@@ -52,8 +52,10 @@ fn no_value_path_json_or_id_reaches_another_share_and_no_reply_shows_the_credent
     ];
     for (index, (act, with, words)) in cases.into_iter().enumerate() {
         let claim = try_act(&world, &format!("c{index}"), act, with);
-        let said = claim.refused("");
-        assert!(said.split_whitespace().collect::<Vec<_>>().join(" ").contains(words), "{act} {with}: {said}");
+        let said = claim.refused("").split_whitespace().collect::<Vec<_>>().join(" ");
+        // The victim has the ID 1. The last try for an earlier claim may still have another.
+        let mut own_ids = 2..=index + 2;
+        assert!(own_ids.any(|id| said.contains(&words.replace("OWN", &id.to_string()))), "{act} {with}: {said}");
         claim.delete();
         wait_until_unmarked(&world);
     }
@@ -81,8 +83,11 @@ fn what_a_server_says_cannot_name_another_server_or_a_credential_in_a_source() {
     ];
     for (index, (note, words)) in cases.into_iter().enumerate() {
         let claim = try_act(&world, &format!("c{index}"), "serve", "");
-        eventually("it has a share", || appliance.state().share_named(&claim.volume).is_some());
-        appliance.state().shares.get_mut(&2).unwrap()["note"] = json!(note);
+        eventually("its share has the note", || {
+            let mut state = appliance.state();
+            let own = state.shares.values_mut().find(|share| share["name"] == claim.volume);
+            own.map(|share| share["note"] = json!(note)).is_some()
+        });
         claim.refused(words);
         claim.delete();
         eventually("it is undone", || {

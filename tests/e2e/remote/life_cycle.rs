@@ -7,6 +7,7 @@ use wharfinger_tests::appliance::Fault;
 use wharfinger_tests::eventually;
 
 use super::rig::*;
+use crate::conformance::plugin_test;
 use crate::world::*;
 
 #[test]
@@ -185,6 +186,44 @@ fn a_job_that_outlasts_its_deadline_is_waited_for_until_the_server_says_that_it_
 }
 
 #[test]
+fn a_probe_that_misses_what_was_just_made_leaks_nothing() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    (0..3).for_each(|index| drop(appliance.state().add_share(json!({ "name": format!("other-{index}") }))));
+    let paged = json!({ "get": "/v1/pages", "query": { "name": null, "from": "{page}" }, "list": { "next": "/nxt" } });
+    change_api(&mut world, json!({ "probe": paged }));
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.refused("`create` succeeded, but the probe does not find what it made");
+    claim.delete();
+    eventually("it has begun to undo", || mark(&world, &claim)["state"] == "undoing");
+    assert_eq!(appliance.state().shares.len(), 4);
+    change_api(&mut world, json!({ "probe": { "list": { "next": "/next" } } }));
+    wait_until_unmarked(&world);
+    assert_eq!(appliance.state().shares.len(), 3);
+}
+
+#[test]
+fn a_growth_that_the_probe_does_not_show_is_not_reported() {
+    let (mut world, _appliance) = on_appliance("lxd", json!({}));
+    change_api(&mut world, json!({ "run": { "grow": { "patch": "/v1/echo/{id}" } } }));
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.bound();
+    claim.resize("2Gi");
+    claim.wait_for_warning("VolumeResizeFailed", "the probe gives a size of 1Gi, where the volume is to have 2Gi");
+    assert_eq!(claim.pv()["spec"]["capacity"]["storage"], "1Gi");
+}
+
+#[test]
+fn plugin_test_shows_the_log_that_its_errors_point_at() {
+    let (mut world, appliance) = on_appliance("lxd", json!({}));
+    change_api(&mut world, json!({ "message": null }));
+    appliance.state().faults.push(("POST /v1/shares".into(), Fault::Status(422)));
+    let error = plugin_test("lxd", &["--config", &world.config_file().display().to_string()]).unwrap_err();
+    assert!(error.contains("as the test asked") && !error.contains("canary"), "{error}");
+}
+
+#[test]
 fn a_clean_up_spares_what_has_another_label() {
     let (mut world, appliance) = on_appliance("lxd", json!({}));
     let create = json!({ "timeout": "2s", "cleanup": { "delete": "/v1/shares/{id}" } });
@@ -217,6 +256,8 @@ fn no_volume_is_made_in_a_pool_that_has_come_since_the_last_health_check() {
 #[test]
 fn a_damaged_mark_is_named_by_doctor_and_its_volume_is_left_alone() {
     let (world, appliance) = on_appliance("lxd", json!({}));
+    // So that no other test's host meets this mark.
+    appliance.state().pool = world.name.clone();
     let _host = world.host();
     let claim = world.claim("data");
     claim.bound();

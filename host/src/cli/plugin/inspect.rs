@@ -32,7 +32,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
     let exports = [
         ("Expansion", "expansion", code.can_expand()),
         ("Checks parameter values", "validation", code.can_check()),
-        ("Runs the templates for snapshots", "snapshots", code.can_snapshot()),
+        ("Runs snapshot templates itself, in place of the host", "snapshots", code.can_snapshot()),
         ("Tells its store's room", "capacity", code.can_answer(Question::Capacity)),
         ("Checks its store's health", "health", code.can_answer(Question::Health)),
     ];

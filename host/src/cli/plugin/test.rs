@@ -15,6 +15,7 @@ use wharfinger_storage::model::text::{clip, unknown};
 use crate::backend::conformance::{Report, Rule, TestMarks};
 use crate::backend::{Backend, Catalog, conformance};
 use crate::cli::engine::with_engine;
+use crate::cli::logs;
 use crate::cli::output::print;
 use crate::cli::values::{pair, positive_size};
 use crate::runtime::Plugin;
@@ -37,6 +38,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    logs::Args::WARNINGS.install();
     let scratch = tempfile::tempdir()?;
     let given = args.config.as_deref().map(Catalog::read_config).transpose().map_err(Error::msg)?;
     let report = with_engine(given.as_ref().map_or(&RuntimeConfig::GENEROUS, |config| &config.runtime), |engine| {

@@ -121,12 +121,13 @@ impl<'a> Field<'a> {
         self.entries()?.iter().map(|(name, field)| Ok((name.to_string(), field.template_text()?.into()))).collect()
     }
 
-    /// What is not in quotes is a number, `true` or `false` wherever JSON would read it so.
+    /// What is not in quotes is a number wherever JSON would read it so, and `true` or `false` in any case.
     pub fn json(&self) -> Result<Json, Problem> {
         match &*self.node.value {
             Value::Null => Ok(Json::Null),
             Value::Scalar(text) => {
-                let typed = text.parse().ok().filter(|json: &Json| json.is_number() || json.is_boolean());
+                let typed =
+                    text.to_ascii_lowercase().parse().ok().filter(|json: &Json| json.is_number() || json.is_boolean());
                 Ok(typed.filter(|_| !self.node.is_quoted).unwrap_or_else(|| text.as_str().into()))
             }
             Value::List(items) => items.iter().map(|node| self.item(node).json()).collect(),

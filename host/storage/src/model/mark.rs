@@ -212,6 +212,9 @@ pub struct Started {
     /// The ID that the server gave its job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<serde_json::Value>,
+    /// Whether it has succeeded, and the probe has yet to find what it made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unseen: bool,
 }
 
 /// What is known of storage that templates made.

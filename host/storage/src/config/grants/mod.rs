@@ -118,9 +118,8 @@ impl Grants {
             return Self::read_local(field, &section, None);
         };
         let expanded = templates::file::expand(grant, files)?;
+        let blame = |problem| templates::file::blame(grant, problem);
         let grant = grant.item(expanded.as_ref().unwrap_or(grant.node()));
-        // With the keys of a file among them, no mistake can be laid at the config's door.
-        let blame = |problem: Problem| if expanded.is_some() { problem.in_templates_file() } else { problem };
         let has_place = grant.entries()?.iter().any(|(key, _)| CommandsGrant::PLACES.contains(key));
         if name == "commands" && (has_place || section.get("publish").is_none()) {
             let commands = CommandsGrant::read(&grant, files).map_err(blame)?;

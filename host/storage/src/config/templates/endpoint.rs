@@ -204,7 +204,17 @@ fn read_auth(section: &Section, protocol: Protocol, files: &Files) -> Result<Opt
         Some(auth) => auth.clone(),
         None => Auth::Login(Login::read(section.require("login", "{ post: /login, body: {...} }")?, protocol)?.into()),
     };
-    Ok(Some((auth, Credential::read(section.require("credential", "{ secret: nas }")?, files)?)))
+    let field = section.require("credential", "{ secret: nas }")?;
+    let credential = Credential::read(field, files)?;
+    let needs_only_token = match &auth {
+        Auth::Bearer => true,
+        Auth::Basic | Auth::Certificate => false,
+        Auth::Login(login) => login.action.placeholders().iter().all(|key| *key == "token"),
+    };
+    if matches!(credential, Credential::File(_)) && !needs_only_token {
+        return Err(field.problem("a `file` holds only a token, and this `auth` needs more: use `folder` or `secret`"));
+    }
+    Ok(Some((auth, credential)))
 }
 
 fn read_headers(field: &Field, known: &[&str]) -> Result<Vec<(String, String)>, Problem> {

@@ -64,11 +64,19 @@ pub fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Problem> {
     if expanded.bytes() > MAX_EXPANDED_BYTES { Err(too_large()) } else { Ok(Some(expanded)) }
 }
 
+fn below<'a>(field: &Field<'a>, key: &str) -> Option<Field<'a>> {
+    field.entries().ok()?.into_iter().find(|(name, _)| *name == key).map(|(_, field)| field)
+}
+
+/// With the keys of a file among a grant's, no mistake can be laid at the config's door.
+pub fn blame(grant: &Field, mut problem: Problem) -> Problem {
+    let Some(name) = below(grant, "templates").and_then(|own| below(&own, "file")?.text().ok()) else { return problem };
+    problem.key += &format!(" (here, or in {name})");
+    problem.in_templates_file()
+}
+
 /// The `sha256` that a backend's grants give for their file, even if the rest cannot be read.
 pub fn pin_in(grants: &Field) -> Option<String> {
-    fn below<'a>(field: &Field<'a>, key: &str) -> Option<Field<'a>> {
-        field.entries().ok()?.into_iter().find(|(name, _)| *name == key).map(|(_, field)| field)
-    }
     grants.entries().ok()?.iter().find_map(|(_, grant)| below(&below(grant, "templates")?, "sha256")?.digest().ok())
 }
 

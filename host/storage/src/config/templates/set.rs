@@ -170,11 +170,14 @@ impl Templates {
             );
         }
         let has_template = |effect: &Effect| templates.with_effect(*effect).next().is_some();
-        if Effect::OF_SNAPSHOTS.iter().any(|effect| has_template(effect) != templates.snapshots.is_some()) {
-            return Err(section.problem(
+        if let Some(odd) =
+            Effect::OF_SNAPSHOTS.iter().find(|effect| has_template(effect) != templates.snapshots.is_some())
+        {
+            return Err(section.problem(format!(
                 "for snapshots, give both the key `snapshots` and a template for each of the effects snapshot, restore \
-                 and destroySnapshot",
-            ));
+                 and destroySnapshot: `{}` is missing",
+                if templates.snapshots.is_some() { odd.name() } else { "snapshots" }
+            )));
         }
         templates.check_snapshots_outlive_volume().map_err(|problem| section.problem(problem))?;
         Ok(templates)

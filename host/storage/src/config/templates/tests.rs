@@ -40,6 +40,12 @@ fn a_file_of_version_1_is_read_whole_however_it_was_saved_and_keeps_its_types() 
 }
 
 #[test]
+fn a_flag_in_a_body_is_one_in_any_case_unless_it_has_quotes() {
+    let backend = read(CONFIG, FILE.replace("note: null", "note: [True, FALSE, 'true']")).unwrap();
+    assert!(backend.grants.actions()[2].1.to_string().contains(r#""note":[true,false,"true"]"#));
+}
+
+#[test]
 fn a_grant_replaces_single_templates_of_its_file() {
     let own = "run: { destroy: { effect: destroy, post: '/v1/trash/{id}' } }, templates:";
     let backend = read(&CONFIG.replace("templates:", own), FILE).unwrap();
@@ -54,6 +60,7 @@ fn a_grant_that_is_unsafe_or_cannot_work_is_refused_with_its_fix() {
         ("https://", "https://admin:hunter2@", "it has a user or a query"),
         ("ca: ca.pem,", "", "say whom to trust"),
         ("{ secret: nas }", "{ secret: nas, file: a }", "give one of `secret`, `file` and `folder`"),
+        ("{ secret: nas }", "{ file: a }, auth: basic", "use `folder` or `secret`"),
         ("pool: main", "pol: main", "did you mean \"pool\""),
         ("pool: main", "replicas: 1", "needs the variable `pool`"),
         ("file: t.yaml", "file: ../t.yaml", "a .yaml file in the plugin folder"),
@@ -92,6 +99,7 @@ run:
         ("  absent: { status: 404 }\n", "", "`absent` is missing"),
         ("{ id: /id }", "{ id: /id, volume: /name }", "{volume} is taken"),
         ("{ id: /id }", "{ id: id }", "a JSON pointer"),
+        ("capture:", "captures:", "(here, or in t.yaml): unknown key"),
         ("\nrun:\n", by_origins_id, "set `needVolume: true`"),
         (", owner: \"{label}\"", "", "which nothing writes"),
     ];

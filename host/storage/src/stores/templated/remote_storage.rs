@@ -75,6 +75,10 @@ impl Storage for RemoteStorage {
         self.work.tool(Some(mark), None)?.probe()?.then_some(()).ok_or_else(gone)
     }
 
+    fn told_size(&self, mark: &Mark) -> Result<Option<u64>> {
+        Ok(self.work.tool(Some(mark), None)?.find_itself()?.and_then(|found| found.bytes))
+    }
+
     fn is_occupied(&self, _: &Place) -> Result<bool> {
         self.work.tool(None, None)?.probe()
     }

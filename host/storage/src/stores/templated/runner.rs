@@ -71,7 +71,10 @@ impl Runner {
 
     /// What tells the pool from any other.
     pub fn pool(&self) -> Result<String> {
-        let gone = |cause: Error| Kind::Retry.error(format!("the pool is not there, so bring it back: {cause}"));
+        let gone = |cause: Error| {
+            Kind::Retry
+                .error(format!("the pool is not there, so bring it back, or correct the grant's `store`: {cause}"))
+        };
         let answer = self.perform("store", &self.templates.store, &Values::new()).map_err(|lost| lost.error)?;
         let is_forbidden = self.templates.endpoint().is_some() && answer.status == 403;
         let forbidden = |cause| Kind::Retry.error(format!("{cause}: give the credential the right to use the pool"));
@@ -171,13 +174,16 @@ impl Runner {
     fn wait_for_job(&self, name: &str, job: &Value) -> Result<Answer, Unanswered> {
         let mut pause = FIRST_POLL;
         loop {
-            if let JobState::Ended(answer) = self.job_state(name, job) {
-                return Ok(*answer);
-            }
+            let last_seen = match self.job_state(name, job) {
+                JobState::Ended(answer) => return Ok(*answer),
+                JobState::Running => "it still runs: raise its `timeout`, or limits.timeout".into(),
+                JobState::Absent => "the reply to `jobs` has no state for it: check `jobs.state`".into(),
+                JobState::Unknown(cause) => cause.message,
+            };
             self.fence.check().map_err(|error| Unanswered { error, is_in_doubt: true })?;
             if Instant::now() + pause > self.deadline || self.stop.is_cancelled() {
                 return Err(Unanswered::lost(format!(
-                    "the job of request `{name}` was not seen to end by its deadline (its `timeout`, or limits.timeout)"
+                    "the job of request `{name}` was not seen to end by its deadline, since {last_seen}"
                 )));
             }
             std::thread::sleep(pause);

@@ -12,7 +12,7 @@ use super::answer::Answer;
 use super::runner::JobState;
 use super::tool::Tool;
 use crate::config::templates::{Effect, Step, Template, Values};
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::Started;
 use crate::model::reply::Reply;
 use crate::system::api::Unanswered;
@@ -38,12 +38,26 @@ pub fn perform(volume: &mut Volume, tool: &Tool, run: &Run) -> Result<Reply> {
         Err(lost) => Err(lost.error.clone()),
     };
     if is_noted && note_end(volume, tool, &outcome)? {
+        let makes_it =
+            [Effect::Create, Effect::Restore, Effect::Snapshot].contains(&template.effect) && template.uses("label");
+        if makes_it && tool.probe() == Ok(false) {
+            volume.update(|mark| mark.started.iter_mut().for_each(|started| started.unseen = true))?;
+            return Err(unseen(name));
+        }
         clear(volume, tool)?;
     } else if is_noted && Instant::now() < tool.runner.deadline {
         // If that cannot be done now, it comes before the next thing.
         let _ = settle(volume, tool);
     }
     reply
+}
+
+/// A mistake in the grant must not pass for absence, or an undo would leak what was made.
+fn unseen(template: &str) -> Error {
+    Kind::Retry.error(format!(
+        "`{template}` succeeded, but the probe does not find what it made: check the template's `job`, and the probe's \
+         `list` and `absent`"
+    ))
 }
 
 /// `None` if there was nothing left to remove.
@@ -79,7 +93,13 @@ fn take_steps(
 /// The write fails if another host has written since this one read, so two never send at once.
 fn note_start(volume: &mut Volume, tool: &Tool, name: &str) -> Result<()> {
     let seconds = tool.runner.deadline.saturating_duration_since(Instant::now()).as_secs() + 1;
-    let started = Started { template: name.into(), id: uuid::Uuid::new_v4().simple().to_string(), seconds, job: None };
+    let started = Started {
+        template: name.into(),
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        seconds,
+        job: None,
+        unseen: false,
+    };
     // Should the write's reply be lost, nothing has been sent.
     tool.runner.link.set_quiet_at(&started.id, Some(Instant::now()));
     let id = started.id.clone();
@@ -116,6 +136,9 @@ fn clear(volume: &mut Volume, tool: &Tool) -> Result<()> {
 /// Passes once no earlier run can take effect, and what it left has been cleaned up. Until then it is `pending`.
 pub fn settle(volume: &mut Volume, tool: &Tool) -> Result<()> {
     let Some(started) = volume.mark()?.started.clone() else { return Ok(()) };
+    if started.unseen {
+        return if tool.probe()? { clear(volume, tool) } else { Err(unseen(&started.template)) };
+    }
     wait_out(tool, &started)?;
     let templates = &tool.runner.templates;
     let cleanup = templates.run.get(&started.template).map(|template| &template.cleanup);
@@ -137,7 +160,7 @@ pub fn settle(volume: &mut Volume, tool: &Tool) -> Result<()> {
 }
 
 /// On this node, a tool that still ran would hold the volume's lock.
-fn wait_out(tool: &Tool, Started { template, id, seconds, job }: &Started) -> Result<()> {
+fn wait_out(tool: &Tool, Started { template, id, seconds, job, .. }: &Started) -> Result<()> {
     let runner = &tool.runner;
     let Some(settle) = runner.templates.settle else { return Ok(()) };
     let longest = Duration::from_secs(*seconds).min(Duration::from_hours(25)) + settle;

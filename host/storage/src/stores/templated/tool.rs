@@ -74,6 +74,12 @@ impl Tool {
         };
         let found = self.find_with(name, thing, lookup)?;
         match (found.as_ref().and_then(|found| found.label.as_ref()), &self.made) {
+            (Some(label), Some(made)) if label.is_empty() => Err(Kind::Busy.error(format!(
+                "the {thing} is left alone, because its label is not {}: the reply to `{name}` has none at {}. Correct \
+                 that pointer, or give the {thing} its label again",
+                made.identity,
+                lookup.label.as_deref().unwrap_or_default()
+            ))),
             (Some(label), Some(made)) if *label != made.identity => Err(Kind::Busy.error(format!(
                 "the {thing} is left alone, because its label is not {}: if it is the one that was made for this name, \
                  give it that label again. Otherwise move it away",

@@ -103,10 +103,11 @@ impl Client {
             }
             self.end(&session);
         }
-        let refusal = self.refusal();
-        if self.endpoint.login().is_some() {
-            *self.state.lock().await = State::Refused(Instant::now(), refusal.clone());
+        if self.endpoint.login().is_none() {
+            return Err(self.refusal());
         }
+        let refusal = Unanswered::unsent("the log-in succeeds, but its session is refused: check `login.session`");
+        *self.state.lock().await = State::Refused(Instant::now(), refusal.clone());
         Err(refusal)
     }
 
@@ -215,7 +216,8 @@ impl Client {
             // Too many log-ins, or a fault of its own.
             let may_pass = status == 429 || !(0..500).contains(&status);
             let failure = Unanswered::unsent(format!("the log-in fails with status {status}: check the server"));
-            return Ok(Some(if may_pass { failure } else { self.refusal() }));
+            let refusal = format!("{}, or the grant's `login` (status {status})", self.refusal().error);
+            return Ok(Some(if may_pass { failure } else { Unanswered::unsent(refusal) }));
         }
         let values = cookies.iter().filter_map(|cookie| Some(cookie.split_once('=')?.1));
         values.filter(|value| value.len() >= SHORTEST_SESSION_COOKIE).for_each(|value| secrets.add(value));
