@@ -97,8 +97,8 @@ impl Task<'_> {
 
     /// For a published volume with no PV. A node may have had it to the last.
     pub(super) async fn end_attachments(&mut self) -> Result<()> {
-        let has_target = self.locked.mark().is_some_and(|mark| mark.admitted.is_some());
-        if has_target && self.backend.config.is_csi_driver { self.follow_attachments().await } else { Ok(()) }
+        let is_fenced = self.locked.mark().is_some_and(|mark| mark.admitted.is_some());
+        if is_fenced && self.backend.config.is_csi_driver { self.follow_attachments().await } else { Ok(()) }
     }
 
     async fn follow_attachments(&mut self) -> Result<()> {
