@@ -62,6 +62,8 @@ fn a_log_in_is_kept_and_repeated_when_it_expires_and_its_session_is_hidden() {
         appliance.state().proof = "expired".into();
         host.wait_until_it_reports("refuses the credential").unwrap();
         write_atomically(&world.folder.join("credential/password"), "canary0new").unwrap();
+        // Until then a claim is refused for the credential.
+        host.wait_until_it_reports("serving").unwrap();
         assert!(echo(&world, "third").contains(seen));
         assert_shows_none_of(&["canary"], &world, &host);
     }
