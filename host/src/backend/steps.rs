@@ -180,7 +180,7 @@ impl Steps<'_> {
         let timeout = self.backend.config.limits.timeout;
         let deadline = Instant::now() + timeout;
         let called = locked.lend(timeout + slack, move |volume| {
-            let call = Call::new(scope, node_info, volume, operation, size, deadline)?;
+            let call = Call::new(&plugin.description, scope, node_info, volume, operation, size, deadline)?;
             let allowed = call.size;
             let outcome = plugin.code.call(call, memory)?;
             if operation.has_outcome() {

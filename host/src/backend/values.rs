@@ -3,6 +3,7 @@
 //! A claim never waits for this. Its `provision` is the judge, and fails in the same words.
 
 use wharfinger_storage::config::Problem;
+use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::parameters::{self, CLAIM_PARAMETERS};
 use wharfinger_storage::model::request::Parameters;
@@ -14,13 +15,18 @@ use crate::runtime::Refusal;
 impl Backend {
     /// What the plugin refuses of the config's defaults. What it misses among them, a class may yet give.
     pub async fn refused_defaults(&self) -> Result<Vec<Problem>> {
-        let refusals = self.refusals(self.config.defaults()).await?.into_iter();
-        Ok(refusals.filter_map(|refusal| self.config.default_problem(&refusal.parameter, refusal.message)).collect())
+        let (about, defaults) = (self.description()?, self.config.defaults());
+        let problem = |Refusal { parameter, message }| {
+            self.config.default_problem(defaults.keys().find(|name| about.present_name(name) == parameter)?, message)
+        };
+        Ok(self.refusals(defaults.clone()).await?.into_iter().filter_map(problem).collect())
     }
 
     /// What the plugin refuses of a class's parameters, laid over the defaults.
     pub async fn refused_in_class(&self, class: &Parameters) -> Result<Vec<String>> {
-        let (defaults, class) = (self.config.defaults(), self.config.class_match.parameters(class));
+        let about = self.description()?;
+        let defaults = parameters::under_present_names(about, &self.config.defaults());
+        let class = parameters::under_present_names(about, &self.config.class_match.parameters(class));
         let given: Parameters = defaults.clone().into_iter().chain(class.clone()).collect();
         let for_claims = given.get(CLAIM_PARAMETERS).cloned().unwrap_or_default();
         let mut problems = Vec::new();
@@ -29,11 +35,15 @@ impl Backend {
                 problems.push(message);
             } else if defaults.contains_key(&parameter) {
                 problems.push(format!("in the config, under backends.{}.defaults: {message}", self.config.name));
-            } else if !comma_list(&for_claims).any(|name| name == parameter) {
+            } else if !comma_list(&for_claims).any(|name| about.present_name(name) == parameter) {
                 problems.push(message);
             }
         }
         Ok(problems)
+    }
+
+    fn description(&self) -> Result<&Description> {
+        self.plugin.as_ref().map(|plugin| &plugin.description).map_err(Clone::clone)
     }
 
     async fn refusals(&self, mut given: Parameters) -> Result<Vec<Refusal>> {
@@ -43,6 +53,7 @@ impl Backend {
         given.retain(|name, value| {
             parameters::check(about, name, value).is_ok() && !self.config.class_match.only_picks(name, about)
         });
+        let given = parameters::under_present_names(about, &given);
         let resolved =
             parameters::resolve(about, &none, &given, &none).map_err(|problem| Kind::Invalid.error(problem))?;
         plugin.check_parameters(&resolved.for_plugin, &self.config).await

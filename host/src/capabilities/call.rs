@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use tokio::sync::OwnedMutexGuard;
 use wharfinger_storage::config::BackendConfig;
-use wharfinger_storage::model::description::Scope;
+use wharfinger_storage::model::description::{Description, Scope};
 use wharfinger_storage::model::error::{Error, Kind, Result};
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::model::node::NodeInfo;
+use wharfinger_storage::model::parameters;
+use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::{Reader, Volume};
 
 const MAX_NOTES_BYTES: usize = 4096;
@@ -90,6 +92,8 @@ pub struct Call {
     pub(super) node_info: NodeInfo,
     pub(super) volume: OwnedMutexGuard<Volume>,
     pub operation: Operation,
+    /// As this version of the plugin names them.
+    pub parameters: Parameters,
     /// After this call.
     pub size: SizeRange,
     pub deadline: Instant,
@@ -98,6 +102,7 @@ pub struct Call {
 impl Call {
     /// Refuses an operation that the mark's state does not call for. With no `size`, it is that of the request.
     pub fn new(
+        plugin: &Description,
         scope: Scope,
         node_info: NodeInfo,
         volume: OwnedMutexGuard<Volume>,
@@ -116,7 +121,11 @@ impl Call {
             return Err(Kind::Retry.error(format!("cannot {} a volume that is {state:?}", operation.name())));
         }
         let size = size.unwrap_or(SizeRange { least: request.bytes, most: request.limit });
-        Ok(Self { backend: volume.backend.clone(), scope, node_info, volume, operation, size, deadline })
+        // A CSI volume's are not kept, and defaults would pass for them.
+        let are_lost =
+            volume.features.is_forwarded() && request.parameters.is_empty() && operation != Operation::Provision;
+        let parameters = if are_lost { Parameters::new() } else { parameters::seen_by(plugin, &request.parameters) };
+        Ok(Self { backend: volume.backend.clone(), scope, node_info, volume, operation, parameters, size, deadline })
     }
 
     pub fn backend(&self) -> &Arc<BackendConfig> {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use wharfinger_storage::StoreHandle;
 use wharfinger_storage::config::{BackendConfig, Problem, Settings, shown};
 use wharfinger_storage::model::parameters;
+use wharfinger_storage::model::text::clip;
 
 use super::engine::with_engine;
 use super::output::print;
@@ -67,6 +68,11 @@ pub fn run(Command::Check { file, print: prints_config }: Command) -> Result<()>
                         report,
                         "  the plugin does not declare the template {name}: remove it, unless you know why it is there"
                     )?;
+                }
+            }
+            for plugin in backend.iter().flat_map(|backend| &backend.plugin) {
+                for notice in parameters::notices(&plugin.description, entry.defaults().keys()) {
+                    writeln!(report, "  {}", clip(&notice, 1024))?;
                 }
             }
             for (name, value) in shown::parameters(&entry.defaults()) {
@@ -141,11 +147,10 @@ fn name_plugin(entry: &BackendConfig, backend: Option<&Backend>) -> String {
 fn add_plugins_defaults(entry: &mut Value, backend: &Backend) {
     let Ok(plugin) = &backend.plugin else { return };
     let about = &plugin.description;
-    let own = about.parameters.iter().filter_map(|known| Some((known.name.clone(), known.default.clone()?)));
     let given = backend.config.defaults().into_iter().map(|(name, typed)| {
         let value = parameters::check(about, &name, &typed).unwrap_or(typed);
         (name, value)
     });
-    entry["defaults"] = json!(shown::parameters(&own.chain(given).collect()));
+    entry["defaults"] = json!(shown::parameters(&parameters::seen_by(about, &given.collect())));
     entry["scope"] = json!(backend.scope());
 }

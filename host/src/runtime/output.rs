@@ -26,14 +26,25 @@ impl Output {
         kept.extend(bytes.iter().take(room));
     }
 
-    pub fn log(&self, plugin: &str) {
+    /// And whether any were dropped.
+    pub fn lines(&self) -> (Vec<String>, bool) {
         let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let text = String::from_utf8_lossy(&kept);
         let mut lines = text.lines().filter(|line| !line.trim().is_empty());
-        for line in lines.by_ref().take(MAX_LINES) {
-            tracing::info!(plugin, "plugin says: {}", clip(line, MAX_LINE_BYTES));
+        let first = lines.by_ref().take(MAX_LINES).map(|line| clip(line, MAX_LINE_BYTES)).collect();
+        (first, lines.next().is_some() || kept.len() > MAX_BYTES)
+    }
+
+    pub fn log(&self, plugin: &str) {
+        let (lines, has_dropped) = self.lines();
+        for line in lines {
+            if line.starts_with("warning: ") {
+                tracing::warn!(plugin, "plugin says: {line}");
+            } else {
+                tracing::info!(plugin, "plugin says: {line}");
+            }
         }
-        if lines.next().is_some() || kept.len() > MAX_BYTES {
+        if has_dropped {
             tracing::warn!(plugin, "dropped the plugin's output past {MAX_BYTES} bytes or {MAX_LINES} lines");
         }
     }

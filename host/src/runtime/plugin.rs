@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wharfinger_storage::config::{BackendConfig, Limits};
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Cause, Kind, Result};
+use wharfinger_storage::model::parameters;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::clip;
 
@@ -46,7 +47,7 @@ impl Plugin {
         }
         let (name, limits) = (&backend.name, backend.limits);
         let check = async |memory: Allowance| {
-            let (plugin, parameters) = (self.clone(), parameters.clone());
+            let (plugin, parameters) = (self.clone(), parameters::seen_by(&self.description, parameters));
             let checked = tokio::task::spawn_blocking(move || plugin.code.check_parameters(parameters, memory, limits));
             checked.await.map_err(|crash| Kind::Failed.error(format!("cannot check the parameters: {crash}")))?
         };

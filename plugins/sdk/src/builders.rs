@@ -58,6 +58,18 @@ impl Parameter {
         self.set_choices(&values.iter().map(ToString::to_string).collect::<Vec<_>>());
         self
     }
+
+    /// A name that an earlier version gave it. The plugin reads it under its present name alone.
+    pub fn renamed_from(self, name: &str) -> Self {
+        self.add_former_name(name);
+        self
+    }
+
+    /// It still works. `advice` tells an operator what to do instead.
+    pub fn deprecated(self, advice: &str) -> Self {
+        self.set_deprecated(advice);
+        self
+    }
 }
 
 impl Template {

@@ -4,29 +4,41 @@
 //! Each module here that the WIT defines is one capability, and needs the grant of its name. [`directory`] and
 //! [`logical`] hold the steps that directory and LVM backends have in common. An [`Error`]'s [`ErrorKind`] tells the
 //! host what to do next, so pass a capability's error on with `?`.
+//!
+//! A plugin has no stdout and no system clock: use [`log`] and [`clock`]. On any target but WebAssembly the
+//! capabilities are those of a fake host, so that the module `testing` can run a plugin under `cargo test`.
 
 mod builders;
 mod check;
+pub mod clock;
 pub mod directory;
+#[cfg(target_family = "wasm")]
 #[doc(hidden)]
 pub mod exports;
+#[cfg(not(target_family = "wasm"))]
+mod fake;
+pub mod log;
 pub mod logical;
 mod spelling;
 pub mod template;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 
+#[cfg(target_family = "wasm")]
 mod imports {
     wit_bindgen::generate!({ path: "../../wit", world: "host" });
 }
+#[cfg(not(target_family = "wasm"))]
+use fake as host;
+#[cfg(target_family = "wasm")]
+use imports::wharfinger::plugin as host;
 
 pub use check::{Check, Parsed};
-// Keeps this one module out of the `*` below.
-#[allow(hidden_glob_reexports)]
-use imports::wharfinger::plugin::types;
-pub use imports::wharfinger::plugin::*;
-pub use types::{
+pub use host::types::{
     AccessMode, Description, Device, Directory, Error, ErrorKind, Outcome, Ownership, Parameter, Reply, Room, Scope,
     Source, Template, Volume, VolumeMode,
 };
+pub use host::{api, commands, csi, dirs, filesystem, iscsi, local, lvm, nfs, publish};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -78,4 +90,17 @@ pub trait Capacity {
 pub trait Health {
     /// While this fails, the host calls the plugin for no volume. It may do what [`Capacity::measure`] may.
     fn check() -> Result<()>;
+}
+
+/// Exports a backend, with the optional traits that it implements: `export!(Local: Expand, Validate)`.
+#[cfg(not(target_family = "wasm"))]
+#[macro_export]
+macro_rules! export {
+    ($plugin:ty $(: $($optional:ident),+)?) => {
+        // There is nothing to export to. This checks the traits, and keeps the plugin from looking unused.
+        const _: fn() = {
+            fn implements<T: $crate::Backend $($(+ $crate::$optional)+)?>() {}
+            implements::<$plugin>
+        };
+    };
 }

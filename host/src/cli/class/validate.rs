@@ -29,6 +29,8 @@ enum Values {
 
 struct Findings {
     problems: BTreeSet<String>,
+    /// What works, and should be changed.
+    notices: BTreeSet<String>,
     /// Whether the names and choices could be held against a plugin's description.
     is_described: bool,
     values: Values,
@@ -41,11 +43,11 @@ pub async fn run(
     namespace: Option<&str>,
     output: &Output,
 ) -> Result<()> {
-    let Findings { mut problems, is_described, values } = examine(kube, class, namespace).await?;
+    let Findings { mut problems, notices, is_described, values } = examine(kube, class, namespace).await?;
     let name = &class.name;
     let wrong = provisioner.filter(|wanted| *wanted != class.provisioner);
     problems.extend(wrong.map(|wanted| format!("its provisioner is {}, not {wanted}", class.provisioner)));
-    let text = if !problems.is_empty() {
+    let mut text = if !problems.is_empty() {
         problems.iter().cloned().collect()
     } else if values == Values::Unanswered {
         vec![format!(
@@ -59,12 +61,14 @@ pub async fn run(
             class.provisioner
         )]
     };
+    text.extend(notices.iter().map(|notice| format!("Note: {notice}")));
     let facts = json!({
         "name": name,
         "valid": problems.is_empty(),
         "parametersChecked": is_described,
         "valuesChecked": values == Values::Checked,
         "problems": problems,
+        "notices": notices,
     });
     output.one(&facts, &text)?;
     ensure!(problems.is_empty(), "class {name} is not valid");
@@ -78,7 +82,7 @@ async fn examine(kube: &KubeApi, class: &Class, namespace: Option<&str>) -> Resu
     let taker = class_match::pick(&whens, |when| when, &class.parameters);
     if taker.is_none() && !hosts.is_empty() {
         let problems = [class_match::explain(whens.iter())].into();
-        return Ok(Findings { problems, is_described: true, values: Values::NotOffered });
+        return Ok(Findings { problems, notices: BTreeSet::new(), is_described: true, values: Values::NotOffered });
     }
     hosts.retain(|(_, advert, _)| Some(&advert.class_match.when) == taker);
     let check = |advert: &Advert| advert.plugin.as_ref()?.check(&class.parameters, &advert.class_match);
@@ -97,7 +101,9 @@ async fn examine(kube: &KubeApi, class: &Class, namespace: Option<&str>) -> Resu
     let leases = hosts.iter().map(|(_, advert, _)| advert.lease_name()).collect();
     let (values, refused) = await_verdicts(kube, class, namespace, &leases).await?;
     problems.extend(refused);
-    Ok(Findings { problems, is_described: !answers.is_empty(), values })
+    let told = |advert: &Advert| Some(advert.plugin.as_ref()?.notices(&class.parameters, &advert.class_match));
+    let notices = hosts.iter().filter_map(|(_, advert, _)| told(advert)).flatten().collect();
+    Ok(Findings { problems, notices, is_described: !answers.is_empty(), values })
 }
 
 /// What the plugins of the hosts with these Leases refuse.

@@ -76,10 +76,12 @@ fn comment(text: &str) -> String {
     format!("# {}", clip(text, usize::MAX).replace(['\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}'], " "))
 }
 
-fn parameter(Parameter { name, help, default, choices }: &Parameter) -> String {
+fn parameter(Parameter { name, help, default, choices, former_names, deprecated }: &Parameter) -> String {
     let choices = if choices.is_empty() { String::new() } else { format!(" One of {}.", choices.join(", ")) };
     let default = default.as_ref().map(|value| format!(" Default: {value}")).unwrap_or_default();
-    format!("  {name}: {help}{choices}{default}")
+    let former = if former_names.is_empty() { String::new() } else { format!(" (was {})", former_names.join(", ")) };
+    let advice = deprecated.as_ref().map(|advice| format!(" (deprecated: {advice})")).unwrap_or_default();
+    format!("  {name}{former}{advice}: {help}{choices}{default}")
 }
 
 fn template(TemplateUse { name, effect, values, required }: &TemplateUse) -> String {

@@ -16,16 +16,26 @@ macro_rules! carried {
 }
 
 pub const WIT: [(&str, &str); 3] = carried!("wit/types.wit", "wit/capabilities.wit", "wit/plugin.wit");
-const SDK: [(&str, &str); 9] = carried!(
+const SDK: [(&str, &str); 19] = carried!(
     "LICENSE",
     "plugins/sdk/src/lib.rs",
     "plugins/sdk/src/builders.rs",
     "plugins/sdk/src/check.rs",
+    "plugins/sdk/src/clock.rs",
     "plugins/sdk/src/directory.rs",
     "plugins/sdk/src/exports.rs",
+    "plugins/sdk/src/fake/mod.rs",
+    "plugins/sdk/src/fake/directories.rs",
+    "plugins/sdk/src/fake/disks.rs",
+    "plugins/sdk/src/fake/driver.rs",
+    "plugins/sdk/src/fake/state.rs",
+    "plugins/sdk/src/fake/templates.rs",
+    "plugins/sdk/src/fake/types.rs",
+    "plugins/sdk/src/log.rs",
     "plugins/sdk/src/logical.rs",
     "plugins/sdk/src/spelling.rs",
-    "plugins/sdk/src/template.rs"
+    "plugins/sdk/src/template.rs",
+    "plugins/sdk/src/testing.rs"
 );
 const SDK_MANIFEST: &str = include_str!("../../../../plugins/sdk/Cargo.toml");
 /// The first plugin that anyone reads is also the one that they start from.
@@ -68,12 +78,12 @@ exclude = ["wharfinger"]
 "#
     );
     let dependencies =
-        SDK_MANIFEST.lines().skip_while(|line| *line != "[dependencies]").take_while(|line| !line.is_empty());
+        SDK_MANIFEST.lines().skip_while(|line| !line.starts_with("[target.")).take_while(|line| !line.is_empty());
     let sdk_manifest = format!(
         "[package]\nname = \"wharfinger-sdk\"\nversion = \"{version}\"\nedition = \"2024\"\nrust-version = \"{rust}\"\nlicense = \"Apache-2.0\"\n\n{}\n",
         dependencies.collect::<Vec<_>>().join("\n")
     );
-    let source = START.replace("\"local\"", "env!(\"CARGO_PKG_NAME\")").replace("Local", "Plugin");
+    let source = START.replace("new(\"local\"", "new(env!(\"CARGO_PKG_NAME\")").replace("Local", "Plugin");
     write(folder, [("Cargo.toml", &*manifest), ("src/lib.rs", &source), (".gitignore", "/target/\n/*.wasm\n")])?;
     write(&folder.join("wharfinger"), WIT.into_iter().chain(SDK).chain([("plugins/sdk/Cargo.toml", &*sdk_manifest)]))?;
     let folder = folder.display();

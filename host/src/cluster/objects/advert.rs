@@ -121,6 +121,11 @@ pub struct Offered {
     pub digest: String,
     /// Each with its choices. `None` if there are too many to tell every host about.
     parameters: Option<BTreeMap<String, Vec<String>>>,
+    /// Each former name, which is among `parameters` too, with the present one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    renamed: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    deprecated: BTreeMap<String, String>,
     accepts_unknown: bool,
     is_csi: bool,
 }
@@ -129,30 +134,57 @@ impl Offered {
     const MAX_BYTES: usize = 4096;
 
     pub fn new(Plugin { description, digest, .. }: &Plugin, features: Features) -> Self {
-        let parameters =
-            description.parameters.iter().map(|known| (known.name.clone(), known.choices.clone())).collect();
-        Self {
+        let brief = Self {
             name: description.name.clone(),
             version: description.version.clone(),
             digest: digest.clone(),
-            parameters: Some(parameters).filter(|all| json!(all).to_string().len() <= Self::MAX_BYTES),
             accepts_unknown: description.accepts_unknown_parameters,
             is_csi: features.is_forwarded(),
+            ..Default::default()
+        };
+        let (mut full, mut choices) = (brief.clone(), BTreeMap::new());
+        for known in &description.parameters {
+            choices.insert(known.name.clone(), known.choices.clone());
+            full.deprecated.extend(known.deprecated.clone().map(|advice| (known.name.clone(), advice)));
+            for old in known.former_names.iter().filter(|old| description.present_name(old) == known.name) {
+                choices.insert(old.clone(), known.choices.clone());
+                full.renamed.insert(old.clone(), known.name.clone());
+            }
         }
+        let fits = json!([&choices, &full.renamed, &full.deprecated]).to_string().len() <= Self::MAX_BYTES;
+        if fits { Self { parameters: Some(choices), ..full } } else { brief }
+    }
+
+    /// As far as it goes for parameters.
+    fn description(&self) -> Option<Description> {
+        let known = |(name, choices): (String, _)| Parameter {
+            former_names: self.renamed.iter().filter(|(_, new)| **new == name).map(|(old, _)| old.clone()).collect(),
+            deprecated: self.deprecated.get(&name).cloned(),
+            name,
+            choices,
+            ..Default::default()
+        };
+        let present = self.parameters.clone()?.into_iter().filter(|(name, _)| !self.renamed.contains_key(name));
+        Some(Description {
+            parameters: present.map(known).collect(),
+            accepts_unknown_parameters: self.accepts_unknown,
+            ..Default::default()
+        })
     }
 
     /// What is wrong with a class's parameters. `None` if that cannot be told.
     pub fn check(&self, class: &Parameters, class_match: &ClassMatch) -> Option<Vec<String>> {
-        let known = |(name, choices)| Parameter { name, choices, ..Default::default() };
-        let plugin = Description {
-            parameters: self.parameters.clone()?.into_iter().map(known).collect(),
-            accepts_unknown_parameters: self.accepts_unknown,
-            ..Default::default()
-        };
+        let plugin = self.description()?;
         let mut class = class_match.parameters(class);
         class.retain(|name, _| !class_match.only_picks(name, &plugin));
         let ours = class.iter().filter(|(name, _)| !self.is_csi || !parameters::READ_BY_HOST.contains(&name.as_str()));
-        Some(ours.filter_map(|(name, value)| parameters::check(&plugin, name, value).err()).collect())
+        let problems = ours.filter_map(|(name, value)| parameters::check(&plugin, name, value).err());
+        Some(problems.chain(parameters::check_named_once(&plugin, &class).err()).collect())
+    }
+
+    /// The class's parameters that are renamed or deprecated.
+    pub fn notices(&self, class: &Parameters, class_match: &ClassMatch) -> Vec<String> {
+        parameters::notices(&self.description().unwrap_or_default(), class_match.parameters(class).keys())
     }
 }
 

@@ -25,6 +25,17 @@ impl types::HostParameter for Guest {
         Ok(())
     }
 
+    fn add_former_name(&mut self, parameter: Resource<Parameter>, name: String) -> Result<()> {
+        let name = self.keep(name)?;
+        self.table.get_mut(&parameter)?.former_names.push(name);
+        Ok(())
+    }
+
+    fn set_deprecated(&mut self, parameter: Resource<Parameter>, advice: String) -> Result<()> {
+        self.table.get_mut(&parameter)?.deprecated = Some(self.keep(clip(&advice, 256))?);
+        Ok(())
+    }
+
     fn drop(&mut self, parameter: Resource<Parameter>) -> Result<()> {
         self.discard(parameter)
     }

@@ -1,12 +1,14 @@
-//! The resources of a call: its volume, and its outcome or error. And its log.
+//! The resources of a call: its volume, and its outcome or error. And its log and its clock.
+
+use std::time::SystemTime;
 
 use wasmtime::Result;
 use wasmtime::component::Resource;
-use wharfinger_storage::Directory;
 use wharfinger_storage::model::error::{Error, Kind};
 use wharfinger_storage::model::mark::Mark;
 use wharfinger_storage::model::source::Source;
 use wharfinger_storage::model::text::clip;
+use wharfinger_storage::{Directory, exports};
 
 use super::answer::{Answer, MAX_ERROR_BYTES};
 use super::bindings::wit::types::{AccessMode, ErrorKind, VolumeMode};
@@ -70,11 +72,11 @@ impl types::HostVolume for Guest {
     }
 
     fn parameter(&mut self, _: Volume, name: String) -> Result<Option<String>> {
-        Ok(self.mark()?.request.parameters.get(&name).cloned())
+        Ok(self.call()?.parameters.get(&name).cloned())
     }
 
     fn parameters(&mut self, _: Volume) -> Result<Vec<(String, String)>> {
-        Ok(self.mark()?.request.parameters.clone().into_iter().collect())
+        Ok(self.call()?.parameters.clone().into_iter().collect())
     }
 
     fn has_origin(&mut self, _: Volume) -> Result<bool> {
@@ -134,12 +136,20 @@ impl types::HostOutcome for Guest {
 }
 
 impl types::HostDirectory for Guest {
+    fn is_share(&mut self, directory: Resource<Directory>) -> Result<bool> {
+        Ok(matches!(self.table.get(&directory)?, Directory::InRoot { is_share: true, .. }))
+    }
+
     fn drop(&mut self, directory: Resource<Directory>) -> Result<()> {
         self.discard(directory)
     }
 }
 
 impl types::HostSource for Guest {
+    fn kind(&mut self, source: Resource<Source>) -> Result<String> {
+        Ok(exports::pv_source(self.table.get(&source)?).map_or("csi".into(), |source| source.kind))
+    }
+
     fn drop(&mut self, source: Resource<Source>) -> Result<()> {
         self.discard(source)
     }
@@ -150,5 +160,12 @@ impl wit::log::Host for Guest {
         self.output.append(line.as_bytes());
         self.output.append(b"\n");
         Ok(())
+    }
+}
+
+impl wit::clock::Host for Guest {
+    fn now(&mut self) -> Result<u64> {
+        let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Ok(since.as_nanos().try_into().unwrap_or(u64::MAX))
     }
 }

@@ -226,7 +226,8 @@ impl BackendConfig {
     pub fn unknown_defaults(&self, plugin: &Description) -> Vec<Problem> {
         let problem =
             |Pair { name, value, .. }: &Pair| self.default_problem(name, parameters::check(plugin, name, value).err()?);
-        self.defaults.iter().filter_map(problem).collect()
+        let twice = parameters::check_named_once(plugin, &self.defaults()).err();
+        self.defaults.iter().filter_map(problem).chain(twice.map(|problem| self.problem(problem))).collect()
     }
 
     /// `None` if the config gives no such default.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::request::{AccessMode, VolumeMode};
+use super::request::{AccessMode, Parameters, VolumeMode};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -56,10 +56,24 @@ pub struct Parameter {
     pub default: Option<String>,
     /// Empty if any value is allowed.
     pub choices: Vec<String>,
+    /// What earlier versions of the plugin called it.
+    pub former_names: Vec<String>,
+    /// What to do instead, if it should no longer be set.
+    pub deprecated: Option<String>,
 }
 
 impl Description {
+    /// By its name, or else by a former one.
     pub fn parameter(&self, name: &str) -> Option<&Parameter> {
-        self.parameters.iter().find(|parameter| parameter.name == name)
+        let by_former_name = || self.parameters.iter().find(|known| known.former_names.iter().any(|old| old == name));
+        self.parameters.iter().find(|known| known.name == name).or_else(by_former_name)
+    }
+
+    pub fn present_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.parameter(name).map_or(name, |known| &known.name)
+    }
+
+    pub fn defaults(&self) -> Parameters {
+        self.parameters.iter().filter_map(|known| Some((known.name.clone(), known.default.clone()?))).collect()
     }
 }
