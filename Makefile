@@ -5,7 +5,7 @@ PLUGINS := local shared nfs lvm-local lvm-iscsi cephfs csi-forward zfs truenas
 PLUGIN_CRATES := $(addprefix --package ,$(PLUGINS) btrfs lxd rawfile wayward)
 # That of `wharfinger plugin build`, so that it and clippy compile the SDK's macros once between them.
 PLUGIN_PROFILE := --profile=plugin \
-	$(addprefix --config=profile.plugin.,inherits=\"release\" opt-level=\"s\" lto=true codegen-units=1 strip=true)
+	$(addprefix --config=profile.plugin.,inherits=\"release\" opt-level=\"s\" lto=true codegen-units=1 strip=\"debuginfo\")
 PYTHON := $(abspath $(TARGET))/python
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -13,11 +13,11 @@ RELEASE := wharfinger-$(VERSION)-linux-$(shell uname -m)
 E2E := $(TOOLS) cargo test --locked --test e2e --
 RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
-SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest) host/storage/src/stop-clients.sh \
-	$(addprefix tests/,guest/build-image guest/init guest/configure-node guest/load-images ceph/install filesystems/install monitoring/install)
+SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest publish) host/storage/src/stop-clients.sh \
+	$(addprefix tests/,guest/build-image guest/init guest/configure-node guest/load-images ceph/install filesystems/install languages/install debian-program)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
-.PHONY: check test test-all test-local test-filesystems test-ceph test-guest test-kubelet test-cluster soak bench
+.PHONY: check test test-all test-local test-languages test-filesystems test-ceph test-guest test-kubelet test-cluster soak bench
 .NOTPARALLEL:
 
 ## dist/bin/wharfinger, which is static so that it runs on any node, and dist/plugins/*.wasm
@@ -45,6 +45,7 @@ dist: build
 
 ## localhost/wharfinger:<version>, saved as dist/image.tar
 image: build
+	$(TOOLS) sh -c 'cp "$$(openssl version -d | cut -d\" -f2)/cacert.pem" dist/ca-certificates.crt'
 	scripts/build-image deploy/Containerfile dist localhost/wharfinger:$(VERSION) dist/image.tar
 
 reference: debug-build
@@ -67,15 +68,18 @@ check:
 
 ## What CI runs.
 test:
-	$(RUN_TESTS) unit local filesystems ceph chosen-guest chosen-kubelet
+	$(RUN_TESTS) unit local languages filesystems ceph chosen-guest chosen-kubelet
 
 ## Every test, with the crash sweeps in full.
 test-all:
-	WHARFINGER_TEST_EVERY_POINT=1 $(RUN_TESTS) unit local filesystems ceph guest cluster
+	WHARFINGER_TEST_EVERY_POINT=1 $(RUN_TESTS) unit local languages filesystems ceph guest cluster
 
 ## The tests that need no root.
 test-local:
 	$(RUN_TESTS) unit local
+
+test-languages:
+	$(RUN_TESTS) languages
 
 test-filesystems:
 	$(RUN_TESTS) filesystems
@@ -116,6 +120,8 @@ lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
 	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w validating-expandable-plugin bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
+	$(TOOLS) biome lint --error-on-warnings plugins/examples/javascript
+	$(TOOLS) cppcheck --quiet --error-exitcode=1 --enable=warning,performance,portability plugins/examples/c/app.c
 	RUSTC_WORKSPACE_WRAPPER=$(abspath scripts/clippy) $(TOOLS) cargo build --locked --tests --bins
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_PROFILE) $(PLUGIN_CRATES) -- --deny warnings
 
@@ -137,8 +143,10 @@ test-build: debug-build $(TARGET)/debug/plugins/python.wasm
 		$(TOOLS) $(TARGET)/debug/wharfinger plugin build $$plugin --out $(TARGET)/debug/plugins || exit; \
 	done
 
+# As an author would start one.
 $(TARGET)/debug/plugins/python.wasm: plugins/examples/python/app.py $(wildcard wit/*) | debug-build $(PYTHON)/bin/componentize-py
-	PATH="$(PYTHON)/bin:$$PATH" $(TARGET)/debug/wharfinger plugin build $(<D) --out $(@D)
+	rm -rf $(PYTHON)/project && $(TARGET)/debug/wharfinger plugin new --lang python $(PYTHON)/project/python
+	PATH="$(PYTHON)/bin:$$PATH" $(TARGET)/debug/wharfinger plugin build $(PYTHON)/project/python --out $(@D)
 
 $(PYTHON)/bin/componentize-py:
 	$(TOOLS) python -m venv --clear $(PYTHON)

@@ -11,6 +11,12 @@ dependencies:
   - kubernetes-helm=4
   - etcd=3
   - openssl=3
+  - nodejs=22
+  - oras=1
+  - cosign=3
+  - crane=0.21
+  - biome=2
+  - cppcheck=2
   - shellcheck=0.11
   - actionlint=1.7
   - ruff=0.16

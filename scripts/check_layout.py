@@ -10,7 +10,7 @@ Module = tuple[str, ...]
 
 # Each may use only those after it.
 LAYERS = {
-    "host/src": ["cli", "admin", "node", "cluster", "backend", "runtime", "capabilities", "metrics"],
+    "host/src": ["cli", "admin", "node", "cluster", "backend", "registry", "runtime", "capabilities", "metrics"],
     "host/storage/src": ["stores", "exports", "system", "config", "model"],
     "host/csi/src": [],
 }

@@ -13,9 +13,13 @@ from pathlib import Path
 
 import guest_tests
 
-PHASES = ["unit", "local", "filesystems", "ceph", "chosen-guest", "guest", "chosen-kubelet", "kubelet", "cluster"]
+PHASES = [
+    *("unit", "local", "languages", "filesystems", "ceph"),
+    *("chosen-guest", "guest", "chosen-kubelet", "kubelet", "cluster"),
+]
 # The modules of tests/e2e that need more than a control plane.
 PHASE_OF_MODULE = {
+    "languages": "languages",
     "filesystems": "filesystems",
     "loops": "filesystems",
     "mounting": "filesystems",
@@ -26,7 +30,7 @@ PHASE_OF_MODULE = {
 # What `make test` runs of the slow phases.
 CHOSEN = {
     "guest": guest_tests.CHOSEN,
-    "kubelet": ["kubelet::chart::a_pod_writes_to_each_kind", "kubelet::snapshots::a_pod_that_writes"],
+    "kubelet": ["kubelet::chart::a_pod_writes_to_each_kind"],
 }
 NEED_RELEASE = "kubelet::release::"
 # How tests/*/install and tests/guest/build-image say that this machine will not do.
@@ -129,8 +133,8 @@ def run_phase(phase: str, tests: list[Test]) -> str:
     elif phase == "local":
         # Many of these wait, so more run at once than there are cores.
         passed = run_programs(tests, "--test-threads=6")
-    elif phase == "filesystems":
-        if not prepare("tests/filesystems/install"):
+    elif phase in ("languages", "filesystems"):
+        if not prepare(f"tests/{phase}/install"):
             return NOT_TESTED
         passed = run_programs(tests, "--test-threads=6")
     elif phase == "ceph":

@@ -10,6 +10,7 @@ mod cluster;
 
 mod backend;
 
+mod registry;
 mod runtime;
 
 mod capabilities;

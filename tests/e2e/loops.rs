@@ -7,7 +7,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use wharfinger_tests::{eventually, repository, run};
 
-use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::conformance::{assert_breaks_only, assert_keeps_every_rule, assert_tries_all_but, plugin_test};
+use crate::templates::pooled;
 use crate::world::*;
 
 /// As the manual has it.
@@ -142,7 +143,49 @@ fn with_no_api_server_a_volume_comes_back_as_after_a_boot() {
 #[test]
 fn rawfile_keeps_every_rule() {
     let (world, pool) = Pool::new();
-    assert_keeps_every_rule(&plugin_test("rawfile", &["--config", world.config_file().to_str().unwrap()]).unwrap());
+    let report = plugin_test("rawfile", &["--config", world.config_file().to_str().unwrap()]).unwrap();
+    assert_keeps_every_rule(&report);
+    assert_tries_all_but(&report, &["a clone has"]);
     assert_eq!(pool.sh("ls"), "");
     eventually("no device is left", || pool.attached().is_empty());
+}
+
+/// Each volume is a directory in an ext4 of its own, which lies in a file. `scripts` replace those of the same name.
+fn test_mounted_files(scripts: Value) -> (Pool, Result<String, String>) {
+    let (mut world, folder) = pooled("btrfs", json!({}), json!({}));
+    let sound = json!({
+        "create": "truncate -s 16M $1.img; mkfs.ext4 -q $1.img; mkdir $1; mount -o loop $1.img $1; mkdir $2",
+        "limit": "[ $(stat -c%s $1.img) -ge $3 ] && exit; umount $1; truncate -s $3 $1.img; resize2fs -f $1.img; mount -o loop $1.img $1",
+        "destroy": "if mountpoint -q $1; then umount $1; fi; rm -rf $1 $1.img",
+        "activate": "mount -o loop $1.img $1",
+    });
+    let (scripts, mount) = (merged(sound, scripts), folder.join("{volume}"));
+    let argv = |name: &str| json!(["sh", "-ec", scripts[name], "sh", mount, "{path}"]);
+    let mut limit = argv("limit");
+    limit.as_array_mut().unwrap().push(json!("{bytes}"));
+    world.configure(json!({ "grants": { "commands": {
+        "directory": mount.join("{volume}"),
+        "probe": { "argv": ["stat", mount.with_extension("img")] },
+        "activate": scripts.get("activate").map(|_| argv("activate")),
+        "run": { "create": { "argv": argv("create") }, "limit": { "argv": limit }, "destroy": { "argv": argv("destroy") } },
+    } } }));
+    (Pool { folder }, plugin_test("btrfs", &["--config", world.config_file().to_str().unwrap()]))
+}
+
+#[test]
+fn plugin_test_finds_what_a_template_leaves_undone_on_a_mount_of_its_own() {
+    let (pool, report) = test_mounted_files(json!({}));
+    assert_tries_all_but(&report.unwrap(), &["a clone has"]);
+    assert_eq!(pool.sh("ls"), "id");
+
+    let (_pool, report) = test_mounted_files(json!({ "limit": "true" }));
+    assert_breaks_only(report, "really has its size", "the plugin gave 32Mi, but the volume holds");
+    let (_pool, report) = test_mounted_files(json!({ "activate": null }));
+    assert_breaks_only(report, "after a reboot", "the grant's `activate`");
+
+    let (pool, report) = test_mounted_files(json!({ "destroy": "rm $1.img" }));
+    let attached = pool.attached();
+    pool.sh("umount pvc-*");
+    assert_breaks_only(report.clone(), "no mount, loop device", &format!("a mount at {}/pvc-", pool.folder.display()));
+    assert_fails(report, &format!("the loop device {attached}, on"));
 }

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Scratch, repository, run};
+use wharfinger_tests::{Scratch, debian_program, repository, run};
 
 use crate::chart::{find, objects, parsed, render_values};
 use crate::world::*;
 
 fn promtool_test(folder: &Path, cases: impl ToString) {
-    let promtool = run(&mut Command::new(repository().join("tests/monitoring/install"))).unwrap();
+    let promtool = debian_program("prometheus", "promtool").unwrap();
     fs::write(folder.join("cases.yaml"), cases.to_string()).unwrap();
-    if let Err(error) = run(Command::new(promtool.trim()).args(["test", "rules", "cases.yaml"]).current_dir(folder)) {
+    if let Err(error) = run(Command::new(promtool).args(["test", "rules", "cases.yaml"]).current_dir(folder)) {
         panic!("{error}");
     }
 }

@@ -74,7 +74,7 @@ fn a_half_written_or_broken_plugin_leaves_the_last_good_one_serving() {
     host.wait_until_it_reports("serving").unwrap();
     let whole = plugin("wayward");
     let cases: [(&[u8], &str); 4] = [
-        (&whole[..whole.len() / 2], "incomplete, broken"),
+        (&whole[..whole.len() / 2], "incomplete or broken"),
         (b"", "not WebAssembly"),
         (b"\0asm\x01\0\0\0", "a core module"),
         (b"\0asm\x0d\0\x01\0", "does not export describe"),
@@ -162,4 +162,25 @@ fn a_backend_added_to_the_config_serves_the_claims_that_wait() {
 
     world.configure(json!({ "nodes": null }));
     claim.bound();
+}
+
+#[test]
+fn a_plugin_with_a_list_of_pins_is_replaced_with_no_gap() {
+    let mut world = World::new("local");
+    world.configure(json!({ "sha256": digest("local") }));
+    world.class(json!({}));
+    let host = world.host();
+    let claim = world.claim_with_data("old");
+
+    world.configure(json!({ "sha256": [digest("local"), digest("wayward")] }));
+    wait_for_log(&host, "reloaded the config");
+    world.install("shared");
+    wait_for_log(&host, &format!("the config pins {} and {}", digest("local"), digest("wayward")));
+    world.install("wayward");
+    eventually("the new version serves", || status_row(&world, &world.name)["digest"] == digest("wayward"));
+    world.configure(json!({ "sha256": digest("wayward") }));
+
+    claim.reclaim();
+    world.round_trip();
+    assert!(!host.daemon.log().contains("cannot serve"));
 }

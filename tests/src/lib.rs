@@ -10,6 +10,7 @@ mod guest;
 mod host;
 mod process;
 mod proxy;
+pub mod registry;
 pub mod snapshot_controller;
 mod tls;
 pub mod truenas;
@@ -37,4 +38,10 @@ pub fn built(name: &str) -> PathBuf {
     let program = std::env::current_exe().expect("the program has a path");
     let found = program.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|file| file.exists());
     found.unwrap_or_else(|| panic!("{name} is not built: run this through make"))
+}
+
+/// A program of a Debian package, which is fetched if need be.
+pub fn debian_program(package: &str, program: &str) -> anyhow::Result<PathBuf> {
+    let mut script = std::process::Command::new(repository().join("tests/debian-program"));
+    Ok(run(script.args([package, program]))?.trim().into())
 }

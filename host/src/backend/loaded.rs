@@ -12,7 +12,8 @@ use wharfinger_storage::{Features, StoreHandle};
 use wharfinger_storage::model::text::clip;
 
 use super::declared;
-use crate::runtime::Plugin;
+use crate::registry::artifact;
+use crate::runtime::{Engine, Plugin};
 
 /// By [`BackendConfig::key`].
 pub type Backends = BTreeMap<String, Arc<Backend>>;
@@ -61,7 +62,8 @@ impl Backend {
     /// The plugin, if the config grants it all that it needs.
     pub fn equipped(&self) -> Result<&Arc<Plugin>> {
         let BackendConfig { name, grants, unread, .. } = &*self.config;
-        if let Some(problem) = unread {
+        // A plugin that has not been pulled has brought no templates either.
+        if let Some(problem) = unread.as_ref().filter(|_| self.config.pull.is_none() || self.plugin.is_ok()) {
             return Err(Kind::Invalid.error(problem.without_line()));
         }
         let plugin = self.plugin.as_ref().map_err(Clone::clone)?;
@@ -87,6 +89,19 @@ impl Backend {
             None => self.equipped().and(Err(lacks(&self.config.name, &[("dirs", DirsGrant::EXAMPLE)]))),
         }
     }
+}
+
+/// An entry's own plugin. Blocks, and needs a tokio runtime.
+pub fn load_plugin(engine: &Engine, entry: &BackendConfig) -> Result<Plugin> {
+    let (file, mut pins) = (entry.plugin(), entry.pins.clone());
+    if let Some(folder) = file.parent().filter(|_| entry.pull.is_some()) {
+        let digest = artifact::check_whole(folder, &folder.file_name().unwrap_or_default().to_string_lossy())?;
+        // The bytes that were signed are the bytes that are compiled.
+        if pins.is_empty() || pins.contains(&digest) {
+            pins = vec![digest];
+        }
+    }
+    Plugin::load(engine, &file, &pins, entry.limits)
 }
 
 /// Each grant comes with an example. The names go first, since a long message is cut.

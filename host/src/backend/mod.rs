@@ -9,4 +9,4 @@ pub mod steps;
 mod values;
 
 pub use catalog::{Catalog, Plan};
-pub use loaded::{Backend, Backends};
+pub use loaded::{Backend, Backends, load_plugin};

@@ -13,8 +13,8 @@ use wharfinger_storage::model::text::clip;
 
 use super::engine::with_engine;
 use super::output::print;
-use crate::backend::{Backend, Catalog, declared};
-use crate::runtime::{Engine, Plugin};
+use crate::backend::{Backend, Catalog, declared, load_plugin};
+use crate::runtime::Engine;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -112,7 +112,7 @@ fn load(engine: &Engine, entry: &BackendConfig, settings: &Settings) -> Result<O
     if is_missing {
         return Ok(None);
     }
-    let plugin = Plugin::load(engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
+    let plugin = load_plugin(engine, entry);
     Ok(Some(Backend {
         config: Arc::new(entry.clone()),
         settings: settings.clone(),
@@ -139,7 +139,7 @@ fn examine(backend: &Backend) -> Vec<Problem> {
 fn name_plugin(entry: &BackendConfig, backend: Option<&Backend>) -> String {
     match backend.and_then(|backend| backend.plugin.as_ref().ok()) {
         Some(plugin) => format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest),
-        None => format!("{} is not here, so the defaults and grants are unchecked", entry.plugin().display()),
+        None => format!("{} is not here, so the defaults and grants are unchecked", entry.plugin_source()),
     }
 }
 

@@ -33,6 +33,7 @@ use clap::{CommandFactory, Parser};
 
 use self::here::NodeArgs;
 use self::output::print;
+use crate::registry;
 use crate::runtime::child;
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
@@ -85,11 +86,10 @@ enum Command {
 pub fn main() -> ExitCode {
     proxy::tidy_environment();
     // No subcommand, since completion scripts offer even the hidden ones.
-    let is_compiler = std::env::args_os().nth(1).is_some_and(|word| word == child::COMMAND);
-    let result = if is_compiler {
-        child::main(&child::Args::parse_from(std::env::args_os().skip(1)))
-    } else {
-        dispatch(Command::parse())
+    let result = match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
+        Some(child::COMMAND) => child::main(&child::Args::parse_from(std::env::args_os().skip(1))),
+        Some(registry::child::COMMAND) => registry::child::main(),
+        _ => dispatch(Command::parse()),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

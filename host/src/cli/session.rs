@@ -10,10 +10,10 @@ use wharfinger_storage::model::error::Kind;
 use super::here::NodeArgs;
 use super::remote::{self, Remote};
 use crate::admin::LocalBackend;
-use crate::backend::{Backend, Catalog};
+use crate::backend::{Backend, Catalog, load_plugin};
 use crate::cluster::api::KubeApi;
 use crate::cluster::marks::ClusterMarks;
-use crate::runtime::{Engine, Plugin};
+use crate::runtime::Engine;
 
 pub struct NodeSession {
     pub kube: KubeApi,
@@ -78,7 +78,7 @@ impl NodeSession {
     pub async fn open_with_plugin(&self, entry: &BackendConfig) -> Result<LocalBackend<'_>> {
         let (mut local, engine, entry) =
             (self.open(entry).await?, Engine::for_command(&self.config.runtime)?, entry.clone());
-        let load = move || Plugin::load(&engine, &entry.plugin(), entry.sha256.as_deref(), entry.limits);
+        let load = move || load_plugin(&engine, &entry);
         local.backend.plugin = Ok(Arc::new(tokio::task::spawn_blocking(load).await?.map_err(Error::msg)?));
         Ok(local)
     }

@@ -43,9 +43,9 @@ fn put(file: &Path, bytes: &[u8]) -> Result<()> {
 fn copy_with_templates(config: &Path, copy: &Path) -> Result<()> {
     let text = config::read_capped(config, config::MAX_BYTES).during("read the config")?;
     let parsed = Config::parse(&text, config).map_err(|problem| Kind::Invalid.error(problem.in_file(config)))?;
-    for file in &parsed.template_files {
+    for (name, file) in &parsed.template_files {
         let templates = config::read_capped(file, config::MAX_BYTES).during("read a file of templates")?;
-        put(&templates_beside(copy).join(file.file_name().unwrap_or_default()), &templates)?;
+        put(&templates_beside(copy).join(name), &templates)?;
     }
     put(copy, &text)
 }

@@ -13,6 +13,14 @@ pub enum HostCall {
     Changes(&'static str),
 }
 
+impl HostCall {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reads(name) | Self::Changes(name) => name,
+        }
+    }
+}
+
 pub struct Audit {
     digest: String,
     lines: usize,
@@ -42,6 +50,15 @@ impl Audit {
         self.command = Some(clip(name, 64));
         let pairs: Vec<String> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
         self.values = (!pairs.is_empty()).then(|| clip(&pairs.join(" "), 1024));
+    }
+
+    pub fn command(&self) -> Option<&str> {
+        self.command.as_deref()
+    }
+
+    pub fn forget_command(&mut self) {
+        self.command = None;
+        self.values = None;
     }
 
     pub fn record(&mut self, call: &Call, host_call: HostCall, failure: Option<&Error>) {

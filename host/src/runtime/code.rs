@@ -29,6 +29,16 @@ pub enum Question {
     Health,
 }
 
+impl Question {
+    /// Of the function that answers it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Capacity => "measure",
+            Self::Health => "check",
+        }
+    }
+}
+
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
@@ -46,9 +56,9 @@ pub trait Code: Send + Sync {
     /// Blocks, and needs a tokio runtime. An operation with no outcome gives an empty one.
     fn call(&self, call: Call, memory: Allowance) -> Result<Outcome>;
 
-    /// The interfaces that its file imports, with no versions.
-    fn imports(&self) -> Vec<String> {
-        Vec::new()
+    /// What it imports and what it exports, each in full.
+    fn world(&self) -> [Vec<String>; 2] {
+        Default::default()
     }
 
     fn can_answer(&self, _: Question) -> bool {

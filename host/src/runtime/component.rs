@@ -17,6 +17,8 @@ use super::engine::Engine;
 use super::guest::Guest;
 use super::imports::VolumeHandle;
 use super::memory::{Allowance, CallMemory, Reservation};
+use super::trace::{Tracer, Transcript};
+use super::versions::misfit;
 use crate::capabilities::{Call, Operation, StoreCall};
 use crate::metrics;
 
@@ -49,6 +51,7 @@ pub struct Component {
     check_health: Option<ComponentExportIndex>,
     loaded: Arc<Loaded>,
     description_memory: Option<Reservation>,
+    tracer: Option<Tracer>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,15 +68,15 @@ impl Component {
         memory: &CallMemory,
         limits: Limits,
     ) -> Result<(Self, Description)> {
-        let code = engine.linker.instantiate_pre(&loaded.component).map_err(|error| {
-            Kind::Invalid.error(format!("it is incomplete, broken, or built for a newer host ({error:#})"))
-        })?;
+        let code = engine.linker.instantiate_pre(&loaded.component);
+        let code = code.map_err(|error| misfit(&loaded.component, &format!("{error:#}")))?;
         let find = |interface: &str, name: &str| {
             let component = code.component();
             component.get_export_index(Some(&component.get_export_index(None, interface)?), name)
         };
         let require = |name: &str| {
-            find(BACKEND, name).ok_or_else(|| Kind::Invalid.error(format!("it does not export {name} of {BACKEND}")))
+            find(BACKEND, name)
+                .ok_or_else(|| misfit(code.component(), &format!("it does not export {name} of {BACKEND}")))
         };
         let describe = require("describe")?;
         let (provision, delete, expand) = (require("provision")?, require("delete")?, find(EXPANSION, "expand"));
@@ -97,6 +100,7 @@ impl Component {
             check_health,
             loaded,
             description_memory: None,
+            tracer: engine.tracer.clone(),
         };
 
         let (runtime, digest) = (tokio::runtime::Handle::current(), &plugin.loaded.digest);
@@ -119,29 +123,31 @@ impl Component {
         limits: Limits,
     ) -> Result<(Description, Reservation)> {
         let deadline = Instant::now() + limits.timeout;
-        let (description, guest) = self.instantiate(None, memory, limits, deadline, async |store, instance| {
-            // Signatures can be checked only on an instance. Better now than at the first delete.
-            let of_snapshots =
-                self.snapshots.iter().flat_map(|exports| [exports.take, exports.restore, exports.delete]);
-            for export in of_snapshots.chain([self.delete]) {
-                let _: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
-            }
-            for export in self.expand.iter().chain([&self.provision]) {
-                let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
-            }
-            if let Some(export) = self.check {
-                let _: OnParameters = instance.get_typed_func(&mut *store, export)?;
-            }
-            if let Some(export) = self.measure {
-                let _: OnStore<Resource<Room>> = instance.get_typed_func(&mut *store, export)?;
-            }
-            if let Some(export) = self.check_health {
-                let _: OnStore<()> = instance.get_typed_func(&mut *store, export)?;
-            }
-            let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, export)?;
-            let (description,) = describe.call_async(&mut *store, ()).await?;
-            Ok(store.data_mut().table.delete(description)?)
-        });
+        let (description, mut guest) =
+            self.instantiate("describe", None, memory, limits, deadline, async |store, instance| {
+                // Signatures can be checked only on an instance. Better now than at the first delete.
+                let of_snapshots =
+                    self.snapshots.iter().flat_map(|exports| [exports.take, exports.restore, exports.delete]);
+                for export in of_snapshots.chain([self.delete]) {
+                    let _: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
+                }
+                for export in self.expand.iter().chain([&self.provision]) {
+                    let _: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
+                }
+                if let Some(export) = self.check {
+                    let _: OnParameters = instance.get_typed_func(&mut *store, export)?;
+                }
+                if let Some(export) = self.measure {
+                    let _: OnStore<Resource<Room>> = instance.get_typed_func(&mut *store, export)?;
+                }
+                if let Some(export) = self.check_health {
+                    let _: OnStore<()> = instance.get_typed_func(&mut *store, export)?;
+                }
+                let describe = instance.get_typed_func::<(), (Resource<Description>,)>(&mut *store, export)?;
+                let (description,) = describe.call_async(&mut *store, ()).await?;
+                Ok(store.data_mut().table.delete(description)?)
+            });
+        finish_trace(&mut guest, description.as_ref().err());
         let description = description.map_err(|error| Error {
             cause: error.cause,
             ..Kind::Invalid.error(format!("describe failed: {error}"))
@@ -160,6 +166,7 @@ impl Component {
     /// given back.
     fn instantiate<T>(
         &self,
+        export: &'static str,
         call: Option<Call>,
         memory: Allowance,
         limits: Limits,
@@ -167,16 +174,29 @@ impl Component {
         work: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
     ) -> (Result<T>, Guest) {
         let mut store = Guest::store(&self.loaded, call, memory, deadline);
+        store.data_mut().trace =
+            self.tracer.clone().map(|tracer| (tracer, Transcript { export, ..Default::default() }));
         // The epoch stops running code, and this timer a plugin that sleeps in WASI.
         let finished = tokio::runtime::Handle::current().block_on(tokio::time::timeout_at(deadline.into(), async {
             let instance = self.code.instantiate_async(&mut store).await?;
             work(&mut store, instance).await
         }));
-        store.data().output.log(&self.name);
+        let Guest { trace, output, .. } = store.data_mut();
+        match trace {
+            Some((_, transcript)) => {
+                (transcript.log, transcript.panic) = output.lines_and_panic();
+                finished
+                    .iter()
+                    .filter_map(|ended| ended.as_ref().err())
+                    .for_each(|trap| transcript.set_backtrace(trap));
+            }
+            None => output.log(&self.name),
+        }
         let result = match finished {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) if error.downcast_ref() != Some(&Trap::Interrupt) => {
-                let words = error.root_cause().to_string();
+                let (_, panic) = store.data().output.lines_and_panic();
+                let words = panic.map_or_else(|| error.root_cause().to_string(), |panic| format!("it {panic}"));
                 let hint = if ["handle index", "owned resource"].iter().any(|part| words.contains(part)) {
                     ": a handle is good only in the call that was given it"
                 } else {
@@ -191,6 +211,20 @@ impl Component {
         };
         (result, store.into_data())
     }
+}
+
+fn finish_trace(guest: &mut Guest, error: Option<&Error>) {
+    let Some((tracer, mut transcript)) = guest.trace.take() else { return };
+    // That is how the test cuts a call short, and no fault of the plugin's.
+    if error.is_some_and(|error| error.cause == Some(Cause::TooManyHostCalls)) {
+        transcript.backtrace.clear();
+    }
+    tracer.push(Transcript { error: error.map(Into::into), ..transcript });
+}
+
+/// What stopped the plugin, or else what it returned.
+fn error_in<T>(finished: &Result<Result<T>>) -> Option<&Error> {
+    finished.as_ref().map_or_else(Some, |returned| returned.as_ref().err())
 }
 
 impl Code for Component {
@@ -213,22 +247,30 @@ impl Code for Component {
             }
         };
         let backend = call.backend().clone();
-        let (finished, _) = self.instantiate(Some(call), memory, backend.limits, deadline, async |store, instance| {
-            let volume = (Resource::new_borrow(0),);
-            let result = if !operation.has_outcome() {
-                let act: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
-                act.call_async(&mut *store, volume).await?.0.map(|()| None)
-            } else {
-                let make: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
-                make.call_async(&mut *store, volume).await?.0.map(Some)
-            };
-            let table = &mut store.data_mut().table;
-            Ok(match result {
-                Ok(Some(outcome)) => Ok(table.delete(outcome)?),
-                Ok(None) => Ok(Outcome::default()),
-                Err(error) => Err(table.delete(error)?),
-            })
-        });
+        let (finished, mut guest) = self.instantiate(
+            operation.name(),
+            Some(call),
+            memory,
+            backend.limits,
+            deadline,
+            async |store, instance| {
+                let volume = (Resource::new_borrow(0),);
+                let result = if !operation.has_outcome() {
+                    let act: OnVolume<()> = instance.get_typed_func(&mut *store, export)?;
+                    act.call_async(&mut *store, volume).await?.0.map(|()| None)
+                } else {
+                    let make: OnVolume<Resource<Outcome>> = instance.get_typed_func(&mut *store, export)?;
+                    make.call_async(&mut *store, volume).await?.0.map(Some)
+                };
+                let table = &mut store.data_mut().table;
+                Ok(match result {
+                    Ok(Some(outcome)) => Ok(table.delete(outcome)?),
+                    Ok(None) => Ok(Outcome::default()),
+                    Err(error) => Err(table.delete(error)?),
+                })
+            },
+        );
+        finish_trace(&mut guest, error_in(&finished));
         if finished.as_ref().is_err_and(|error| error.cause != Some(Cause::NoMemory)) {
             metrics::count_trap(&backend);
         }
@@ -243,11 +285,11 @@ impl Code for Component {
         self.snapshots.is_some()
     }
 
-    fn imports(&self) -> Vec<String> {
+    fn world(&self) -> [Vec<String>; 2] {
         let component = self.code.component();
-        let kind = component.component_type();
-        let names = kind.imports(component.engine()).map(|(name, _)| name.split('@').next().unwrap_or(name));
-        names.map(|name| clip(name.trim_start_matches("wharfinger:plugin/"), 64)).collect()
+        let (kind, engine) = (component.component_type(), component.engine());
+        let imports = kind.imports(engine).map(|(name, _)| clip(name, 128)).collect();
+        [imports, kind.exports(engine).map(|(name, _)| clip(name, 128)).collect()]
     }
 
     fn can_answer(&self, question: Question) -> bool {
@@ -256,8 +298,13 @@ impl Code for Component {
 
     fn answer(&self, question: Question, call: StoreCall, memory: Allowance) -> Result<Option<Room>> {
         let Some(export) = self.export_for(question) else { return Ok(None) };
-        let (finished, _) =
-            self.instantiate(None, memory, call.backend.limits, call.deadline, async |store, instance| {
+        let (finished, mut guest) = self.instantiate(
+            question.name(),
+            None,
+            memory,
+            call.backend.limits,
+            call.deadline,
+            async |store, instance| {
                 store.data_mut().store_call = Some(call);
                 let result = match question {
                     Question::Capacity => {
@@ -274,7 +321,14 @@ impl Code for Component {
                     Ok(room) => Ok(room.map(|room| table.delete(room)).transpose()?),
                     Err(error) => Err(table.delete(error)?),
                 })
-            });
+            },
+        );
+        // One that went well, or that the grant has no template for, would push the calls that matter out of the trace.
+        if let Some(error) =
+            error_in(&finished).filter(|error| ![Kind::Denied, Kind::Unsupported].contains(&error.kind))
+        {
+            finish_trace(&mut guest, Some(error));
+        }
         finished.map_err(|error| Error {
             message: format!("plugin {} cannot tell of its store: {error}", self.name),
             ..error
@@ -288,15 +342,17 @@ impl Code for Component {
     fn check_parameters(&self, parameters: Parameters, memory: Allowance, limits: Limits) -> Result<Vec<Refusal>> {
         let Some(export) = self.check else { return Ok(Vec::new()) };
         let deadline = Instant::now() + limits.timeout;
-        let (finished, _) = self.instantiate(None, memory, limits, deadline, async |store, instance| {
-            let check: OnParameters = instance.get_typed_func(&mut *store, export)?;
-            let (refused,) = check.call_async(&mut *store, (parameters.into_iter().collect(),)).await?;
-            let refusal = |(parameter, message): &(String, String)| Refusal {
-                parameter: clip(parameter, MAX_REFUSAL_BYTES),
-                message: clip(message, MAX_REFUSAL_BYTES),
-            };
-            Ok(refused.iter().take(MAX_REFUSALS).map(refusal).collect())
-        });
+        let (finished, mut guest) =
+            self.instantiate("check-parameters", None, memory, limits, deadline, async |store, instance| {
+                let check: OnParameters = instance.get_typed_func(&mut *store, export)?;
+                let (refused,) = check.call_async(&mut *store, (parameters.into_iter().collect(),)).await?;
+                let refusal = |(parameter, message): &(String, String)| Refusal {
+                    parameter: clip(parameter, MAX_REFUSAL_BYTES),
+                    message: clip(message, MAX_REFUSAL_BYTES),
+                };
+                Ok(refused.iter().take(MAX_REFUSALS).map(refusal).collect())
+            });
+        finish_trace(&mut guest, finished.as_ref().err());
         finished.map_err(|error| Error {
             cause: error.cause,
             ..Kind::Failed.error(format!("plugin {} failed in check-parameters: {error}", self.name))

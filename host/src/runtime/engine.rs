@@ -1,5 +1,6 @@
 //! What all plugins share: the linker, the loaded code and the memory.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::compile::{Library, Loaded, engine_config};
 use super::guest::Guest;
 use super::imports;
 use super::memory::{Budget, return_freed_memory};
+use super::trace::{MAX_FRAMES, Tracer};
 
 /// How often running code looks at its deadline.
 const TICK: Duration = Duration::from_millis(100);
@@ -20,23 +22,30 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Engine {
     pub(super) linker: Arc<Linker<Guest>>,
     pub(super) budget: Budget,
+    pub(super) tracer: Option<Tracer>,
     library: Arc<Library>,
     config: RuntimeConfig,
 }
 
 impl Engine {
     pub fn for_host(config: &RuntimeConfig) -> anyhow::Result<Self> {
-        Self::new(config, true)
+        Self::new(config, true, None)
     }
 
     /// It reads the cache, and adds nothing to it.
     pub fn for_command(config: &RuntimeConfig) -> anyhow::Result<Self> {
-        Self::new(config, false)
+        Self::new(config, false, None)
     }
 
-    fn new(config: &RuntimeConfig, writes_cache: bool) -> anyhow::Result<Self> {
+    /// Like a command's, but it tells `tracer` of every call.
+    pub fn for_test(config: &RuntimeConfig, tracer: Tracer) -> anyhow::Result<Self> {
+        Self::new(config, false, Some(tracer))
+    }
+
+    fn new(config: &RuntimeConfig, writes_cache: bool, tracer: Option<Tracer>) -> anyhow::Result<Self> {
         return_freed_memory();
-        let engine = wasmtime::Engine::new(&engine_config())?;
+        let frames = tracer.as_ref().and(NonZeroUsize::new(MAX_FRAMES));
+        let engine = wasmtime::Engine::new(engine_config().wasm_backtrace_max_frames(frames))?;
         let weak = engine.weak();
         std::thread::Builder::new().name("wasm-epoch".into()).spawn(move || {
             while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
@@ -49,7 +58,7 @@ impl Engine {
         imports::Host_::add_to_linker::<Guest, HasSelf<Guest>>(&mut linker, |guest| guest)?;
         let budget = Budget::new(config.memory);
         let library = Arc::new(Library::new(engine, budget.clone(), writes_cache));
-        Ok(Self { linker: Arc::new(linker), budget, library, config: config.clone() })
+        Ok(Self { linker: Arc::new(linker), budget, tracer, library, config: config.clone() })
     }
 
     pub fn config(&self) -> &RuntimeConfig {
@@ -62,7 +71,7 @@ impl Engine {
         self.config = config.clone();
     }
 
-    pub(super) fn load(&self, file: &Path, pin: Option<&str>) -> Result<Arc<Loaded>> {
-        self.library.load(file, pin, &self.config)
+    pub(super) fn load(&self, file: &Path, pins: &[String]) -> Result<Arc<Loaded>> {
+        self.library.load(file, pins, &self.config)
     }
 }

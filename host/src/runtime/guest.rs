@@ -12,6 +12,7 @@ use super::audit::Audit;
 use super::compile::Loaded;
 use super::memory::{Allowance, Reservation};
 use super::output::Output;
+use super::trace::{Tracer, Transcript};
 use crate::capabilities::{Call, StoreCall};
 
 /// The most that one host call may copy out of the plugin.
@@ -30,6 +31,10 @@ pub struct Guest {
     /// Set in `measure` and `check`.
     pub store_call: Option<StoreCall>,
     pub audit: Audit,
+    /// Only under `plugin test`.
+    pub trace: Option<(Tracer, Transcript)>,
+    /// Those of the next host call, for the trace.
+    pub arguments: Option<String>,
     wasi: WasiCtx,
     instances: usize,
     kept_bytes: usize,
@@ -55,6 +60,8 @@ impl Guest {
             call,
             store_call: None,
             audit: Audit::new(&code.digest),
+            trace: None,
+            arguments: None,
             wasi,
             instances: code.footprint.instances,
             kept_bytes: 0,

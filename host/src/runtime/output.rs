@@ -35,6 +35,14 @@ impl Output {
         (first, lines.next().is_some() || kept.len() > MAX_BYTES)
     }
 
+    /// The lines before a Rust plugin's panic, and that, as its SDK logs it.
+    pub fn lines_and_panic(&self) -> (Vec<String>, Option<String>) {
+        let (mut lines, _) = self.lines();
+        let start = lines.iter().rposition(|line| line.starts_with("panicked at "));
+        let panic = start.map(|start| lines.split_off(start).join(" "));
+        (lines, panic)
+    }
+
     pub fn log(&self, plugin: &str) {
         let (lines, has_dropped) = self.lines();
         for line in lines {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wharfinger_storage::config::{BackendConfig, Limits};
 use wharfinger_storage::model::description::Description;
-use wharfinger_storage::model::error::{Cause, Kind, Result};
+use wharfinger_storage::model::error::{Cause, Error, Kind, Result};
 use wharfinger_storage::model::parameters;
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::clip;
@@ -23,17 +23,24 @@ pub struct Plugin {
 }
 
 impl Plugin {
+    /// With `pins`, the file must have one of these digests.
+    ///
     /// Blocks, and needs a tokio runtime. After an error of the kind `retry`, the same file may yet load.
-    pub fn load(engine: &Engine, file: &Path, pin: Option<&str>, limits: Limits) -> Result<Self> {
+    pub fn load(engine: &Engine, file: &Path, pins: &[String], limits: Limits) -> Result<Self> {
+        let name_file = |error: Error| error.kind.error(format!("cannot load {}: {error}", file.display()));
+        Self::load_unnamed(engine, file, pins, limits).map_err(name_file)
+    }
+
+    /// For a file whose path means nothing to people. The caller says in the error where it came from.
+    pub fn load_unnamed(engine: &Engine, file: &Path, pins: &[String], limits: Limits) -> Result<Self> {
         let load = || -> Result<Self> {
-            let loaded = engine.load(file, pin)?;
+            let loaded = engine.load(file, pins)?;
             let digest = loaded.digest.clone();
             let memory = CallMemory::new(engine.budget.clone(), loaded.footprint.instance_bytes);
             let (component, description) = Component::link(engine, loaded, &memory, limits)?;
             Ok(Self { description, digest, code: Box::new(component), memory })
         };
-        load()
-            .map_err(|error| error.kind.error(format!("cannot load {}: {}", file.display(), clip(&error.message, 600))))
+        load().map_err(|error| error.kind.error(clip(&error.message, 600)))
     }
 
     /// An error of the kind `retry` is for want of memory. Any other is the plugin's fault.

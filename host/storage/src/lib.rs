@@ -7,6 +7,7 @@
 pub mod advice;
 pub mod cluster;
 pub mod config;
+pub mod examination;
 pub mod exports;
 pub mod fault;
 pub mod filesystem;

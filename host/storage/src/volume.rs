@@ -175,9 +175,14 @@ impl Volume {
         self.storage.check_present(mark, place)
     }
 
+    /// The size that its server says that it has, if it says.
+    pub fn told_size(&self) -> Result<Option<u64>> {
+        self.storage.told_size(self.mark()?)
+    }
+
     /// Fails if its server says that it has less than the plugin does.
     pub fn check_has(&self, bytes: u64) -> Result<()> {
-        let Some(told) = self.storage.told_size(self.mark()?)?.filter(|told| *told < bytes) else { return Ok(()) };
+        let Some(told) = self.told_size()?.filter(|told| *told < bytes) else { return Ok(()) };
         let (told, bytes) = (size::format(told), size::format(bytes));
         Err(Kind::Failed.error(format!(
             "the probe gives a size of {told}, where the volume is to have {bytes}: correct the grant's templates"

@@ -93,7 +93,7 @@ fn logging_panics<R>(call: impl FnOnce() -> R) -> R {
     std::panic::set_hook(Box::new(|panic| {
         log::write(&panic.to_string());
         if panic.payload_as_str().is_some_and(|message| message.starts_with("time not implemented")) {
-            log::write("a plugin has no system clock: use wharfinger_sdk::clock::now()");
+            log::write("(a plugin has no system clock: use wharfinger_sdk::clock::now)");
         }
     }));
     call()

@@ -5,7 +5,7 @@ use wharfinger_tests::{eventually, repository};
 
 use super::restore::remove_target;
 use super::rig::*;
-use crate::conformance::{assert_keeps_every_rule, assert_keeps_those_of_snapshots_too};
+use crate::conformance::{assert_keeps_every_rule, assert_keeps_those_of_snapshots_too, assert_tries_all_but};
 use crate::snapshots::rig::{self as snapshot_rig, Snapshots};
 use crate::world::merged;
 
@@ -129,5 +129,6 @@ fn btrfs_as_the_manual_grants_it_takes_and_restores_snapshots() {
     drop(host);
     let report = rig.on_server("/opt/wharfinger plugin test /opt/plugins/btrfs.wasm --config /etc/beside.yaml");
     assert_keeps_those_of_snapshots_too(&report);
+    assert_tries_all_but(&report, &[]);
     assert_eq!(rig.on_server("ls /srv/pool; umount /srv/pool; lvremove -qy vg-a/shots >/dev/null"), "");
 }

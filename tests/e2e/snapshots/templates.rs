@@ -73,9 +73,12 @@ fn the_templates_are_run_by_the_plugin_or_else_by_the_host_and_plugin_test_tries
         world.wait_until_clean();
 
         let mut test = Command::new(built("wharfinger"));
-        let report =
-            run(test.args(["plugin", "test"]).arg(world.plugin_file()).arg("--config").arg(world.config_file()))
-                .unwrap();
+        let report = run(test
+            .args(["plugin", "test", "--size=1Gi"])
+            .arg(world.plugin_file())
+            .arg("--config")
+            .arg(world.config_file()))
+        .unwrap();
         assert_keeps_those_of_snapshots_too(&report);
         assert_eq!(names(&pool), ["id"]);
     }
@@ -109,16 +112,22 @@ fn plugin_test_finds_a_restore_that_brings_no_data_and_a_delete_that_leaves_some
     let (mut world, pool, _snapshots) = with_templates("btrfs");
     let config = world.config_file();
     change_grant(&mut world, json!({ "run": { "restore": { "argv": ["mkdir", "{path}"] } } }));
-    assert_fails(plugin_test("btrfs", &["--config", config.to_str().unwrap()]), "it lacks what the volume held");
+    assert_fails(
+        plugin_test("btrfs", &["--size=1Gi", "--config", config.to_str().unwrap()]),
+        "it lacks what the volume held",
+    );
     change_grant(&mut world, json!({ "run": { "restore": { "argv": ["true", "{path}"] } } }));
-    assert_fails(plugin_test("btrfs", &["--config", config.to_str().unwrap()]), "nothing was restored");
+    assert_fails(plugin_test("btrfs", &["--size=1Gi", "--config", config.to_str().unwrap()]), "nothing was restored");
     assert_eq!(names(&pool), ["id"]);
     let restore = json!(["cp", "-a", pool.join("{snapshot}"), "{path}"]);
     change_grant(
         &mut world,
         json!({ "run": { "restore": { "argv": restore }, "drop": { "argv": ["true", "{snapshot}"] } } }),
     );
-    assert_fails(plugin_test("btrfs", &["--config", config.to_str().unwrap()]), "the snapshot is still there");
+    assert_fails(
+        plugin_test("btrfs", &["--size=1Gi", "--config", config.to_str().unwrap()]),
+        "the snapshot is still there",
+    );
 }
 
 #[test]
@@ -145,7 +154,9 @@ fn a_deleted_volume_that_its_snapshots_need_stays_until_the_last_has_gone() {
     eventually("the volume has gone too", || names(&pool) == ["id"]);
     world.wait_until_clean();
     let config = world.config_file();
-    assert_keeps_those_of_snapshots_too(&plugin_test("btrfs", &["--config", config.to_str().unwrap()]).unwrap());
+    assert_keeps_those_of_snapshots_too(
+        &plugin_test("btrfs", &["--size=1Gi", "--config", config.to_str().unwrap()]).unwrap(),
+    );
 }
 
 #[test]

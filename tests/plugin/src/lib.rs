@@ -4,11 +4,12 @@ mod imports;
 mod remote;
 
 use std::hint::black_box;
+use std::time::SystemTime;
 
 use wasip2::clocks::monotonic_clock;
 use wharfinger_sdk::{
     AccessMode, Backend, Check, Description, Directory, Error, ErrorKind, Expand, Outcome, Ownership, Parameter,
-    Result, Source, Validate, Volume, VolumeMode, commands, csi, directory, dirs, local, log, lvm, nfs, publish,
+    Result, Source, Validate, Volume, VolumeMode, clock, commands, csi, directory, dirs, local, log, lvm, nfs, publish,
     template,
 };
 
@@ -157,6 +158,12 @@ impl Backend for Wayward {
             },
             "sleep" => sleep(1 << 40),
             "trap" => panic!("as requested"),
+            "system-clock" => {
+                let since = clock::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                log::warn!("the year is past 2020: {}", since.as_secs() > 1_600_000_000);
+                black_box(SystemTime::now());
+            }
+            "stay-pending" => return Err(Error::new(ErrorKind::Pending, "not yet")),
             "grab-memory" => drop(black_box(vec![1u8; 256 << 20])),
             "hold-memory" => hold(24 << 20, 1000),
             "hog-memory" => hold(60 << 20, 1 << 40),
@@ -215,6 +222,9 @@ impl Expand for Wayward {
             "expand-short" => return Ok(Outcome::new(volume.size() - 1)),
             "retry-expand" => return Err(Error::new(ErrorKind::Retry, "the disk does not answer")),
             _ => {}
+        }
+        if volume.parameter("pathPattern").as_deref() == Some("picky/${pv.name}") && with(volume).is_empty() {
+            return Err(Error::invalid("it was made by another version"));
         }
         directory::expand(volume)
     }

@@ -1,7 +1,9 @@
-//! Follows the config file and the plugin folder, and publishes the backends that they add up to.
+//! Follows the config file, the plugin folder and the registries, and publishes the backends that they add up to.
 //!
 //! It polls, since that treats a copy, a rename and kubelet's symlink swap alike, on any filesystem.
 
+mod pulled_versions;
+mod puller;
 mod slot;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +15,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{error, info};
 use wharfinger_storage::cluster::Cluster;
-use wharfinger_storage::config::{self, Config, KubeletRoot};
+use wharfinger_storage::config::{self, Config, KubeletRoot, Pull};
 
+use self::puller::{PullContext, Puller};
 use self::slot::Slot;
 use crate::backend::loaded::Backends;
 use crate::runtime::Engine;
@@ -49,6 +52,7 @@ type Contents = Result<Vec<u8>, String>;
 struct Sources {
     config: Contents,
     /// For each file of templates: its inode, length and change time.
+    /// A pulled plugin counts as one, since its templates change with it.
     templates: BTreeMap<PathBuf, (u64, u64, i64, i64)>,
 }
 
@@ -57,9 +61,12 @@ pub struct Catalog {
     file: PathBuf,
     node: String,
     config: Config,
+    /// What `config` was read from.
+    text: Arc<[u8]>,
     applied: Sources,
     last_read: Sources,
     slots: BTreeMap<String, Slot>,
+    pullers: BTreeMap<String, Puller>,
     unused: BTreeSet<PathBuf>,
 }
 
@@ -81,11 +88,13 @@ impl Catalog {
         Ok(Self {
             engine: Engine::for_host(&config.runtime).map_err(|error| format!("cannot start wasmtime: {error:#}"))?,
             config,
+            text: sources.config.clone()?.into(),
             file: file.into(),
             node: node.into(),
             applied: sources.clone(),
             last_read: sources,
             slots: BTreeMap::new(),
+            pullers: BTreeMap::new(),
             unused: BTreeSet::new(),
         })
     }
@@ -108,6 +117,7 @@ impl Catalog {
     fn poll(&mut self, cluster: &Arc<dyn Cluster>) -> Plan {
         self.reload_config();
         self.list_unused_plugins();
+        self.tend_pullers(cluster);
         let mut backends = Backends::new();
         let mut old_slots = std::mem::take(&mut self.slots);
         for entry in &self.config.backends {
@@ -115,7 +125,10 @@ impl Catalog {
                 continue;
             }
             let mut slot = old_slots.remove(&entry.name).unwrap_or_default();
-            let backend = slot.refresh(&self.engine, entry, &self.config.settings, &self.file, cluster);
+            let backend = match self.pullers.get(&entry.name).and_then(Puller::absence) {
+                Some(cause) => slot.wait(entry, &self.config.settings, cause, cluster),
+                None => slot.refresh(&self.engine, entry, &self.config.settings, &self.file, cluster),
+            };
             backends.insert(backend.config.key(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
@@ -125,6 +138,29 @@ impl Catalog {
             drivers: self.config.kubelet.drivers(&self.config.backends),
             kubelet_root: self.config.kubelet.root.clone(),
             resync: self.config.settings.resync,
+        }
+    }
+
+    fn tend_pullers(&mut self, cluster: &Arc<dyn Cluster>) {
+        let (mut old, runtime) = (std::mem::take(&mut self.pullers), &self.config.runtime);
+        for entry in self.config.backends.iter().filter(|entry| entry.runs_on(&self.node)) {
+            let Some(pull) = &entry.pull else { continue };
+            let same = old.remove(&entry.name).filter(|puller| puller.is_for(entry, runtime));
+            let mut puller = same.unwrap_or_else(|| Puller::new(entry, pull, runtime));
+            puller.finish();
+            self.pullers.insert(entry.name.clone(), puller);
+        }
+        let (config_file, config_text) = (self.file.clone(), self.text.clone());
+        let context = PullContext { engine: self.engine.clone(), cluster: cluster.clone(), config_file, config_text };
+        // One pull at a time from each registry, so that one which hangs holds up only its own plugins.
+        let running = self.pullers.values().filter(|puller| puller.is_running());
+        let mut busy: BTreeSet<String> = running.map(|puller| puller.registry().into()).collect();
+        let mut due: Vec<&mut Puller> = self.pullers.values_mut().filter(|puller| puller.is_due()).collect();
+        due.sort_by_key(|puller| puller.due);
+        for puller in due {
+            if busy.insert(puller.registry().into()) {
+                puller.start(&context);
+            }
         }
     }
 
@@ -140,6 +176,7 @@ impl Catalog {
                     }
                     self.engine.reconfigure(&config.runtime);
                     self.config = config;
+                    self.text = contents.config.clone().unwrap_or_default().into();
                 }
                 Err(problem) => error!("{problem}. The last good config keeps serving"),
             }
@@ -158,6 +195,12 @@ impl Catalog {
         };
         self.plugin_folder_files()
             .filter(|file| file.extension().is_some_and(|ending| ending == "yaml"))
+            .chain(
+                self.config
+                    .backends
+                    .iter()
+                    .filter_map(|entry| Some(entry.pull.as_ref()?.current()?.join(Pull::PLUGIN_FILE))),
+            )
             .filter_map(stamp)
             .collect()
     }
@@ -166,7 +209,11 @@ impl Catalog {
         let files = self.plugin_folder_files();
         let is_unused = |file: &PathBuf| {
             file.extension().is_some_and(|extension| extension == "wasm")
-                && !self.config.backends.iter().any(|backend| file.ends_with(&backend.plugin_file))
+                && !self
+                    .config
+                    .backends
+                    .iter()
+                    .any(|backend| backend.pull.is_none() && file.ends_with(&backend.plugin_file))
         };
         let unused: BTreeSet<PathBuf> = files.filter(is_unused).collect();
         for file in unused.difference(&self.unused) {

@@ -11,9 +11,9 @@ use tracing::{error, info, warn};
 use wharfinger_storage::StoreHandle;
 use wharfinger_storage::cluster::Cluster;
 use wharfinger_storage::config::{BackendConfig, Backoff, Limits, RuntimeConfig, Settings};
-use wharfinger_storage::model::error::{IoResult, Kind, Result};
+use wharfinger_storage::model::error::{Error, IoResult, Kind, Result};
 
-use crate::backend::loaded::Backend;
+use crate::backend::loaded::{Backend, load_plugin};
 use crate::runtime::{Engine, Plugin};
 
 /// For a load that failed through no fault of the file.
@@ -23,7 +23,7 @@ const BACKOFF: Backoff = Backoff { initial: Duration::from_secs(2), max: Duratio
 #[derive(Clone, PartialEq)]
 struct Version {
     path: PathBuf,
-    pin: Option<String>,
+    pins: Vec<String>,
     limits: Limits,
     runtime: RuntimeConfig,
     /// Of the file behind any symlinks: device, inode, length and change time. `None` if there is no file.
@@ -38,7 +38,7 @@ impl Version {
             // Not absent: let the load say what is wrong.
             Err(_) => Some(Default::default()),
         };
-        Self { path, pin: entry.sha256.clone(), limits: entry.limits, runtime: runtime.clone(), stamp }
+        Self { path, pins: entry.pins.clone(), limits: entry.limits, runtime: runtime.clone(), stamp }
     }
 }
 
@@ -51,6 +51,7 @@ pub struct Slot {
     retry_at: Option<Instant>,
     /// The last plugin that loaded, or why there is none.
     plugin: Result<Arc<Plugin>>,
+    loaded_from: Option<PathBuf>,
     serving: Option<Arc<Backend>>,
     /// The last reported fault of the entry's file of templates, or of its defaults.
     complaint: Option<String>,
@@ -65,6 +66,7 @@ impl Default for Slot {
             failures: 0,
             retry_at: None,
             plugin: compiling(),
+            loaded_from: None,
             serving: None,
             complaint: None,
         }
@@ -76,7 +78,14 @@ fn compiling() -> Result<Arc<Plugin>> {
 }
 
 fn fits_pin(plugin: &Plugin, entry: &BackendConfig) -> bool {
-    entry.sha256.as_ref().is_none_or(|pin| *pin == plugin.digest)
+    entry.pins.is_empty() || entry.pins.contains(&plugin.digest)
+}
+
+/// Whether an earlier version of the backend may serve on under this entry.
+fn is_still_good(old: &Backend, entry: &BackendConfig) -> bool {
+    let (pins, old_pins) = (&entry.templates_pins, &old.config.templates_pins);
+    old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry))
+        && (pins.is_empty() || (!old_pins.is_empty() && old_pins.iter().all(|pin| pins.contains(pin))))
 }
 
 impl Slot {
@@ -93,6 +102,12 @@ impl Slot {
         self.start_load(engine, entry);
         let mut plugin = self.plugin.clone();
 
+        // A pulled plugin and its templates change in one step.
+        let is_between_versions = entry.pull.is_some() && self.loaded_from.as_ref() != Some(&entry.plugin());
+        if let Some(old) = self.serving.as_ref().filter(|old| is_between_versions && is_still_good(old, entry)) {
+            return old.clone();
+        }
+
         let complaint = plugin.as_ref().ok().and_then(|plugin| entry.check_defaults(&plugin.description).err());
         let complaint = entry.unread.clone().or(complaint).map(|problem| problem.in_file(file));
         if let Some(complaint) = complaint.as_ref().filter(|new| self.complaint.as_ref() != Some(new)) {
@@ -100,16 +115,33 @@ impl Slot {
         }
         self.complaint = complaint;
         if let Some(complaint) = &self.complaint {
-            let is_good = |old: &&Arc<Backend>| {
-                old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry))
-                    && (entry.templates_pin.is_none() || entry.templates_pin == old.config.templates_pin)
-            };
-            match self.serving.as_ref().filter(is_good) {
+            match self.serving.as_ref().filter(|old| is_still_good(old, entry)) {
                 Some(last_good) => return last_good.clone(),
                 None => plugin = Err(Kind::Invalid.error(complaint)),
             }
         }
+        self.serve(entry, settings, plugin, cluster)
+    }
 
+    /// For a backend whose plugin has not been pulled.
+    pub fn wait(
+        &mut self,
+        entry: &BackendConfig,
+        settings: &Settings,
+        cause: Error,
+        cluster: &Arc<dyn Cluster>,
+    ) -> Arc<Backend> {
+        *self = Self { serving: self.serving.take(), ..Self::default() };
+        self.serve(entry, settings, Err(cause), cluster)
+    }
+
+    fn serve(
+        &mut self,
+        entry: &BackendConfig,
+        settings: &Settings,
+        plugin: Result<Arc<Plugin>>,
+        cluster: &Arc<dyn Cluster>,
+    ) -> Arc<Backend> {
         let digest = |plugin: &Result<Arc<Plugin>>| plugin.clone().map(|plugin| plugin.digest.clone());
         let is_current = |old: &&Arc<Backend>| {
             *old.config == *entry && old.settings == *settings && digest(&old.plugin) == digest(&plugin)
@@ -147,9 +179,8 @@ impl Slot {
             if self.plugin.is_err() && is_new {
                 self.plugin = compiling();
             }
-            let (engine, Version { path, pin, limits, .. }) = (engine.clone(), version.clone());
-            self.loading =
-                Some(tokio::task::spawn_blocking(move || Plugin::load(&engine, &path, pin.as_deref(), limits)));
+            let (engine, entry) = (engine.clone(), entry.clone());
+            self.loading = Some(tokio::task::spawn_blocking(move || load_plugin(&engine, &entry)));
         } else {
             let problem =
                 format!("backend {} waits for its plugin: put it at {}", entry.name, entry.plugin().display());
@@ -174,6 +205,7 @@ impl Slot {
                 let (name, version, sha256) = (&plugin.description.name, &plugin.description.version, &plugin.digest);
                 info!(backend, name, version, sha256, "loaded a plugin");
                 self.plugin = Ok(Arc::new(plugin));
+                self.loaded_from = self.attempted.as_ref().map(|version| version.path.clone());
             }
             Err(problem) if self.plugin.is_ok() => error!(backend, "{problem}. The last good version keeps serving"),
             Err(problem) => {

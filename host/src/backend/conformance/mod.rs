@@ -1,127 +1,151 @@
 //! The rules that a plugin must keep, tried through real capabilities.
 
+mod call_trials;
+mod data_trials;
+mod flaws;
+mod report;
+mod rules;
 mod test_marks;
 mod test_snapshot;
 mod test_volume;
 
-use wharfinger_storage::config::grants::Grants;
-use wharfinger_storage::config::templates::Effect;
-use wharfinger_storage::model::description::{Description, TemplateUse};
-use wharfinger_storage::model::error::{Error, IoResult, Kind, Result};
+use std::time::{Duration, Instant};
+
+use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::fence::Fence;
-use wharfinger_storage::model::mark::Offer;
-use wharfinger_storage::model::parameters::{OWN_ANNOTATIONS, READ_BY_HOST, RESERVED_PREFIX};
 use wharfinger_storage::model::request::Request;
-use wharfinger_storage::model::source::Source;
+use wharfinger_storage::model::text::clip;
 use wharfinger_storage::{Access, Reading, Snapshots};
 
+use self::report::Progress;
+pub use self::report::{Failure, Report};
+pub use self::rules::Rule;
 pub use self::test_marks::TestMarks;
-use self::test_snapshot::TestSnapshot;
 pub use self::test_volume::CLUSTER;
 use self::test_volume::TestVolume;
 use crate::backend::loaded::Backend;
+use crate::runtime::Tracer;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
-    Describes,
-    Provisions,
-    ProvisionRepeats,
-    ProvisionResumes,
-    Expands,
-    ExpandRepeats,
-    ExpandResumes,
-    Deletes,
-    DeleteRepeats,
-    DeleteResumes,
-    DeletesPart,
-    DeletesNothing,
-    Snapshots,
-    Restores,
-    DeletesSnapshot,
-    DeletesPartOfSnapshot,
+/// How long a trial may go on without a word.
+const QUIET: Duration = Duration::from_secs(5);
+
+/// One version of a plugin, with a request for each volume mode.
+pub struct Subject {
+    pub backend: Backend,
+    pub requests: Vec<Request>,
 }
 
-impl Rule {
-    pub const OF_SNAPSHOTS: [Self; 4] =
-        [Self::Snapshots, Self::Restores, Self::DeletesSnapshot, Self::DeletesPartOfSnapshot];
+pub struct Test<'a> {
+    pub subject: &'a Subject,
+    /// With the same config and store.
+    pub old: Option<&'a Subject>,
+    /// That of the plugins' engine.
+    pub tracer: &'a Tracer,
+    /// How long a call may stay pending.
+    pub patience: Duration,
+    /// Tells of progress.
+    pub say: &'a dyn Fn(&str),
+}
 
-    pub const OF_VOLUMES: [Self; 12] = {
-        use Rule::*;
-        [
-            Describes,
-            Provisions,
-            ProvisionRepeats,
-            ProvisionResumes,
-            Expands,
-            ExpandRepeats,
-            ExpandResumes,
-            Deletes,
-            DeleteRepeats,
-            DeleteResumes,
-            DeletesPart,
-            DeletesNothing,
-        ]
-    };
+/// A number is that of the host calls after which the plugin is stopped.
+#[derive(Clone, Copy)]
+enum Trial {
+    Whole,
+    Nothing,
+    Pending,
+    Size,
+    Reboot,
+    Clone,
+    Snapshot,
+    Resumed(usize),
+    Undone(usize),
+    Upgraded,
+    ResumedByNew(usize),
+    UndoneByNew(usize),
+}
 
-    pub fn text(self) -> &'static str {
+impl Trial {
+    fn cut_after(self) -> Option<usize> {
+        use Trial::*;
         match self {
-            Self::Describes => "describe gives a name, modes, known grants and sound parameters",
-            Self::Provisions => "provision makes storage, and gives its source and at least the size asked for",
-            Self::ProvisionRepeats => "provision, repeated, gives the same source and size",
-            Self::ProvisionResumes => "provision, cut short after any host call, succeeds when tried again",
-            Self::Expands => "expand gives at least the size asked for",
-            Self::ExpandRepeats => "expand, repeated, gives the same size",
-            Self::ExpandResumes => "expand, cut short after any host call, succeeds when tried again",
-            Self::Deletes => "delete leaves nothing, and needs no notes",
-            Self::DeleteRepeats => "delete, repeated, succeeds",
-            Self::DeleteResumes => "delete, cut short after any host call, succeeds when tried again",
-            Self::DeletesPart => "delete removes what a provision that was cut short left",
-            Self::DeletesNothing => "delete succeeds for a volume that never existed",
-            Self::Snapshots => "a snapshot is taken, and the probe finds it",
-            Self::Restores => "a larger volume is restored from it, though its volume has changed or gone",
-            Self::DeletesSnapshot => "deleting the snapshot leaves nothing",
-            Self::DeletesPartOfSnapshot => "deleting a snapshot removes what a take that was cut short left",
+            Resumed(calls) | Undone(calls) | ResumedByNew(calls) | UndoneByNew(calls) => Some(calls),
+            Whole | Nothing | Pending | Size | Reboot | Clone | Snapshot | Upgraded => None,
         }
     }
 }
 
-#[derive(Default)]
-pub struct Report {
-    pub tried: Vec<Rule>,
-    /// Each with how it was broken. A rule that others rest on ends its trial.
-    pub broken: Vec<(Rule, String)>,
-    /// The volumes that this test, or an earlier one, did not remove.
-    pub left: Vec<String>,
+/// A test on a store that has its ids.
+struct Run<'a> {
+    test: &'a Test<'a>,
+    ids: Vec<String>,
+    report: Report,
 }
 
-/// The rule that a trial has got to.
-struct Progress<'a> {
-    report: &'a mut Report,
-    rule: Rule,
-}
+impl Test<'_> {
+    /// Tries each request's whole life, size and data, and the interruptions for the first. An error is the node's fault.
+    pub async fn run(&self) -> Result<Report> {
+        let Subject { backend, requests } = self.subject;
+        let plugin = backend.equipped()?;
+        let has_snapshots = backend.features().snapshots == Snapshots::ByTemplates;
+        let mut report = Report { rules: Rule::OF_VOLUMES.into(), ..Default::default() };
+        report.rules.extend(Rule::OF_SNAPSHOTS.into_iter().filter(|_| has_snapshots));
+        report.add_flaws(Rule::Describes, flaws::of(&plugin.description), &[]);
+        if !plugin.code.can_expand() {
+            let rules = [Rule::Expands, Rule::ExpandRepeats, Rule::ExpandResumes];
+            report.skipped.extend(rules.map(|rule| (rule, "it does not export `expansion`")));
+        }
+        if let Some(old) = self.old {
+            report.rules.extend(Rule::OF_UPGRADES);
+            let flaws = flaws::since(&old.backend.equipped()?.description, &plugin.description);
+            report.add_flaws(Rule::TakesOldClasses, flaws, &[]);
+        }
+        let Some(first) = requests.first() else { return Ok(report) };
+        let mut run = Run { test: self, ids: open_store(backend, &mut report).await?, report };
 
-impl Progress<'_> {
-    fn at(&mut self, rule: Rule) {
-        self.rule = rule;
-        self.report.tried.push(rule);
+        let flaws = run.report.broken.len();
+        run.try_each(self.subject, Trial::Whole).await;
+        if run.report.broken.len() > flaws {
+            return Ok(run.report);
+        }
+        self.tracer.take();
+        let false_alarms = match plugin.check_parameters(&first.parameters, &backend.config).await {
+            Ok(refusals) => refusals
+                .iter()
+                .map(|found| format!("check-parameters refuses what provision takes: {}", found.message))
+                .collect(),
+            Err(error) => vec![error.message],
+        };
+        run.report.add_flaws(Rule::Describes, false_alarms, &self.tracer.take());
+        run.try_out(backend, first, Trial::Nothing).await;
+        for trial in [Trial::Pending, Trial::Size, Trial::Reboot, Trial::Clone] {
+            run.try_each(self.subject, trial).await;
+        }
+        if has_snapshots {
+            run.try_out(backend, first, Trial::Snapshot).await;
+        }
+        run.try_every_cut(self.subject, [Trial::Resumed, Trial::Undone]).await;
+        if let Some(old) = self.old {
+            run.try_each(old, Trial::Upgraded).await;
+            run.try_every_cut(old, [Trial::ResumedByNew, Trial::UndoneByNew]).await;
+        }
+        Ok(run.report)
+    }
+
+    /// Never ends.
+    async fn tell_of_waiting(&self) -> Result<bool> {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(QUIET).await;
+            let pending = self.tracer.last().filter(|call| call.is_pending());
+            let cause = pending.and_then(|call| Some(format!(": {} is pending: {}", call.export, call.error?.message)));
+            let seconds = started.elapsed().as_secs();
+            (self.say)(&format!("Still at it after {seconds}s{}", clip(&cause.unwrap_or_default(), 512)));
+        }
     }
 }
 
-enum Trial {
-    Whole,
-    Nothing,
-    /// Every call is cut short after this many host calls.
-    Resumed(usize),
-    Undone(usize),
-    Snapshot,
-}
-
-/// Tries the whole life cycle for each request, and the interruptions for the first. An error is the node's fault.
-pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
-    let mut report = Report { tried: vec![Rule::Describes], ..Default::default() };
-    let plugin = backend.equipped()?;
-    report.broken.extend(flaws(&plugin.description).into_iter().map(|flaw| (Rule::Describes, flaw)));
-    let Some(first) = requests.first() else { return Ok(report) };
+/// Returns the store's ids, and notes what earlier tests left there.
+async fn open_store(backend: &Backend, report: &mut Report) -> Result<Vec<String>> {
     let store = backend.store()?;
     let health = backend.health().await?;
     health.findings.into_iter().try_for_each(|finding| finding.result)?;
@@ -132,203 +156,74 @@ pub async fn run(backend: &Backend, requests: &[Request]) -> Result<Report> {
     let access = Access { ids: ids.clone(), backend: backend.config.clone(), fence: Fence::always_open() };
     let snapshots = store.snapshot_marks(access.clone()).await?.into_iter();
     report.left.extend(snapshots.filter(|mark| mark.cluster == CLUSTER).map(|mark| mark.volume));
-    report.left.extend(
-        store.marks(access, Reading::Fresh, |mark| mark.cluster == CLUSTER).await?.into_iter().map(|mark| mark.volume),
-    );
-    // Returns whether a call was cut short.
-    let try_out = async |report: &mut Report, request: &Request, trial: Trial| {
-        let (mut volume, mut progress) =
-            (TestVolume::new(backend, &ids, request.clone()), Progress { report, rule: Rule::Provisions });
-        let result = match trial {
-            Trial::Whole => whole(&mut volume, plugin.code.can_expand(), &mut progress).await.map(|()| false),
-            Trial::Resumed(calls) => resumed(&mut volume, plugin.code.can_expand(), calls, &mut progress).await,
-            Trial::Undone(calls) => undone(&mut volume, calls, &mut progress).await,
-            Trial::Snapshot => snapshot(&mut volume, &mut progress).await.map(|()| false),
-            Trial::Nothing => {
-                progress.at(Rule::DeletesNothing);
-                volume.delete().await.map(|()| false)
-            }
-        };
-        let (Err(error), rule) = (&result, progress.rule) else { return result == Ok(true) };
-        let when = match trial {
-            Trial::Resumed(calls) | Trial::Undone(calls) => format!("after {calls} host calls: "),
-            Trial::Whole | Trial::Nothing | Trial::Snapshot => String::new(),
-        };
-        report.broken.push((rule, format!("{when}{error}")));
-        if (volume.delete().await.is_err() && volume.is_left().await != Ok(false)) || volume.is_in_doubt {
-            report.left.push(volume.name);
+    let volumes = store.marks(access, Reading::Fresh, |mark| mark.cluster == CLUSTER).await?;
+    report.left.extend(volumes.into_iter().map(|mark| mark.volume));
+    Ok(ids)
+}
+
+impl<'a> Run<'a> {
+    async fn try_each(&mut self, subject: &'a Subject, trial: Trial) {
+        for request in &subject.requests {
+            self.try_out(&subject.backend, request, trial).await;
         }
-        false
-    };
-    for request in requests {
-        try_out(&mut report, request, Trial::Whole).await;
     }
-    if report.broken.iter().all(|(rule, _)| *rule == Rule::Describes) {
-        let false_alarms = match plugin.check_parameters(&first.parameters, &backend.config).await {
-            Ok(refusals) => refusals
-                .iter()
-                .map(|found| format!("check-parameters refuses what provision takes: {}", found.message))
-                .collect(),
-            Err(error) => vec![error.message],
-        };
-        report.broken.extend(false_alarms.into_iter().map(|how| (Rule::Describes, how)));
-        try_out(&mut report, first, Trial::Nothing).await;
-        if backend.features().snapshots == Snapshots::ByTemplates {
-            try_out(&mut report, first, Trial::Snapshot).await;
-        }
-        for trial in [Trial::Resumed, Trial::Undone] {
+
+    async fn try_every_cut(&mut self, subject: &'a Subject, trials: [fn(usize) -> Trial; 2]) {
+        let Some(request) = subject.requests.first() else { return };
+        for trial in trials {
             let mut calls = 1;
-            while try_out(&mut report, first, trial(calls)).await {
+            while self.try_out(&subject.backend, request, trial(calls)).await {
                 calls += 1;
             }
         }
     }
-    Ok(report)
-}
 
-fn broken(how: impl Into<String>) -> Error {
-    Kind::Failed.error(how)
-}
-
-async fn provision(volume: &mut TestVolume<'_>) -> Result<Offer> {
-    volume.provision(None).await?.ok_or_else(|| broken("it was cut short"))
-}
-
-async fn whole(volume: &mut TestVolume<'_>, can_expand: bool, progress: &mut Progress<'_>) -> Result<()> {
-    progress.at(Rule::Provisions);
-    let offer = provision(volume).await?;
-    progress.at(Rule::ProvisionRepeats);
-    let again = provision(volume).await?;
-    if again.bytes != offer.bytes || again.source != offer.source {
-        return Err(broken(format!("first it gave {offer:?}, and then {again:?}")));
-    }
-    let larger = offer.bytes.saturating_mul(2);
-    volume.mark_published(offer).await?;
-    if can_expand {
-        progress.at(Rule::Expands);
-        let grown = volume.expand(larger, None).await?;
-        progress.at(Rule::ExpandRepeats);
-        let again = volume.expand(larger, None).await?;
-        if again != grown {
-            return Err(broken(format!("first it gave {} bytes, and then {}", grown.unwrap_or(0), again.unwrap_or(0))));
+    /// On a new volume of `backend`'s. Returns whether it passed, and a call was cut short.
+    async fn try_out(&mut self, backend: &'a Backend, request: &Request, trial: Trial) -> bool {
+        let Test { subject, tracer, patience, say, .. } = *self.test;
+        let mut volume = TestVolume::new(backend, &self.ids, request.clone(), patience);
+        let (mode, cut_after) = (request.mode, trial.cut_after());
+        let report = &mut self.report;
+        let mut progress = Progress { report, tracer, say, mode, cut_after, rule: Rule::Provisions, has_failed: false };
+        tracer.take();
+        let result = tokio::select! {
+            result = Box::pin(run_trial(trial, &mut volume, &subject.backend, &mut progress)) => result,
+            never = self.test.tell_of_waiting() => never,
+        };
+        progress.judge(&result);
+        if result.is_err() {
+            // The version that made it is the one to trust with it.
+            volume.hand_to(backend);
+            volume.clean_up(progress.report).await;
         }
+        result == Ok(true) && !progress.has_failed
     }
-    progress.at(Rule::Deletes);
-    volume.ask_to_delete(None).await?;
-    progress.at(Rule::DeleteRepeats);
-    volume.delete().await
 }
 
-async fn resumed(
-    volume: &mut TestVolume<'_>,
-    can_expand: bool,
-    calls: usize,
+async fn run_trial<'a>(
+    trial: Trial,
+    volume: &mut TestVolume<'a>,
+    new: &'a Backend,
     progress: &mut Progress<'_>,
 ) -> Result<bool> {
-    progress.at(Rule::ProvisionResumes);
-    let first_try = volume.provision(Some(calls)).await?;
-    let mut was_cut = first_try.is_none();
-    let offer = if let Some(offer) = first_try { offer } else { provision(volume).await? };
-    let larger = offer.bytes.saturating_mul(2);
-    volume.mark_published(offer).await?;
-    if can_expand {
-        progress.at(Rule::ExpandResumes);
-        if volume.expand(larger, Some(calls)).await?.is_none() {
-            was_cut = true;
-            volume.expand(larger, None).await?;
+    let mut was_cut = false;
+    match trial {
+        Trial::Whole => call_trials::whole(volume, progress).await?,
+        Trial::Nothing => {
+            progress.at(Rule::DeletesNothing);
+            volume.delete().await?;
         }
+        Trial::Pending => call_trials::pending(volume, progress).await?,
+        Trial::Size => data_trials::real_size(volume, progress).await?,
+        Trial::Reboot => data_trials::reboot(volume, progress).await?,
+        Trial::Clone => data_trials::clone(volume, progress).await?,
+        Trial::Snapshot => data_trials::snapshot(volume, progress).await?,
+        Trial::Resumed(calls) => was_cut = call_trials::resumed(volume, calls, progress).await?,
+        Trial::Undone(calls) => was_cut = call_trials::undone(volume, calls, progress).await?,
+        Trial::Upgraded => call_trials::upgraded(volume, new, progress).await?,
+        Trial::ResumedByNew(calls) => was_cut = call_trials::taken_over(volume, new, calls, true, progress).await?,
+        Trial::UndoneByNew(calls) => was_cut = call_trials::taken_over(volume, new, calls, false, progress).await?,
     }
-    progress.at(Rule::DeleteResumes);
-    was_cut |= !volume.ask_to_delete(Some(calls)).await?;
-    volume.delete().await.map(|()| was_cut)
-}
-
-async fn undone(volume: &mut TestVolume<'_>, calls: usize, progress: &mut Progress<'_>) -> Result<bool> {
-    progress.at(Rule::DeletesPart);
-    let was_cut = volume.provision(Some(calls)).await?.is_none();
-    volume.delete().await.map(|()| was_cut)
-}
-
-async fn snapshot(volume: &mut TestVolume<'_>, progress: &mut Progress<'_>) -> Result<()> {
-    let offer = provision(volume).await?;
-    volume.mark_published(offer.clone()).await?;
-    let mut snapshot = TestSnapshot::of(volume).await?;
-    let mut restored = volume.restored_from(&snapshot.name, offer.bytes.saturating_mul(2));
-    let tried = try_snapshot(volume, &offer, &mut snapshot, &mut restored, progress).await;
-    if tried.is_err() {
-        if restored.delete().await.is_err() && restored.is_left().await != Ok(false) {
-            progress.report.left.push(restored.name);
-        }
-        if snapshot.delete().await.is_err() {
-            progress.report.left.push(snapshot.name);
-        }
-    }
-    tried
-}
-
-async fn try_snapshot(
-    volume: &mut TestVolume<'_>,
-    offer: &Offer,
-    snapshot: &mut TestSnapshot<'_>,
-    restored: &mut TestVolume<'_>,
-    progress: &mut Progress<'_>,
-) -> Result<()> {
-    let witness =
-        |offer: &Offer| if let Source::Local { path } = &offer.source { Some(format!("{path}/witness")) } else { None };
-    let write =
-        |text: &str| witness(offer).map_or(Ok(()), |file| std::fs::write(file, text)).during("write to the volume");
-    write("before")?;
-    for calls in 1.. {
-        // The first take is cut short before it has done anything.
-        progress.at(Rule::DeletesPartOfSnapshot);
-        snapshot.delete().await?;
-        progress.at(Rule::Snapshots);
-        if snapshot.take(calls).await? {
-            break;
-        }
-    }
-    write("after")?;
-
-    progress.at(Rule::Restores);
-    let outlives_volume = volume.is_needed().await.map(|is_needed| !is_needed)?;
-    if outlives_volume {
-        volume.delete().await?;
-    }
-    if let Some(file) = witness(&provision(restored).await?)
-        && std::fs::read_to_string(file).ok().as_deref() != Some("before")
-    {
-        return Err(broken("it lacks what the volume held when the snapshot was taken"));
-    }
-    restored.delete().await?;
-    progress.at(Rule::DeletesSnapshot);
-    snapshot.delete().await?;
-    if outlives_volume { Ok(()) } else { volume.delete().await }
-}
-
-fn flaws(plugin: &Description) -> Vec<String> {
-    let lacks = [
-        ("name", plugin.name.is_empty()),
-        ("version", plugin.version.is_empty()),
-        ("access mode", plugin.access_modes.is_empty()),
-        ("volume mode", plugin.volume_modes.is_empty()),
-    ];
-    let mut flaws: Vec<String> =
-        lacks.iter().filter(|(_, lacks)| *lacks).map(|(what, _)| format!("it has no {what}")).collect();
-    let strange = plugin.grants.iter().filter(|grant| !Grants::NAMES.contains(&grant.name.as_str()));
-    flaws.extend(strange.map(|grant| format!("there is no grant {}", grant.name)));
-    let is_effect = |name: &str| name == TemplateUse::LOOKUP || Effect::NAMED.iter().any(|(known, _)| *known == name);
-    let strange = plugin.templates.iter().filter(|template| !is_effect(&template.effect));
-    flaws.extend(strange.map(|template| format!("there is no effect {}", template.effect)));
-    for (index, known) in plugin.parameters.iter().enumerate() {
-        if READ_BY_HOST.iter().chain(&OWN_ANNOTATIONS).any(|name| known.name == *name)
-            || known.name.starts_with(RESERVED_PREFIX)
-            || plugin.parameters[..index].iter().any(|other| other.name == known.name)
-        {
-            flaws.push(format!("the parameter name {} is taken", known.name));
-        }
-        if known.default.as_ref().is_some_and(|default| !known.choices.is_empty() && !known.choices.contains(default)) {
-            flaws.push(format!("the default of {} is none of its choices", known.name));
-        }
-    }
-    flaws
+    volume.check_no_remains(progress).await?;
+    Ok(was_cut)
 }

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use serde_json::{Map, Value, json};
 use wharfinger_storage::config::{Config, Limits, RuntimeConfig, parse_as_json};
 use wharfinger_storage::model::description::{Description, GrantUse, Parameter, TemplateUse};
 use wharfinger_storage::model::text::clip;
 
+use super::source::{FromRegistry, PullArgs, Source};
 use crate::cli::engine::with_engine;
 use crate::cli::output::Output;
 use crate::runtime::{Plugin, Question};
@@ -19,15 +20,19 @@ const CAUTION: [&str; 2] = [
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A .wasm file, or oci://REGISTRY/NAME:TAG
+    #[arg(value_name = "PLUGIN")]
     file: PathBuf,
+    #[command(flatten)]
+    pull: PullArgs,
     #[command(flatten)]
     output: Output,
 }
 
-pub fn run(Args { file, output }: &Args) -> Result<()> {
-    let plugin = with_engine(&RuntimeConfig::GENEROUS, |engine| {
-        Plugin::load(engine, file, None, Limits::default()).map_err(Error::msg)
-    })?;
+pub fn run(Args { file, pull, output }: &Args) -> Result<()> {
+    pull.check_is_used([file].into_iter())?;
+    let source = pull.open(file)?;
+    let plugin = with_engine(&RuntimeConfig::GENEROUS, |engine| source.load(engine, Limits::default()))?;
     let (about, code) = (&plugin.description, &plugin.code);
     let exports = [
         ("Expansion", "expansion", code.can_expand()),
@@ -36,7 +41,10 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         ("Tells its store's room", "capacity", code.can_answer(Question::Capacity)),
         ("Checks its store's health", "health", code.can_answer(Question::Health)),
     ];
-    let allowed = allowed_by(about, file);
+    let [imports, _] = code.world();
+    let imports: Vec<&str> =
+        imports.iter().filter_map(|name| name.trim_start_matches("wharfinger:plugin/").split('@').next()).collect();
+    let allowed = allowed_by(about, &source.file);
     let mut notes = vec![
         format!("{} {}: {}", about.name, about.version, about.summary),
         format!("Digest: sha256:{}", plugin.digest),
@@ -45,7 +53,7 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         format!("Access modes: {:?}", about.access_modes),
     ];
     notes.extend(exports.map(|(title, _, has)| format!("{title}: {}", if has { "yes" } else { "no" })));
-    notes.push(format!("Imports: {}", code.imports().join(", ")));
+    notes.push(format!("Imports: {}", imports.join(", ")));
     notes.push(format!(
         "Parameters{}:",
         if about.accepts_unknown_parameters { " (others are passed on too)" } else { "" }
@@ -59,14 +67,15 @@ pub fn run(Args { file, output }: &Args) -> Result<()> {
         notes.extend(describe_allowed(allowed));
     }
     let mut lines: Vec<String> = notes.iter().map(|note| comment(note)).collect();
-    lines.extend(entry(&plugin, file));
+    lines.extend(entry(&plugin, &source));
 
     let mut facts = json!(about);
     facts["digest"] = json!(plugin.digest);
     for (_, key, has) in exports {
         facts[key] = json!(has);
     }
-    facts["imports"] = json!(code.imports());
+    facts["reference"] = json!(source.pulled.as_ref().map(|pulled| pulled.reference.to_string()));
+    facts["imports"] = json!(imports);
     facts["allows"] = json!(allowed.and_then(Result::ok));
     output.one(&facts, &lines)
 }
@@ -122,11 +131,20 @@ fn describe_allowed(allowed: &Result<Vec<String>, String>) -> Vec<String> {
 }
 
 /// Each example is parsed and written out again, so that none can add a key to the entry.
-fn entry(plugin: &Plugin, file: &Path) -> Vec<String> {
+fn entry(plugin: &Plugin, source: &Source) -> Vec<String> {
     let yaml = |value: &Value| serde_saphyr::to_string(value).unwrap_or_default();
-    let name = file.file_stem().unwrap_or_default().to_string_lossy();
+    let mut origin = json!({ "sha256": plugin.digest });
+    if let Some(FromRegistry { reference, signer, is_plain_http, .. }) = &source.pulled {
+        origin = json!({ "plugin": reference.to_string() });
+        if let Some(key) = signer {
+            origin["signedBy"] = json!(key.pem());
+        }
+        if *is_plain_http {
+            origin["registry"] = json!({ "plainHTTP": true });
+        }
+    }
     let mut lines: Vec<String> =
-        yaml(&json!({ "backends": { name: { "sha256": plugin.digest } } })).lines().map(String::from).collect();
+        yaml(&json!({ "backends": { source.name(): origin } })).lines().map(String::from).collect();
     lines.push("    grants:".into());
     for (index, GrantUse { name, example, required }) in plugin.description.grants.iter().enumerate() {
         let is_new = plugin.description.grants[..index].iter().all(|earlier| earlier.name != *name);

@@ -1,54 +1,42 @@
 //! `wharfinger plugin new`
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use wharfinger_storage::model::text::is_dns_name;
 
+use super::kit;
+use super::language::Language;
 use crate::cli::output::print;
 
-/// Files of this repository, each with its path.
-macro_rules! carried {
-    ($($path:literal),+) => {
-        [$(($path, include_str!(concat!("../../../../", $path)))),+]
-    };
-}
-
-pub const WIT: [(&str, &str); 3] = carried!("wit/types.wit", "wit/capabilities.wit", "wit/plugin.wit");
-const SDK: [(&str, &str); 19] = carried!(
-    "LICENSE",
-    "plugins/sdk/src/lib.rs",
-    "plugins/sdk/src/builders.rs",
-    "plugins/sdk/src/check.rs",
-    "plugins/sdk/src/clock.rs",
-    "plugins/sdk/src/directory.rs",
-    "plugins/sdk/src/exports.rs",
-    "plugins/sdk/src/fake/mod.rs",
-    "plugins/sdk/src/fake/directories.rs",
-    "plugins/sdk/src/fake/disks.rs",
-    "plugins/sdk/src/fake/driver.rs",
-    "plugins/sdk/src/fake/state.rs",
-    "plugins/sdk/src/fake/templates.rs",
-    "plugins/sdk/src/fake/types.rs",
-    "plugins/sdk/src/log.rs",
-    "plugins/sdk/src/logical.rs",
-    "plugins/sdk/src/spelling.rs",
-    "plugins/sdk/src/template.rs",
-    "plugins/sdk/src/testing.rs"
-);
-const SDK_MANIFEST: &str = include_str!("../../../../plugins/sdk/Cargo.toml");
 /// The first plugin that anyone reads is also the one that they start from.
-const START: &str = include_str!("../../../../plugins/local/src/lib.rs");
+const RUST: &str = include_str!("../../../../plugins/local/src/lib.rs");
+const PYTHON: &str = include_str!("../../../../plugins/examples/python/app.py");
+const JAVASCRIPT: &str = include_str!("../../../../plugins/examples/javascript/app.js");
+const C: &str = include_str!("../../../../plugins/examples/c/app.c");
+const WORLD: &str = include_str!("../../../../plugins/examples/c/world.wit");
+const CLIPPY: &str = r#"disallowed-macros = [
+    { path = "std::println", reason = "a plugin has no stdout: use log::info!" },
+    { path = "std::eprintln", reason = "a plugin has no stderr: use log::warn!" },
+]
+disallowed-methods = [
+    { path = "std::time::SystemTime::now", reason = "it panics in a plugin: use clock::now" },
+    { path = "std::time::SystemTime::elapsed", reason = "it panics in a plugin: use clock::now" },
+    { path = "std::time::Instant::now", reason = "it panics in a plugin: use clock::now" },
+]
+"#;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The plugin's name, or a path that ends in it
     #[arg(value_name = "NAME")]
     folder: PathBuf,
+    /// The language to write it in
+    #[arg(long, value_enum, ignore_case = true, default_value = "rust")]
+    lang: Language,
 }
 
-pub fn run(Args { folder }: &Args) -> Result<()> {
+pub fn run(Args { folder, lang }: &Args) -> Result<()> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let is_valid = is_dns_name(&name)
         && name.len() <= 48
@@ -59,8 +47,37 @@ pub fn run(Args { folder }: &Args) -> Result<()> {
         "{name:?} cannot name a backend: use up to 48 lower-case letters, digits and `-`, with a letter first"
     );
     ensure!(!folder.exists(), "{} exists: choose another name", folder.display());
-    let (version, rust) = (env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_RUST_VERSION"));
-    let manifest = format!(
+    let files = own_files(*lang, &name);
+    let source = files[0].0;
+    kit::write(folder, files)?;
+    kit::write(&folder.join(kit::FOLDER), kit::files(*lang))?;
+    let folder = folder.display();
+    print(&format!(
+        "Made {folder}. Edit {folder}/{source}, and then:\n  wharfinger plugin build {folder}\n  wharfinger plugin test {folder}/{name}.wasm\n"
+    ))
+}
+
+/// The one to edit comes first.
+fn own_files(language: Language, name: &str) -> Vec<(&'static str, String)> {
+    let named = |source: &str, example: &str| {
+        (language.marker(), source.replace(&format!("{example:?}"), &format!("{name:?}")))
+    };
+    let ignoring = |made: &str| (".gitignore", format!("/*.wasm\n/wharfinger.old-*/\n{made}"));
+    match language {
+        Language::Rust => vec![
+            ("src/lib.rs", RUST.replace("new(\"local\"", "new(env!(\"CARGO_PKG_NAME\")").replace("Local", "Plugin")),
+            ("Cargo.toml", manifest(name)),
+            ("clippy.toml", CLIPPY.into()),
+            ignoring("/target/\n"),
+        ],
+        Language::Python => vec![named(PYTHON, "python"), ignoring("__pycache__/\n")],
+        Language::Javascript => vec![named(JAVASCRIPT, "javascript"), ("world.wit", WORLD.into()), ignoring("")],
+        Language::C => vec![named(C, "c"), ("world.wit", WORLD.into()), ignoring("/bindings/\n")],
+    }
+}
+
+fn manifest(name: &str) -> String {
+    format!(
         r#"[package]
 name = "{name}"
 description = "A Wharfinger backend"
@@ -76,26 +93,5 @@ wharfinger-sdk = {{ path = "wharfinger/plugins/sdk" }}
 [workspace]
 exclude = ["wharfinger"]
 "#
-    );
-    let dependencies =
-        SDK_MANIFEST.lines().skip_while(|line| !line.starts_with("[target.")).take_while(|line| !line.is_empty());
-    let sdk_manifest = format!(
-        "[package]\nname = \"wharfinger-sdk\"\nversion = \"{version}\"\nedition = \"2024\"\nrust-version = \"{rust}\"\nlicense = \"Apache-2.0\"\n\n{}\n",
-        dependencies.collect::<Vec<_>>().join("\n")
-    );
-    let source = START.replace("new(\"local\"", "new(env!(\"CARGO_PKG_NAME\")").replace("Local", "Plugin");
-    write(folder, [("Cargo.toml", &*manifest), ("src/lib.rs", &source), (".gitignore", "/target/\n/*.wasm\n")])?;
-    write(&folder.join("wharfinger"), WIT.into_iter().chain(SDK).chain([("plugins/sdk/Cargo.toml", &*sdk_manifest)]))?;
-    let folder = folder.display();
-    print(&format!(
-        "Made {folder}. Edit {folder}/src/lib.rs, and then:\n  wharfinger plugin build {folder}\n  wharfinger plugin test {folder}/{name}.wasm\n"
-    ))
-}
-
-pub fn write<'a>(folder: &Path, files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<()> {
-    files.into_iter().try_for_each(|(path, text)| {
-        let file = folder.join(path);
-        let written = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, text));
-        written.with_context(|| format!("cannot write {}", file.display()))
-    })
+    )
 }

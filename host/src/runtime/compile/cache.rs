@@ -21,20 +21,29 @@ const MAX_ENTRIES: usize = 128;
 
 pub struct Cache(Dir);
 
+/// Makes a folder in `runtime.cache`, and fails unless only the host's user can write there.
+pub fn private_folder(parent: &Path, name: &str) -> io::Result<Dir> {
+    fs::create_dir_all(parent)?;
+    check_outside_roots(parent)?;
+    files::ensure_dir(&Dir::open_ambient_dir(parent, cap_std::ambient_authority())?, name, 0o700)?;
+    open_private(parent, name)
+}
+
+fn open_private(parent: &Path, name: &str) -> io::Result<Dir> {
+    check_outside_roots(parent)?;
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = fs::File::from(rustix::fs::open(parent.join(name), flags, Mode::empty())?);
+    check_ours(&folder)?;
+    Ok(Dir::from_std_file(folder))
+}
+
 impl Cache {
     pub fn create(parent: &Path) -> io::Result<Self> {
-        fs::create_dir_all(parent)?;
-        check_outside_roots(parent)?;
-        files::ensure_dir(&Dir::open_ambient_dir(parent, cap_std::ambient_authority())?, FOLDER, 0o700)?;
-        Self::open(parent)
+        private_folder(parent, FOLDER).map(Self)
     }
 
     pub fn open(parent: &Path) -> io::Result<Self> {
-        check_outside_roots(parent)?;
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = fs::File::from(rustix::fs::open(parent.join(FOLDER), flags, Mode::empty())?);
-        check_ours(&folder)?;
-        Ok(Self(Dir::from_std_file(folder)))
+        open_private(parent, FOLDER).map(Self)
     }
 
     pub fn find(&self, key: &Key) -> io::Result<Option<Entry<BufReader<fs::File>>>> {

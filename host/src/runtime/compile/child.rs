@@ -77,7 +77,7 @@ fn compile(Args { digest, memory, cpu_seconds }: &Args) -> Result<Report> {
     }
     ensure!(component.starts_with(b"\0asm"), "it is not WebAssembly: copy the plugin again");
     let code = engine.precompile_component(&component).map_err(anyhow::Error::from);
-    let code = code.context("it is incomplete, broken, or built for a newer host")?;
+    let code = code.context("it is incomplete or broken, or needs a newer host")?;
     let footprint = Footprint::of(&component, &code)?;
     hand_over(code, &output)?;
     Ok(Report::Compiled(footprint))

@@ -22,7 +22,7 @@ use super::footprint::Footprint;
 use super::parent;
 use crate::runtime::memory::{Budget, Holder, Reservation};
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// A file this small is first tried with little memory, so that it need not wait for a large one.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 const SMALL_COMPILE_BYTES: u64 = 16 << 20;
@@ -57,10 +57,11 @@ impl Library {
     }
 
     /// Blocks, and needs a tokio runtime.
-    pub fn load(&self, path: &Path, pin: Option<&str>, config: &RuntimeConfig) -> Result<Arc<Loaded>> {
+    pub fn load(&self, path: &Path, pins: &[String], config: &RuntimeConfig) -> Result<Arc<Loaded>> {
         let (file, length, digest) = open(path).map_err(|error| Kind::Invalid.error(error.to_string()))?;
-        if let Some(pin) = pin.filter(|pin| *pin != digest) {
-            let problem = format!("its sha256 is {digest}, but the config pins {pin}: replace the file or the pin");
+        if !pins.is_empty() && !pins.contains(&digest) {
+            let pins = pins.join(" and ");
+            let problem = format!("its sha256 is {digest}, but the config pins {pins}: replace the file or the pin");
             return Err(Kind::Invalid.error(problem));
         }
         let known = self.known(&digest);

@@ -9,5 +9,7 @@ mod footprint;
 mod library;
 mod parent;
 
+pub use cache::private_folder;
 pub use child::engine_config;
-pub use library::{Library, Loaded};
+pub use compiled::{memory_file, sha256_of};
+pub use library::{Library, Loaded, MAX_FILE_BYTES};

@@ -14,11 +14,13 @@ use crate::runtime::guest::Guest;
 impl wit::dirs::Host for Guest {
     fn create(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
         let ownership = *self.table.get(&ownership)?;
+        self.note_arguments(format_args!("{path}"));
         self.issue(Changes("dirs.create"), |call| dirs::create(call, path, ownership))
     }
 
     fn open_share(&mut self, path: String, ownership: Resource<Ownership>) -> Answer<Resource<Directory>> {
         let ownership = *self.table.get(&ownership)?;
+        self.note_arguments(format_args!("{path}"));
         self.issue(Changes("dirs.open-share"), |call| dirs::open_share(call, path, ownership))
     }
 
@@ -32,6 +34,7 @@ impl wit::dirs::Host for Guest {
 
     fn limit(&mut self, directory: Resource<Directory>, bytes: u64) -> Answer<()> {
         let directory = self.table.get(&directory)?.clone();
+        self.note_arguments(format_args!("{bytes}"));
         self.answer(Changes("dirs.limit"), |call| dirs::limit(call, &directory, bytes))
     }
 

@@ -15,10 +15,12 @@ use crate::runtime::guest::Guest;
 impl wit::lvm::Host for Guest {
     fn create(&mut self, bytes: u64, layout: Resource<Layout>) -> Answer<Resource<Device>> {
         let layout = self.table.get(&layout)?.clone();
+        self.note_arguments(format_args!("{bytes}"));
         self.issue(Changes("lvm.create"), |call| lvm::create(call, bytes, layout))
     }
 
     fn grow(&mut self, bytes: u64) -> Answer<Resource<Device>> {
+        self.note_arguments(format_args!("{bytes}"));
         self.issue(Changes("lvm.grow"), |call| lvm::grow(call, bytes))
     }
 
@@ -64,6 +66,7 @@ impl wit::filesystem::Host for Guest {
 
     fn format(&mut self, device: Resource<Device>, kind: String) -> Answer<()> {
         let device = self.table.get(&device)?.clone();
+        self.note_arguments(format_args!("{kind}"));
         self.answer(Changes("filesystem.format"), |call| filesystem::format(call, &device, &kind))
     }
 

@@ -26,8 +26,13 @@ struct Run {
 impl Guest {
     fn run_template(&mut self, run: Run, name: &str, values: Values) -> Answer<Reply> {
         let judge = |reply: Reply| if run.is_attempt { Ok(reply) } else { reply.or_error() };
+        if self.trace.is_some() {
+            let pairs: String = values.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+            self.note_arguments(format_args!("{name}{pairs}"));
+        }
         if let Some(call) = &mut self.store_call {
             let result = templates::attempt_on_store(call, run.grant, name, &values).and_then(judge);
+            self.trace_call(run.host_call, result.as_ref().err());
             return self.pass_on(result);
         }
         self.audit.name_command(name, &values);
@@ -48,6 +53,7 @@ impl wit::commands::Host for Guest {
     }
 
     fn find(&mut self, lookup: String) -> Answer<bool> {
+        self.note_arguments(format_args!("{lookup}"));
         self.answer(Reads("commands.find"), |call| templates::find(call, "commands", &lookup))
     }
 
@@ -80,6 +86,7 @@ impl wit::api::Host for Guest {
     }
 
     fn find(&mut self, lookup: String) -> Answer<bool> {
+        self.note_arguments(format_args!("{lookup}"));
         self.answer(Reads("api.find"), |call| templates::find(call, "api", &lookup))
     }
 

@@ -8,6 +8,7 @@ use super::field::Field;
 use super::files::{Files, find_in};
 use super::grants::Grants;
 use super::problem::{Origin, Problem};
+use super::pull::Pull;
 use super::templates;
 use crate::model::class_match::{self, ClassMatch};
 use crate::model::description::{Description, Scope};
@@ -20,9 +21,12 @@ use crate::model::text::{is_dns_name, is_driver_name};
 pub struct BackendConfig {
     pub name: String,
     pub line: usize,
+    /// For one that is pulled, its name in the registry with `.wasm`.
     pub plugin_file: String,
+    pub pull: Option<Pull>,
     pub(super) folders: Arc<[PathBuf]>,
-    pub sha256: Option<String>,
+    /// The plugin must have one of these digests, if there are any.
+    pub pins: Vec<String>,
     pub provisioner: String,
     pub class_match: ClassMatch,
     /// The name and the `when` of every backend with this provisioner, this one too.
@@ -37,8 +41,8 @@ pub struct BackendConfig {
     pub grants: Grants,
     /// What is wrong with the grants' file of templates.
     pub unread: Option<Problem>,
-    /// The `sha256` that the file must have.
-    pub templates_pin: Option<String>,
+    /// The same for that file.
+    pub templates_pins: Vec<String>,
     pub(super) defaults: Vec<Pair>,
 }
 
@@ -90,6 +94,8 @@ impl BackendConfig {
         let keys = [
             "plugin",
             "sha256",
+            "signedBy",
+            "registry",
             "provisioner",
             "when",
             "aliases",
@@ -103,8 +109,26 @@ impl BackendConfig {
         ];
         let section = field.section(&keys)?;
         let is_file_name = |text: &str| !text.is_empty() && !text.contains(['/', '\0']) && !text.starts_with('.');
-        let file =
-            section.optional("plugin", |file| file.matching(is_file_name, "a file name in the plugin folder"))?;
+        let pull = Pull::read(name, &section, files)?;
+        let (file, files) = match &pull {
+            Some(pull) => {
+                let folder = pull.current().unwrap_or_else(|| pull.home.join("none"));
+                (Some(format!("{}.wasm", pull.reference.name())), &files.of_pulled(name, folder))
+            }
+            None => {
+                let expected = "a file name in the plugin folder, or a reference that starts with oci://";
+                (section.optional("plugin", |file| file.matching(is_file_name, expected))?, files)
+            }
+        };
+        let templates_pins = section.get("grants").and_then(templates::file::pins_in);
+        if templates_pins.as_ref().is_some_and(Vec::is_empty)
+            && pull.as_ref().is_some_and(|pull| !pull.is_vouched_for())
+        {
+            return Err(field.problem(
+                "whoever can push to its tag could change the commands that the host runs: add `signedBy`, pull by \
+                 digest, or pin the templates with `sha256`",
+            ));
+        }
         let provisioner = section.optional("provisioner", |name| {
             name.matching(is_provisioner_name, "a provisioner name, such as fast.example.com")
         })?;
@@ -117,7 +141,8 @@ impl BackendConfig {
             line: field.line(),
             plugin_file: file.unwrap_or_else(|| format!("{name}.wasm")),
             folders: files.plugins.clone(),
-            sha256: section.optional("sha256", Field::digest)?,
+            pull,
+            pins: section.optional("sha256", Field::digests)?.unwrap_or_default(),
             provisioner: provisioner.unwrap_or_else(|| format!("{name}.wharfinger.dev")),
             class_match: ClassMatch {
                 when: section.optional("when", read_when)?.unwrap_or_default(),
@@ -131,7 +156,7 @@ impl BackendConfig {
             limits: section.optional("limits", Limits::read)?.unwrap_or_default(),
             grants,
             unread,
-            templates_pin: section.get("grants").and_then(templates::file::pin_in),
+            templates_pins: templates_pins.unwrap_or_default(),
             defaults: section.optional("defaults", read_pairs)?.unwrap_or_default(),
         };
         if let Some(keep) = section.get("keepData").filter(|_| backend.keep_data && backend.grants.csi.is_some()) {
@@ -171,7 +196,12 @@ impl BackendConfig {
 
     /// In the first plugin folder that has it, or else where it is expected.
     pub fn plugin(&self) -> PathBuf {
-        find_in(&self.folders, &self.plugin_file)
+        find_in(&self.folders, if self.pull.is_some() { Pull::PLUGIN_FILE } else { &self.plugin_file })
+    }
+
+    /// For people.
+    pub fn plugin_source(&self) -> String {
+        self.pull.as_ref().map_or_else(|| self.plugin().display().to_string(), |pull| pull.reference.to_string())
     }
 
     /// The same on all hosts that serve the same classes.

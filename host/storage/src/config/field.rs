@@ -153,6 +153,11 @@ impl<'a> Field<'a> {
         Ok(hex(&self.matching(is_digest, "64 hex digits, as sha256sum prints them")?))
     }
 
+    /// One, or a list, so that a file can be replaced with no gap.
+    pub fn digests(&self) -> Result<Vec<String>, Problem> {
+        self.one_or_more(16)?.iter().map(Field::digest).collect()
+    }
+
     pub fn is_map(&self) -> bool {
         matches!(*self.node.value, Value::Map(_))
     }

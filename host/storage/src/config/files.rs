@@ -1,11 +1,12 @@
 //! The other files that a config names.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
@@ -15,16 +16,30 @@ use crate::model::size;
 /// Where a host that has entered its node finds the files of its container.
 pub const OWN_ROOT: &str = "/proc/self/root";
 
+#[derive(Clone)]
 pub struct Files<'a> {
     pub config: &'a Path,
     pub plugins: Arc<[PathBuf]>,
+    pub cache: PathBuf,
     /// A folder with files of templates, which comes before the plugins' folders.
-    pub templates: Option<&'a Path>,
-    /// The files of templates that have been read.
-    pub read: RefCell<BTreeSet<PathBuf>>,
+    templates: Option<&'a Path>,
+    /// Where in that folder they lie.
+    subfolder: PathBuf,
+    /// The files of templates that have been read, by their paths in such a folder.
+    pub read: Rc<RefCell<BTreeMap<PathBuf, PathBuf>>>,
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
+    pub fn new(config: &'a Path, templates: Option<&'a Path>) -> Self {
+        let (cache, subfolder) = Default::default();
+        Self { config, plugins: Arc::default(), cache, templates, subfolder, read: Rc::default() }
+    }
+
+    /// A pulled plugin's templates come from its own artifact, and from no other plugin's folder.
+    pub fn of_pulled(&self, backend: &str, folder: PathBuf) -> Self {
+        Self { plugins: [folder].into(), subfolder: backend.into(), ..self.clone() }
+    }
+
     /// A relative path is taken from the config's folder, and an absolute one from the same root as the config.
     pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = match path.as_ref().strip_prefix("/") {
@@ -35,9 +50,17 @@ impl Files<'_> {
     }
 
     pub fn beside_plugins(&self, name: &str) -> PathBuf {
-        let folders: Vec<PathBuf> =
-            self.templates.map(PathBuf::from).into_iter().chain(self.plugins.to_vec()).collect();
-        find_in(&folders, name)
+        let first = self.templates.map(|folder| folder.join(&self.subfolder));
+        let is_pulled = self.subfolder != Path::new("");
+        match first {
+            // Another version's templates must not stand in for those that this one lacks.
+            Some(folder) if is_pulled => folder.join(name),
+            first => find_in(&Vec::from_iter(first.into_iter().chain(self.plugins.to_vec())), name),
+        }
+    }
+
+    pub fn note_read(&self, name: &str, path: &Path) {
+        self.read.borrow_mut().insert(self.subfolder.join(name), path.into());
     }
 }
 

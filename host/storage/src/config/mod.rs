@@ -7,6 +7,7 @@ pub mod grants;
 mod kubelet;
 mod patterns;
 mod problem;
+mod pull;
 mod runtime;
 pub mod shown;
 pub mod templates;
@@ -15,7 +16,7 @@ mod tests;
 mod yaml;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use self::files::Files;
 pub use self::files::{OWN_ROOT, read_capped};
 pub use self::kubelet::{KubeletConfig, KubeletRoot};
 pub use self::problem::Problem;
+pub use self::pull::{Authorities, Pull};
 pub use self::runtime::RuntimeConfig;
 use crate::model::class_match::is_ambiguous;
 
@@ -44,8 +46,8 @@ pub struct Config {
     pub kubelet: KubeletConfig,
     pub settings: Settings,
     pub backends: Vec<BackendConfig>,
-    /// Those that were read.
-    pub template_files: BTreeSet<PathBuf>,
+    /// Those that were read, each by its path below the folder that [`Self::parse_with`] takes.
+    pub template_files: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// The keys that hold for every backend.
@@ -68,7 +70,8 @@ impl Config {
         Self::parse_with(bytes, file, None)
     }
 
-    /// A file of templates is first looked for in the folder `templates`.
+    /// A file of templates is first looked for in the folder `templates`. That of a pulled plugin is looked for in
+    /// the folder there that has the name of its backend.
     pub fn parse_with(bytes: &[u8], file: &Path, templates: Option<&Path>) -> Result<Self, Problem> {
         let document = yaml::parse_bytes(bytes)?;
         let patterns = RefCell::default();
@@ -86,7 +89,8 @@ impl Config {
         ])?;
 
         let plugins = section.optional("plugins", read_folders)?;
-        let mut files = Files { config: file, plugins: Arc::default(), templates, read: RefCell::default() };
+        let mut files = Files::new(file, templates);
+        files.cache = files.locate(RuntimeConfig::cache_folder(section.get("runtime"))?);
         let plugins = plugins.map_or_else(default_folders, |folders| folders.into_iter().map(PathBuf::from).collect());
         let plugins: Arc<[PathBuf]> = plugins.into_iter().map(|folder| files.locate(folder)).collect();
         files.plugins = plugins.clone();
@@ -104,6 +108,11 @@ impl Config {
         introduce_siblings(&mut backends);
         let mut runtime = RuntimeConfig::read(section.get("runtime"), &backends)?;
         runtime.cache = runtime.cache.map(|folder| files.locate(folder));
+        if let Some(pulled) = backends.iter().find(|backend| backend.pull.is_some() && runtime.cache.is_none()) {
+            return Err(
+                pulled.problem("a grant reaches the folder in which pulled plugins are kept: set runtime.cache")
+            );
+        }
 
         let is_id = |id: &str| {
             (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -15,7 +15,7 @@ const MIN_MEMORY: u64 = 128 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuntimeConfig {
-    /// The folder for compiled plugins. `None` if a grant reaches the default one.
+    /// The folder for compiled plugins, and for pulled ones. `None` if a grant reaches the default one.
     pub cache: Option<PathBuf>,
     /// For the compiler, the loaded code and all calls together.
     pub memory: u64,
@@ -26,6 +26,13 @@ pub struct RuntimeConfig {
 impl RuntimeConfig {
     /// For a look at a plugin, away from any host.
     pub const GENEROUS: Self = Self { cache: None, memory: 4 << 30, compile_time: Duration::from_mins(10) };
+
+    /// Whether or not a grant reaches it.
+    pub(super) fn cache_folder(field: Option<&Field>) -> Result<PathBuf, Problem> {
+        let entries = field.map(Field::entries).transpose()?.unwrap_or_default();
+        let given = entries.iter().find(|(key, _)| *key == "cache").map(|(_, cache)| cache.absolute_path());
+        Ok(given.transpose()?.map_or_else(default_cache, PathBuf::from))
+    }
 
     /// Without the key, `field` is `None`.
     pub(super) fn read(field: Option<&Field>, backends: &[BackendConfig]) -> Result<Self, Problem> {

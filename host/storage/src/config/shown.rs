@@ -10,7 +10,10 @@ use super::backend::{BackendConfig, Limits};
 use super::grants::{
     CsiGrant, DirsGrant, FilesystemGrant, Grants, IscsiGrant, KernelNfs, LvmGrant, NfsGrant, PublishGrant, Shares,
 };
+use super::pull::{Authorities, Pull};
 use super::runtime::RuntimeConfig;
+use super::templates::Credential;
+use crate::model::reference::PublicKey;
 use crate::model::request::Parameters;
 use crate::model::size;
 
@@ -53,13 +56,27 @@ pub(super) fn without_nulls(value: Value) -> Value {
     entries.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, without_nulls(value))).collect()
 }
 
+/// The values of `signedBy` and `registry`.
+fn pull_keys(pull: &Pull) -> (Value, Value) {
+    let Pull { reference: _, signers, credential, ca, is_plain_http, refresh, home: _ } = pull;
+    let mut registry = credential.as_ref().map_or(json!({}), Credential::shown);
+    registry["ca"] = json!(ca.as_ref().map(|ca| match ca {
+        Authorities::Pem(text) => text.clone(),
+        Authorities::File(path) => path.display().to_string(),
+    }));
+    registry["plainHTTP"] = json!(is_plain_http);
+    registry["refresh"] = json!(time(*refresh));
+    (json!((!signers.is_empty()).then(|| signers.iter().map(PublicKey::pem).collect::<Vec<_>>())), registry)
+}
+
 pub(super) fn backend(entry: &BackendConfig) -> Value {
     let BackendConfig {
         name: _,
         line: _,
         plugin_file,
         folders: _,
-        sha256,
+        pull,
+        pins,
         provisioner,
         class_match,
         siblings: _,
@@ -70,17 +87,20 @@ pub(super) fn backend(entry: &BackendConfig) -> Value {
         limits,
         grants: granted,
         unread: _,
-        templates_pin: _,
+        templates_pins: _,
         defaults: _,
     } = entry;
+    let (signed_by, registry) = pull.as_ref().map(pull_keys).unwrap_or_default();
     let Limits { timeout, memory, concurrency, host_calls: _ } = limits;
     let alias = |(alias, target): (&String, &String)| match target.split_once('=') {
         Some((name, value)) => (alias.clone(), format!("{name}={}", unless_secret(name, value))),
         None => (alias.clone(), target.clone()),
     };
     json!({
-        "plugin": plugin_file,
-        "sha256": sha256,
+        "plugin": pull.as_ref().map_or_else(|| plugin_file.clone(), |pull| pull.reference.to_string()),
+        "sha256": if pins.len() > 1 { json!(pins) } else { json!(pins.first()) },
+        "signedBy": signed_by,
+        "registry": registry,
         "provisioner": provisioner,
         // Even an empty one is refused beside `csi`.
         "when": (!class_match.when.is_empty()).then(|| parameters(&class_match.when)),

@@ -380,3 +380,26 @@ fn templates_for_snapshots_are_all_there_and_each_names_one_snapshot() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_pulled_plugin_must_be_vouched_for_where_a_registry_or_the_network_could_do_harm() {
+    let read = |backend: &str| {
+        let text = format!("runtime: {{ cache: /nonexistent }}\nbackends: {{ a: {{ {backend} }} }}");
+        Config::parse(text.as_bytes(), Path::new("/c.yaml")).map_err(|problem| problem.without_line())
+    };
+    let (tag, digest) = ("plugin: 'oci://r.example/a:1'", "a".repeat(64));
+    let templates = "grants: { commands: { templates: { file: a.yaml } } }";
+    for (backend, expected) in [
+        (format!("{tag}, {templates}"), "whoever can push to its tag"),
+        (format!("{tag}, registry: {{ plainHTTP: true }}"), "anyone on the way"),
+        (format!("{tag}, sha256: {digest}, registry: {{ plainHTTP: true, secret: a }}"), "show the password"),
+        (format!("{tag}, signedBy: cosign.pub"), "the text of cosign.pub"),
+        ("signedBy: x".into(), "starts with oci://"),
+        ("plugin: r.example/a:1".into(), "a reference that starts with oci://"),
+    ] {
+        assert!(read(&backend).unwrap_err().contains(expected), "{backend}");
+    }
+    let config = read(&format!("plugin: 'oci://r.example/a@sha256:{digest}', {templates}")).unwrap();
+    assert!(config.backends[0].unread.as_ref().unwrap().is_of_missing_file());
+    assert_eq!(config.backends[0].plugin_file, "a.wasm");
+}

@@ -15,6 +15,7 @@ pub mod node;
 pub mod parameters;
 pub mod path;
 pub mod place;
+pub mod reference;
 pub mod reply;
 pub mod request;
 pub mod secret;

@@ -39,7 +39,7 @@ impl Credential {
         Self::read_in(&field.section(&Self::KEYS)?, files)
     }
 
-    fn read_in(section: &Section, files: &Files) -> Result<Self, Problem> {
+    pub(crate) fn read_in(section: &Section, files: &Files) -> Result<Self, Problem> {
         let path = |field: &Field| field.matching(|text| !text.is_empty(), "a path").map(|path| files.locate(path));
         match Self::KEYS.map(|key| section.get(key)) {
             [Some(name), None, None] => name.matching(is_dns_name, "the name of a Secret").map(Self::Secret),
@@ -49,7 +49,7 @@ impl Credential {
         }
     }
 
-    pub(super) fn shown(&self) -> Value {
+    pub(crate) fn shown(&self) -> Value {
         match self {
             Self::Secret(name) => json!({ "secret": name }),
             Self::File(path) => json!({ "file": path.to_string_lossy() }),

@@ -11,7 +11,7 @@ use crate::model::size;
 use crate::model::text::{sha256, unknown};
 
 const VERSION: &str = "1";
-const MAX_FILE_BYTES: u64 = 64 << 10;
+pub const MAX_FILE_BYTES: u64 = 64 << 10;
 /// With its aliases and variables written out.
 const MAX_EXPANDED_BYTES: usize = 256 << 10;
 const MAX_VARIABLE_BYTES: usize = 1024;
@@ -22,15 +22,19 @@ const MERGED_KEYS: [&str; 2] = ["run", "lookups"];
 
 type Entries = Vec<(String, Node)>;
 
+pub fn is_file_name(text: &str) -> bool {
+    !text.contains(['/', '\0']) && !text.starts_with('.') && text.ends_with(".yaml") && text.len() <= 255
+}
+
 /// The grant with the keys of its file, which all get the line of its `templates`. `None` if it names no file.
-pub fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Problem> {
+pub(crate) fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Problem> {
     let own = grant.entries()?;
     let Some((_, field)) = own.iter().find(|(key, _)| *key == "templates") else { return Ok(None) };
     let section = field.section(&["file", "sha256", "variables"])?;
-    let is_name = |text: &str| !text.contains(['/', '\0']) && !text.starts_with('.') && text.ends_with(".yaml");
-    let name =
-        section.require("file", "truenas.yaml")?.matching(is_name, "the name of a .yaml file in the plugin folder")?;
-    let pin = section.optional("sha256", Field::digest)?;
+    let name = section
+        .require("file", "truenas.yaml")?
+        .matching(is_file_name, "the name of a .yaml file in the plugin folder")?;
+    let pins = section.optional("sha256", Field::digests)?;
     let given = section.optional("variables", Field::entries)?.unwrap_or_default();
 
     let path = files.beside_plugins(&name);
@@ -41,10 +45,10 @@ pub fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Problem> {
         Problem { origin, ..field.problem(format!("cannot read {}: {error}", path.display())) }
     })?;
     let digest = sha256(&bytes);
-    if pin.is_some_and(|pin| pin != digest) {
+    if pins.is_some_and(|pins| !pins.contains(&digest)) {
         return Err(in_file(format!("{} has the sha256 {digest}: read it, and then pin that", path.display())));
     }
-    files.read.borrow_mut().insert(path.clone());
+    files.note_read(&name, &path);
     let document = yaml::parse_bytes(&bytes).map_err(|problem| in_file(problem.in_file(&path)))?;
     let too_large = || {
         in_file(format!("{name} is larger than {}, once it is written out", size::format(MAX_EXPANDED_BYTES as u64)))
@@ -69,15 +73,16 @@ fn below<'a>(field: &Field<'a>, key: &str) -> Option<Field<'a>> {
 }
 
 /// With the keys of a file among a grant's, no mistake can be laid at the config's door.
-pub fn blame(grant: &Field, mut problem: Problem) -> Problem {
+pub(crate) fn blame(grant: &Field, mut problem: Problem) -> Problem {
     let Some(name) = below(grant, "templates").and_then(|own| below(&own, "file")?.text().ok()) else { return problem };
     problem.key += &format!(" (here, or in {name})");
     problem.in_templates_file()
 }
 
-/// The `sha256` that a backend's grants give for their file, even if the rest cannot be read.
-pub fn pin_in(grants: &Field) -> Option<String> {
-    grants.entries().ok()?.iter().find_map(|(_, grant)| below(&below(grant, "templates")?, "sha256")?.digest().ok())
+/// The `sha256` that a backend's grants give for their file, even if the rest cannot be read. `None` if they name no file.
+pub(crate) fn pins_in(grants: &Field) -> Option<Vec<String>> {
+    let templates = grants.entries().ok()?.iter().find_map(|(_, grant)| below(grant, "templates"))?;
+    Some(below(&templates, "sha256").and_then(|pins| pins.digests().ok()).unwrap_or_default())
 }
 
 fn entries_of(node: &Node) -> Entries {

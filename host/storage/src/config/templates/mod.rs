@@ -4,7 +4,7 @@ mod action;
 mod credential;
 mod effect;
 mod endpoint;
-pub(super) mod file;
+pub mod file;
 mod lookup;
 mod matcher;
 mod placeholders;
