@@ -49,13 +49,14 @@
       {{- end -}}
       {{- /* To format a disk, the host logs in with its node's iscsiadm. Elsewhere it makes only Block volumes. */ -}}
       {{- if and $disk (eq $host.kind "DaemonSet") }}{{ $_ := set $host "privileged" true }}{{ end -}}
-      {{- range $secret := list (($grants.api).credential).secret (($grants.commands).credential).secret $disk.chapSecret -}}
+      {{- range $secret := list (($grants.api).credential).secret (($grants.commands).credential).secret $disk.chapSecret ($backend.registry).secret -}}
         {{- if not (kindIs "invalid" $secret) }}{{ $secrets = append $secrets (include "wharfinger.text" $secret) }}{{ end -}}
       {{- end -}}
       {{- if include "wharfinger.driverName" (list $name $backend) -}}
         {{- $_ := set $host "csiDriver" true -}}
         {{- if eq $host.kind "DaemonSet" }}{{ $_ := set $host "privileged" true }}{{ end -}}
       {{- end -}}
+      {{- if include "wharfinger.isPulled" $backend }}{{ $_ := set $host "pulls" true }}{{ end -}}
       {{- range $grant := list "iscsi" "csi" -}}
         {{- if hasKey $grants $grant }}{{ $_ := set $host $grant true }}{{ end -}}
       {{- end -}}
@@ -87,6 +88,11 @@
 {{- define "wharfinger.servesIscsi" -}}
 {{- $grants := (. | default dict).grants | default dict -}}
 {{- if or (hasKey $grants "iscsi") ($grants.publish).iscsi }}true{{ end -}}
+{{- end -}}
+
+{{/* Takes a backend's entry. Prints something if its plugin comes from a registry. */}}
+{{- define "wharfinger.isPulled" -}}
+{{- if hasPrefix "oci://" (.plugin | default "" | toString | trim | lower) }}true{{ end -}}
 {{- end -}}
 
 {{/* Prints a single value as the host reads it. */}}

@@ -117,7 +117,7 @@ rules:
     verbs: [get, list, create, delete]
   {{- end }}
   {{- with $host.secrets }}
-  # Those that the grants name.
+  # Those that the backends name.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: {{ toJson . }}

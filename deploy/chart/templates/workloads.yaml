@@ -19,6 +19,9 @@
   {{- end }}
 {{- end }}
 {{- $hasCache := not (has "/var/cache/wharfinger" (concat $paths $mounted)) }}
+{{- /* Pulled plugins stay on the node, so that a new pod needs no registry. kubelet makes that folder for root. */}}
+{{- $user := dig "runAsUser" ($pod.podSecurityContext).runAsUser (include "wharfinger.securityContext" $pod | fromYaml) }}
+{{- $keepsCache := and $isDaemon $host.pulls (not $user) }}
 {{- $labels := printf "%s\napp.kubernetes.io/component: %s" (include "wharfinger.labels" $) (toYaml $host.name) }}
 ---
 apiVersion: apps/v1
@@ -144,7 +147,9 @@ spec:
             {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ toYaml $host.name }} } }
-        {{- if $hasCache }}
+        {{- if and $hasCache $keepsCache }}
+        - { name: compiled-plugins, hostPath: { path: "/var/cache/wharfinger/hosts/{{ $.Release.Namespace }}.{{ $host.name }}", type: DirectoryOrCreate } }
+        {{- else if $hasCache }}
         - { name: compiled-plugins, emptyDir: {} }
         {{- end }}
         {{- with $extra.hostPath }}

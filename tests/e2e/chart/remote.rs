@@ -144,3 +144,17 @@ fn what_a_remote_store_cannot_be_is_refused() {
         assert_fails(render_values("any", values), words);
     }
 }
+
+#[test]
+fn a_host_that_pulls_may_read_its_pull_secret_and_keeps_its_plugins_on_the_node() {
+    let local = json!({ "plugin": "oci://registry.example.com/local:1", "registry": { "secret": "pull" } });
+    let cache_of = |values: Value| {
+        let all = parsed(&render_values("ns", merged(json!({ "backends": { "local": local } }), values)).unwrap());
+        assert!(find(&all, "Role", "wharfinger")["rules"].to_string().contains(r#""resourceNames":["pull"]"#));
+        let volumes = find(&all, "DaemonSet", "wharfinger")["spec"]["template"]["spec"]["volumes"].clone();
+        volumes.as_array().unwrap().iter().find(|volume| volume["name"] == "compiled-plugins").unwrap().clone()
+    };
+    assert_eq!(cache_of(json!({}))["hostPath"]["path"], "/var/cache/wharfinger/hosts/ns.wharfinger");
+    assert_eq!(cache_of(json!({ "podSecurityContext": { "runAsUser": 1000 } }))["emptyDir"], json!({}));
+    assert_fails(render_values("ns", json!({ "backends": { "local": { "registry": {} } } })), "starts with oci://");
+}

@@ -45,7 +45,24 @@ const QUOTED: [&str; 2] = ["/plugin", "/provisioner"];
 
 /// Backends that together have every key.
 fn samples() -> Vec<Value> {
-    [local_samples(), remote_samples(), samples_with_files()].concat()
+    [local_samples(), remote_samples(), samples_with_files(), pulled_samples()].concat()
+}
+
+fn pulled_samples() -> Vec<Value> {
+    let key = include_str!("../../fixtures/artifact-v1/cosign.pub");
+    vec![
+        json!({
+            "plugin": "oci://registry.example.com/a/b:1.0",
+            "sha256": ["a".repeat(64)],
+            "signedBy": [key],
+            "registry": { "secret": "a", "ca": "/ca.pem", "refresh": "1h" },
+        }),
+        json!({
+            "plugin": format!("oci://[::1]:5000/a@sha256:{}", "a".repeat(64)),
+            "signedBy": key,
+            "registry": { "file": "/config.json", "plainHTTP": true },
+        }),
+    ]
 }
 
 fn local_samples() -> Vec<Value> {
@@ -374,6 +391,7 @@ fn refused_by_schema(backends: &[&Value]) -> BTreeSet<usize> {
 }
 
 #[test]
+#[ignore = "takes minutes, so it is left to `make test-all`"]
 fn the_chart_installs_what_the_host_reads_and_refuses_what_it_does_not() {
     let cases: Vec<(String, Value)> = changed_samples().into_iter().chain(paired_grants()).collect();
     let refused = refused_by_schema(&cases.iter().map(|(_, backend)| backend).collect::<Vec<_>>());

@@ -53,7 +53,7 @@ fn debug_host() -> PathBuf {
     let (folder, program, plugins) = (new_folder(&name), built("wharfinger"), built("plugins"));
     let fill = format!(
         "mkdir bin plugins libraries; cp {program:?} bin; cp {plugins:?}/*.wasm {plugins:?}/*.yaml plugins
-         rm plugins/python.wasm
+         rm plugins/python.wasm; cp /etc/ssl/certs/ca-certificates.crt .
          for library in $(ldd bin/wharfinger | grep -o '/[^ ]*'); do
            case $library in */ld-linux*) to=$library ;; *) to=/usr/lib/${{library##*/}} ;; esac
            install -D $library libraries$to
