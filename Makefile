@@ -120,7 +120,7 @@ lint: $(PYTHON)/bin/componentize-py
 	$(TOOLS) mypy --strict --ignore-missing-imports scripts
 	rm -rf $(PYTHON)/bindings && $(PYTHON)/bin/componentize-py --quiet -d wit -w validating-expandable-plugin bindings $(PYTHON)/bindings
 	MYPYPATH=$(PYTHON)/bindings $(TOOLS) mypy --strict --follow-imports=silent plugins/examples/python
-	$(TOOLS) biome lint --error-on-warnings plugins/examples/javascript
+	$(TOOLS) biome lint --error-on-warnings plugins/examples/javascript host/src/cli/plugin/build/guard.js
 	$(TOOLS) cppcheck --quiet --error-exitcode=1 --enable=warning,performance,portability plugins/examples/c/app.c
 	RUSTC_WORKSPACE_WRAPPER=$(abspath scripts/clippy) $(TOOLS) cargo build --locked --tests --bins
 	$(TOOLS) cargo clippy --locked --target wasm32-unknown-unknown $(PLUGIN_PROFILE) $(PLUGIN_CRATES) -- --deny warnings

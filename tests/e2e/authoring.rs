@@ -134,7 +134,7 @@ fn a_new_plugin_checks_its_values_and_source_for_the_first_sdk_still_builds() {
     let (copy, types) = (folder.join("wharfinger"), repository().join("wit/types.wit"));
     fs::remove_dir_all(copy.join("plugins/sdk/src/fake")).unwrap();
     fs::write(copy.join("wit/types.wit"), "// mine").unwrap();
-    assert!(plugin("update", &folder).contains("Updated 8 files"));
+    assert!(plugin("update", &folder).contains("The files that it replaced are in"));
     assert_eq!(fs::read(copy.join("wit/types.wit")).unwrap(), fs::read(types).unwrap());
     let backup = names(&folder).into_iter().find(|name| name.starts_with("wharfinger.old-")).unwrap();
     assert_eq!(fs::read_to_string(folder.join(backup).join("wit/types.wit")).unwrap(), "// mine");

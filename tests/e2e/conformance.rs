@@ -62,6 +62,7 @@ fn the_directory_plugins_pass_in_a_temporary_folder() {
     for (plugin, flags) in [
         ("local", "mode=0770"),
         ("local", "onDelete=archive"),
+        ("local", "pathPattern=${pvc.namespace}"),
         ("shared", "pathPattern=a/${pvc.name}"),
         ("shared", "path=media"),
     ] {
@@ -84,6 +85,11 @@ fn a_test_beside_a_host_leaves_the_hosts_volumes_alone() {
     let claim = world.claim_with_data("data");
     let flags = ["--param=onDelete=archive", "--config", world.config_file().to_str().unwrap()].map(String::from);
     assert_keeps_every_rule(&plugin_test("local", &flags.each_ref().map(String::as_str)).unwrap());
+    let mut beside = Command::new(built("wharfinger"));
+    run(beside
+        .args(["plugin", "test", "backend.wasm", "--config=../config.yaml"])
+        .current_dir(world.folder.join("plugins")))
+    .unwrap();
     assert!(world.has_data(&claim) && names(&world.root.join(".wharfinger/archive")).is_empty());
     claim.reclaim();
     world.wait_until_clean();
@@ -148,7 +154,11 @@ fn a_trap_is_shown_with_its_panic_its_backtrace_its_log_and_its_host_calls() {
         text(&call["panic"]).ends_with("as requested") && call["backtrace"].to_string().contains("provision"),
         "{call}"
     );
-    assert_eq!(call["hostCalls"][1]["call"], "dirs.limit 16777216");
+    let made = call["hostCalls"].as_array().unwrap().iter().map(|made| text(&made["call"])).collect::<Vec<_>>();
+    assert!(
+        made.contains(&"dirs.limit 16777216".into()) && made.contains(&"volume.parameter uid (not set)".into()),
+        "{made:?}"
+    );
 }
 
 #[test]

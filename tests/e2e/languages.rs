@@ -1,6 +1,7 @@
 //! A plugin in JavaScript and one in C, from `plugin new` to a claim. `authoring` has Rust and Python.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -16,11 +17,12 @@ fn plugin(world: &World, args: &[&str]) -> Result<String, String> {
     run(command.arg("plugin").args(args).current_dir(&world.folder)).map_err(|error| error.to_string())
 }
 
-/// The project is `backend`, in the world's folder.
-fn start_and_serve(language: &str) -> World {
+/// The project is `backend`, in the world's folder. `edit` changes it before it is built.
+fn start_and_serve(language: &str, edit: impl FnOnce(&Path)) -> World {
     allow_waits_of(600);
     let mut world = World::new("local");
     plugin(&world, &["new", "backend", "--lang", language]).unwrap();
+    edit(&world.folder.join("backend"));
     plugin(&world, &["build", "backend", "--out=plugins"]).unwrap();
     // `plugin test` then finds the code that the host has compiled.
     world.config["runtime"] = json!({ "cache": world.folder.join("cache") });
@@ -45,13 +47,23 @@ fn start_and_serve(language: &str) -> World {
 }
 
 #[test]
-fn a_plugin_in_javascript_serves() {
-    start_and_serve("javascript");
+fn a_plugin_in_javascript_serves_and_what_it_throws_is_shown() {
+    let mut world = start_and_serve("javascript", |project| {
+        let source = fs::read_to_string(project.join("app.js")).unwrap();
+        let source = source.replace("    const directory = ", "    check(folder);\n    const directory = ");
+        fs::write(project.join("app.js"), format!("import {{ check }} from './check.js';\n{source}")).unwrap();
+        let check = "export function check(folder) { if (folder === 'slip') folder.no.such.field; }";
+        fs::write(project.join("check.js"), check).unwrap();
+    });
+    world.configure(json!({ "defaults": null }));
+    let report =
+        plugin(&world, &["test", "plugins/backend.wasm", "--config=config.yaml", "--param=folder=slip"]).unwrap_err();
+    assert!(report.contains("the plugin threw TypeError") && report.contains("log        check@"), "{report}");
 }
 
 #[test]
 fn a_plugin_in_c_serves_and_its_output_and_its_trap_are_shown() {
-    let world = start_and_serve("c");
+    let world = start_and_serve("c", |_| ());
     let source = world.folder.join("backend/app.c");
     let planted = "fprintf(stderr, \"about to %s\\n\", \"abort\"); abort(); return dirs_remove(";
     fs::write(&source, fs::read_to_string(&source).unwrap().replace("return dirs_remove(", planted)).unwrap();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{eventually, repository, run};
+use wharfinger_tests::{built, eventually, repository, run};
 
 use crate::conformance::{assert_breaks_only, assert_keeps_every_rule, assert_tries_all_but, plugin_test};
 use crate::templates::pooled;
@@ -188,4 +188,24 @@ fn plugin_test_finds_what_a_template_leaves_undone_on_a_mount_of_its_own() {
     pool.sh("umount pvc-*");
     assert_breaks_only(report.clone(), "no mount, loop device", &format!("a mount at {}/pvc-", pool.folder.display()));
     assert_fails(report, &format!("the loop device {attached}, on"));
+}
+
+#[test]
+fn a_device_that_is_smaller_than_its_plugin_says_is_refused() {
+    let (world, pool) = Pool::new();
+    let mut plugin = fs::read(built("plugins/wayward.wasm")).unwrap();
+    let at = plugin.windows(14).position(|bytes| bytes == b"volume mode: F").unwrap();
+    plugin[at + 13] = b'B';
+    fs::write(world.plugin_file(), plugin).unwrap();
+    let mut test = Command::new(built("wharfinger"));
+    test.args(["plugin", "test", "--param=act=grow-only-new"])
+        .arg(world.plugin_file())
+        .arg("--config")
+        .arg(world.config_file());
+    let report = run(&mut test).unwrap_err().to_string();
+    assert!(
+        report.contains("BROKEN     provision, cut short") && report.contains("the device has a size of 0"),
+        "{report}"
+    );
+    assert_eq!(pool.sh("ls"), "");
 }

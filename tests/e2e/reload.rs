@@ -87,6 +87,10 @@ fn a_half_written_or_broken_plugin_leaves_the_last_good_one_serving() {
     fs::File::create(world.plugin_file()).unwrap().set_len(1 << 40).unwrap();
     wait_for_log(&host, "larger than the limit of 64Mi");
     world.round_trip();
+    let setback = || status_row(&world, &world.name)["setback"].clone();
+    eventually("status says why", || setback().to_string().contains("larger than the limit"));
+    world.install("local");
+    eventually("and then no more", || setback().is_null());
 }
 
 #[test]

@@ -14,7 +14,8 @@ use wharfinger_storage::model::text::clip;
 use super::engine::with_engine;
 use super::output::print;
 use crate::backend::{Backend, Catalog, declared, load_plugin};
-use crate::runtime::Engine;
+use crate::runtime::{Engine, Plugin};
+use wharfinger_storage::model::description::Description;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -137,8 +138,12 @@ fn examine(backend: &Backend) -> Vec<Problem> {
 }
 
 fn name_plugin(entry: &BackendConfig, backend: Option<&Backend>) -> String {
-    match backend.and_then(|backend| backend.plugin.as_ref().ok()) {
-        Some(plugin) => format!("{} {}, sha256 {}", plugin.description.name, plugin.description.version, plugin.digest),
+    match backend.and_then(|backend| backend.plugin.as_deref().ok()) {
+        Some(Plugin { description: Description { name, version, .. }, digest, .. }) => {
+            let origin =
+                entry.pull.as_ref().map(|pull| format!(", as last pulled here. {} was not asked", pull.reference));
+            format!("{name} {version}, sha256 {digest}{}", origin.unwrap_or_default())
+        }
         None => format!("{} is not here, so the defaults and grants are unchecked", entry.plugin_source()),
     }
 }

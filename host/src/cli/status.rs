@@ -1,10 +1,11 @@
 //! `wharfinger status`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
 use wharfinger_storage::model::size;
+use wharfinger_storage::model::text::clip;
 
 use super::hosts;
 use super::output::Output;
@@ -32,6 +33,8 @@ struct Row {
     digest: Option<String>,
     room_bytes: u64,
     health: String,
+    /// Why the plugin is the last good version, and may not be the one that the config asks for.
+    setback: Option<String>,
 }
 
 /// A host that is stopped withdraws its Lease, so only its PVs tell of it.
@@ -59,6 +62,7 @@ pub async fn run(Args { output, remote }: Args) -> Result<()> {
         health: hosts::health(&advert, age),
         plugin: advert.plugin.as_ref().map(|plugin| plugin.name.clone()),
         version: advert.plugin.as_ref().map(|plugin| plugin.version.clone()),
+        setback: advert.plugin.as_ref().and_then(|plugin| plugin.setback.clone()),
         digest: advert.plugin.map(|plugin| plugin.digest),
         node: advert.node,
         host_version: advert.release,
@@ -84,5 +88,14 @@ pub async fn run(Args { output, remote }: Args) -> Result<()> {
         ("ROOM", |row| (row.room_bytes > 0).then(|| size::roughly(row.room_bytes))),
         ("HEALTH", |row| Some(row.health.clone())),
     ];
-    output.list(&rows, &columns, "No hosts found. Is Wharfinger installed in this cluster?")
+    output.list(&rows, &columns, "No hosts found. Is Wharfinger installed in this cluster?")?;
+    // Every host of a backend tends to have the same.
+    let mut told = BTreeSet::new();
+    for Row { node, backend, setback, .. } in
+        rows.iter().filter(|row| row.setback.is_some() && told.insert(&row.backend))
+    {
+        let note = setback.as_ref().map(|cause| format!("{backend} on {node} serves its last good version: {cause}"));
+        output.below_table(note.map(|note| clip(&note, 1024)));
+    }
+    Ok(())
 }

@@ -16,8 +16,6 @@ use wharfinger_storage::model::text::{clip, sha256};
 use super::client::{MAX_MANIFEST_BYTES, check_size};
 use crate::runtime::{MAX_FILE_BYTES, sha256_of};
 
-/// Beside the files that were pulled.
-pub(super) const MANIFEST_FILE: &str = "manifest.json";
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const PLUGIN_TYPE: &str = "application/wasm";
 const TEMPLATES_TYPE: &str = "application/vnd.wharfinger.templates.v1+yaml";
@@ -111,9 +109,10 @@ pub(super) fn files_in(manifest: &[u8]) -> Result<BTreeMap<String, OciDescriptor
 pub fn check_whole(folder: &Path, digest: &str) -> Result<String> {
     let damaged =
         |name: &str| Kind::Retry.error(format!("{} has changed since it was pulled", folder.join(name).display()));
-    let manifest = read_capped(&folder.join(MANIFEST_FILE), MAX_MANIFEST_BYTES).during("read a pulled manifest")?;
+    let manifest =
+        read_capped(&folder.join(Pull::MANIFEST_FILE), MAX_MANIFEST_BYTES).during("read a pulled manifest")?;
     if sha256(&manifest) != digest {
-        return Err(damaged(MANIFEST_FILE));
+        return Err(damaged(Pull::MANIFEST_FILE));
     }
     let files = files_in(&manifest)?;
     let hex = |layer: &OciDescriptor| layer.digest.trim_start_matches("sha256:").to_string();

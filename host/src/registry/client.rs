@@ -58,6 +58,10 @@ impl Client {
             protocol: if *is_plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
             extra_root_certificates,
             use_monolithic_push: true,
+            // Loopback may have a password with no TLS, so no proxy may see it. Naming one is the client's only way to
+            // pass over those of the environment.
+            https_proxy: reference.is_on_loopback().then(|| "http://unused.invalid".into()),
+            no_proxy: Some("*,0.0.0.0/0,::/0".into()),
             connect_timeout: Some(Duration::from_secs(10)),
             read_timeout: Some(Duration::from_secs(120)),
             user_agent: concat!("wharfinger/", env!("CARGO_PKG_VERSION")),

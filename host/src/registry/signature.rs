@@ -20,8 +20,8 @@ const APPROVAL: &str = "https://sigstore.dev/cosign/sign/v1";
 const MAX_SIGNATURES: usize = 32;
 const MAX_SIGNATURE_BYTES: i64 = 64 << 10;
 
-/// The key that has signed the manifest of this digest, which is in hex.
-pub async fn find_signer<'a>(client: &Client, digest: &str, keys: &'a [PublicKey]) -> Result<&'a PublicKey> {
+/// Those of the keys that have signed the manifest of this digest, which is in hex. Fails if none has.
+pub async fn find_signers(client: &Client, digest: &str, keys: &[PublicKey]) -> Result<Vec<PublicKey>> {
     let mut places = vec![client.at_tag(&format!("sha256-{digest}.sig"))];
     // The older format needs no referrers, and some registries fail when they are asked for those.
     let referrers = client.oci.pull_referrers(&client.at_digest(&format!("sha256:{digest}")), None).await;
@@ -32,18 +32,32 @@ pub async fn find_signer<'a>(client: &Client, digest: &str, keys: &'a [PublicKey
             places.push(client.at_digest(&entry.digest));
         }
     }
-    let mut tried = 0;
+    // A signature that cannot be read must not hide one that can.
+    let mut trouble = referrers.err().map(|error| client.explain(&error));
+    let (mut signers, mut tried) = (Vec::new(), 0);
     for place in places.iter().take(1 + MAX_SIGNATURES) {
-        for layer in signatures_at(client, place).await?.iter().rev().take(MAX_SIGNATURES) {
+        let layers = signatures_at(client, place).await.map_err(|error| trouble = Some(error)).unwrap_or_default();
+        for layer in layers.iter().rev().take(MAX_SIGNATURES) {
             let mut blob = Vec::new();
-            client.copy_blob(layer, &mut blob).await?;
-            if let Some(key) = keys.iter().find(|key| approves(key, layer, &blob, digest).is_some()) {
-                return Ok(key);
+            if let Err(error) = client.copy_blob(layer, &mut blob).await {
+                trouble = Some(error);
+                continue;
             }
             tried += 1;
+            let signer =
+                keys.iter().find(|key| !signers.contains(*key) && approves(key, layer, &blob, digest).is_some());
+            signers.extend(signer.cloned());
+            if signers.len() == keys.len() {
+                return Ok(signers);
+            }
         }
     }
-    referrers.map_err(|error| client.explain(&error))?;
+    if !signers.is_empty() {
+        return Ok(signers);
+    }
+    if let Some(error) = trouble {
+        return Err(error.kind.error(format!("its signatures cannot be read: {error}")));
+    }
     let cause = if tried == 0 { "is not signed" } else { "has no signature by a key that is trusted" };
     Err(Kind::Retry.error(format!("sha256:{digest} {cause}: sign it with `cosign sign --key`, or correct the key")))
 }

@@ -197,7 +197,9 @@ impl Component {
             Ok(Err(error)) if error.downcast_ref() != Some(&Trap::Interrupt) => {
                 let (_, panic) = store.data().output.lines_and_panic();
                 let words = panic.map_or_else(|| error.root_cause().to_string(), |panic| format!("it {panic}"));
-                let hint = if ["handle index", "owned resource"].iter().any(|part| words.contains(part)) {
+                let hint = if words.ends_with("handle index 0") {
+                    ": it returned an outcome or an error that it never set"
+                } else if ["handle index", "owned resource"].iter().any(|part| words.contains(part)) {
                     ": a handle is good only in the call that was given it"
                 } else {
                     ""

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use wharfinger_storage::config::{BackendConfig, Limits};
 use wharfinger_storage::model::description::Description;
 use wharfinger_storage::model::error::{Cause, Error, Kind, Result};
@@ -20,6 +21,8 @@ pub struct Plugin {
     pub digest: String,
     pub code: Box<dyn Code>,
     pub memory: CallMemory,
+    /// Why it serves on as the last good version, if it does.
+    pub setback: watch::Sender<Option<String>>,
 }
 
 impl Plugin {
@@ -38,7 +41,7 @@ impl Plugin {
             let digest = loaded.digest.clone();
             let memory = CallMemory::new(engine.budget.clone(), loaded.footprint.instance_bytes);
             let (component, description) = Component::link(engine, loaded, &memory, limits)?;
-            Ok(Self { description, digest, code: Box::new(component), memory })
+            Ok(Self { description, digest, code: Box::new(component), memory, setback: Default::default() })
         };
         load().map_err(|error| error.kind.error(clip(&error.message, 600)))
     }

@@ -51,7 +51,10 @@ impl Contents {
         };
         let written = match self {
             Self::Directory(path) => write(File::create(Path::new(path).join(WITNESS_FILE))),
-            Self::Device(path) => write(OpenOptions::new().write(true).open(path)),
+            Self::Device(path) => {
+                check_blank(path)?;
+                write(OpenOptions::new().write(true).open(path))
+            }
             Self::FormattedDevice(_) => Ok(()),
         };
         written.during("write to the volume")
@@ -78,6 +81,18 @@ impl Contents {
         };
         found.ok_or_else(|| Kind::Missing.error("the volume cannot be measured"))
     }
+}
+
+/// A grant with a mistake in it could lead to someone else's device, whose superblock would lie here.
+fn check_blank(device: &str) -> Result<()> {
+    let mut start = [0; 4096];
+    File::open(device).and_then(|file| file.read_exact_at(&mut start, 0)).during(format_args!("read {device}"))?;
+    let (witness, rest) = start.split_at(WITNESS_BYTES);
+    let is_blank = |bytes: &[u8]| bytes.iter().all(|byte| *byte == 0);
+    if is_blank(rest) && (is_blank(witness) || witness.ends_with(&[b' '; WITNESS_BYTES / 2])) {
+        return Ok(());
+    }
+    Err(Kind::Failed.error(format!("the new device {device} holds data: see that the grant leads to the volume's own")))
 }
 
 /// Adds to a file in `directory` until there is no room, or it has `most` bytes. Returns how many it has.
@@ -150,4 +165,22 @@ pub fn remains(volume: &str, contents: Option<&Contents>) -> Result<Vec<String>>
     let loops = if found.is_empty() { loop_devices_that_stay(volume) } else { loop_devices_of(volume) };
     found.extend(loops.iter().map(|(device, file)| format!("the loop device {device}, on {file}")));
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_witness_goes_only_onto_a_blank_device_or_over_another() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(8192).unwrap();
+        let device = Contents::Device(file.path().display().to_string());
+        device.write_witness("origin").unwrap();
+        device.write_witness("clone").unwrap();
+        assert_eq!([device.has_witness("clone"), device.has_witness("origin")], [Ok(true), Ok(false)]);
+        file.as_file().write_all_at(&[0x53, 0xef], 1080).unwrap();
+        assert!(device.write_witness("again").unwrap_err().message.contains("holds data"));
+        assert_eq!(device.has_witness("clone"), Ok(true));
+    }
 }

@@ -43,7 +43,7 @@ pub trait Storage: Any + Send {
     /// Fails with `missing` if the storage is not at the mark's place.
     fn check_present(&self, mark: &Mark, place: &Place) -> Result<()>;
 
-    /// The size that another machine says that it has, if it says.
+    /// The size that its server or its device says that it has, where templates have set that.
     fn told_size(&self, _mark: &Mark) -> Result<Option<u64>> {
         Ok(None)
     }

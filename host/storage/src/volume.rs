@@ -175,18 +175,20 @@ impl Volume {
         self.storage.check_present(mark, place)
     }
 
-    /// The size that its server says that it has, if it says.
+    /// See [`Storage::told_size`].
     pub fn told_size(&self) -> Result<Option<u64>> {
         self.storage.told_size(self.mark()?)
     }
 
-    /// Fails if its server says that it has less than the plugin does.
+    /// Fails if it turns out to have less than the plugin says.
     pub fn check_has(&self, bytes: u64) -> Result<()> {
         let Some(told) = self.told_size()?.filter(|told| *told < bytes) else { return Ok(()) };
         let (told, bytes) = (size::format(told), size::format(bytes));
-        Err(Kind::Failed.error(format!(
-            "the probe gives a size of {told}, where the volume is to have {bytes}: correct the grant's templates"
-        )))
+        let (teller, fix) = match self.mark()?.is_remote() {
+            true => ("the probe gives", "correct the grant's templates"),
+            false => ("the device has", "correct the grant's `grow`, or the plugin if it does not run that each time"),
+        };
+        Err(Kind::Failed.error(format!("{teller} a size of {told}, where the volume is to have {bytes}: {fix}")))
     }
 
     /// For a volume with no mark: whether something lies at a place that it would own.

@@ -135,7 +135,9 @@ impl<P: Backend> FakeHost<P> {
         self.with(|state| state.notes = notes.into())
     }
 
+    #[track_caller]
     pub fn without_grant(self, name: &str) -> Self {
+        assert!(self.state.borrow().plugin.grants.iter().any(|grant| grant == name), "describe names no grant {name}");
         self.with(|state| state.plugin.grants.retain(|grant| grant != name))
     }
 
@@ -146,12 +148,15 @@ impl<P: Backend> FakeHost<P> {
 
     /// What a template answers from now on. `name` may also be a lookup, which then finds its part, or one of the
     /// host calls `dirs.quota`, `commands.makes-device`, `csi.has-capability N` and `csi.*-volume`.
+    #[track_caller]
     pub fn reply(&self, name: &str, reply: FakeReply) {
+        let is_call = ["dirs.quota", "commands.makes-device"].contains(&name) || name.starts_with("csi.");
+        assert!(is_call || self.state.borrow().plugin.declares(name), "describe declares no template {name}");
         self.state.borrow_mut().replies.insert(name.into(), reply.0);
     }
 
     /// The next such host call fails, and does nothing. `call` is the first words of a line of [`Self::calls`], such
-    /// as `dirs.create` or `commands.run clone`.
+    /// as `dirs.create` or `commands.run clone`. The test fails at its end if no such call was made.
     pub fn fail_once(&self, call: &str, kind: ErrorKind) {
         self.state.borrow_mut().failures.push((call.into(), kind));
     }
@@ -182,6 +187,9 @@ impl<P: Backend> FakeHost<P> {
         let State { size, size_limit, .. } = *self.state.borrow();
         if !(size..=size_limit.unwrap_or(u64::MAX)).contains(&outcome.size) {
             return Err(failed(&format!("the plugin gave a size of {}, where the claim needs {size}", outcome.size)));
+        }
+        if let Some(real) = self.storage().size.filter(|real| *real < outcome.size) {
+            return Err(failed(&format!("the plugin gave a size of {}, and the storage has {real}", outcome.size)));
         }
         let source = outcome.source.take().map(|source| source.kind());
         Ok(Made { size: outcome.size, source, needs_node_step: outcome.needs_node_step.get() })
@@ -244,6 +252,16 @@ impl<P: Backend + Snapshots> FakeHost<P> {
 
     pub fn delete_snapshot(&self) -> Result<()> {
         self.call(Operation::DeleteSnapshot, <P as Snapshots>::delete)
+    }
+}
+
+impl<P> Drop for FakeHost<P> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        let State { failures, calls, .. } = &*self.state.borrow();
+        assert!(failures.is_empty(), "fail_once was given {failures:?}, but the plugin's calls were {calls:?}");
     }
 }
 

@@ -87,6 +87,19 @@ fn what_the_real_host_refuses_is_refused() {
 }
 
 #[test]
+fn a_name_with_a_mistake_in_it_fails_the_test() {
+    let mistakes: [fn(FakeHost<Tank>); 4] = [
+        |host| host.fail_once("commands.open_device", ErrorKind::Pending),
+        |host| host.reply("mkae", FakeReply::default()),
+        |host| drop(host.without_grant("comands")),
+        |host| drop(host.with_parameter("atc", "make")),
+    ];
+    for mistake in mistakes {
+        assert!(std::panic::catch_unwind(|| mistake(FakeHost::new())).is_err());
+    }
+}
+
+#[test]
 fn an_error_and_a_log_line_need_no_host() {
     log::info!("no {}", "host");
     assert_eq!(Error::invalid("bad").kind(), ErrorKind::Invalid);

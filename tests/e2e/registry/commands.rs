@@ -55,7 +55,16 @@ fn a_reference_is_tested_and_each_way_to_miss_the_registry_is_told_its_fix() {
     let plain = Registry::start(&registry.folder.join("plain"), Guard::None).unwrap();
     assert_fails(plugin(&plain, &["push", &file_of("local"), &tag_of(&plain)]), "--plain-http");
     plugin(&plain, &["push", &file_of("local"), &tag_of(&plain), "--plain-http"]).unwrap();
-    assert!(plugin(&plain, &["inspect", &tag_of(&plain), "--plain-http"]).unwrap().contains("plainHTTP: true"));
+    // A proxy that never answers.
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut inspect = plain.tool(built("wharfinger"));
+    inspect
+        .env("HTTP_PROXY", format!("http://{}", proxy.local_addr().unwrap()))
+        .env("NO_PROXY", "")
+        .env("no_proxy", "");
+    assert!(
+        run(inspect.args(["plugin", "inspect", &tag_of(&plain), "--plain-http"])).unwrap().contains("plainHTTP: true")
+    );
 }
 
 #[test]

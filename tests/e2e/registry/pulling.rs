@@ -1,7 +1,8 @@
 //! A host that pulls: its log-in, its cache, and what it does with a version that cannot serve.
 
+use wharfinger_storage::config::Config;
 use wharfinger_tests::registry::{PASSWORD, USER};
-use wharfinger_tests::repository;
+use wharfinger_tests::{repository, write_atomically};
 
 use super::*;
 use crate::templates::pooled;
@@ -23,8 +24,13 @@ fn a_plugin_is_pulled_with_a_secret_upgraded_under_its_volume_and_served_from_th
     world.configure(json!({ "registry": { "secret": world.name } }));
     claim.bound();
 
+    // The last good config follows its tag too.
+    let config = fs::read(world.config_file()).unwrap();
+    write_atomically(&world.config_file(), "backends: [").unwrap();
+    wait_for_log(&host, "The last good config keeps serving");
     push(&registry, "wayward");
     wait_until_it_serves(&world, "wayward");
+    write_atomically(&world.config_file(), config).unwrap();
     // None of these may replace it, now or after a restart.
     push_with_oras(&registry, &registry.folder.join("registry.yaml"));
     wait_for_log(&host, "it is not WebAssembly: copy the plugin again. The last good version keeps serving");
@@ -36,6 +42,9 @@ fn a_plugin_is_pulled_with_a_secret_upgraded_under_its_volume_and_served_from_th
 
     let host = world.host();
     wait_for_log(&host, "Connection refused");
+    eventually("status says why", || {
+        status_row(&world, &world.name)["setback"].to_string().contains("Connection refused")
+    });
     claim.resize("2Gi");
     claim.wait_for_capacity("2Gi");
     claim.reclaim();
@@ -95,6 +104,11 @@ fn templates_travel_with_their_plugin_and_change_with_it() {
     claim.refused("cannot read");
     push_with(&first);
     claim.bound();
+    // As `run --offline` reads it, where no boot service has made a copy.
+    let config = fs::read(world.config_file()).unwrap();
+    let offline = Config::parse_with(&config, &world.config_file(), Some(&world.folder.join("none"))).unwrap();
+    assert_eq!(offline.backends[0].unread, None);
+    assert_eq!(Vec::from_iter(offline.template_files.into_keys()), [Path::new(&world.name).join("pool.yaml")]);
 
     push_with(&second);
     eventually("the host has both versions", || host.daemon.log().matches("loaded a plugin").count() == 2);
@@ -104,6 +118,14 @@ fn templates_travel_with_their_plugin_and_change_with_it() {
     claim.wait_for_capacity("2Gi");
     assert_eq!(names(&pool.join(&claim.volume)), ["limit", "size"]);
     claim.reclaim();
+    drop(host);
+
+    // Its pin allows this text, but this version did not come with it.
+    let home = world.folder.join("cache/pulled-v1").join(&world.name);
+    let link = names(&home).into_iter().find(|name| name.starts_with("current-")).unwrap();
+    fs::write(home.join(link).join("pool.yaml"), &first).unwrap();
+    let config = Config::parse(&fs::read(world.config_file()).unwrap(), &world.config_file()).unwrap();
+    assert!(config.backends[0].unread.as_ref().unwrap().without_line().contains("has changed since it was pulled"));
 }
 
 #[test]

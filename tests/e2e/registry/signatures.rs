@@ -57,3 +57,28 @@ fn a_version_that_was_pulled_before_a_key_was_asked_for_stops_and_does_not_come_
     assert!(!host.daemon.log().contains("loaded a plugin"));
     assert_fails(plugin(&registry, &["inspect", &file_of("local"), "--signed-by=ours.pub"]), "a file has no signature");
 }
+
+#[test]
+fn a_key_is_changed_with_no_gap_even_if_a_signature_is_unreadable_and_the_registry_then_goes_down() {
+    let (mut world, mut registry) = pulling(Guard::Tls);
+    let [old, new] = ["old", "new"].map(|name| registry.make_key(name).unwrap());
+    let pushed = push(&registry, "local");
+    registry.sign_in_old_format("old", &pushed).unwrap();
+    world.configure(json!({ "plugin": pushed, "signedBy": old }));
+    let host = world.host();
+    wait_until_it_serves(&world, "local");
+
+    let signature = pushed.replace("oci://", "").replace(":1@sha256:", ":sha256-") + ".sig";
+    let manifest: Value = run(registry.tool("oras").args(["manifest", "fetch", &signature])).unwrap().parse().unwrap();
+    fs::remove_file(registry.blob(&text(&manifest["layers"][0]["digest"])["sha256:".len()..])).unwrap();
+    registry.cosign(&["sign"], "new", &pushed).unwrap();
+    world.configure(json!({ "signedBy": [old, new] }));
+    let home = world.folder.join("cache/pulled-v1").join(&world.name);
+    eventually("both keys lead to it", || names(&home).iter().filter(|name| name.starts_with("current-")).count() == 2);
+    registry.go_down();
+    world.configure(json!({ "signedBy": new }));
+
+    eventually("it has read both changes", || host.daemon.log().matches("reloaded the config").count() >= 3);
+    world.round_trip();
+    assert_eq!(host.daemon.log().matches("loaded a plugin").count(), 1);
+}

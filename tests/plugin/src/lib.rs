@@ -68,6 +68,15 @@ fn run(volume: &Volume, command: &str) -> Error {
     }
 }
 
+/// Takes storage that is there for storage that is finished. It has the templates of `rawfile`.
+fn grow_only_new(volume: &Volume) -> Result<Outcome> {
+    if !commands::probe()? {
+        commands::run("create", &[])?;
+        commands::run("grow", &[])?;
+    }
+    Ok(Outcome::new(volume.size()).with_source(local::serve_device(&commands::open_device()?)?))
+}
+
 /// Has the driver echo many parameters, and takes copy after copy of its answer.
 fn hoard_sources() -> Result<Outcome> {
     let request = csi::Request::new();
@@ -110,6 +119,9 @@ impl Backend for Wayward {
         }
         if let Some(command) = act(volume).strip_prefix("attempt-") {
             return Err(remote::tell(&commands::attempt(command, &values(volume))?));
+        }
+        if act(volume) == "grow-only-new" {
+            return grow_only_new(volume);
         }
         if let Some(result) = remote::provision(&act(volume), volume, &values(volume)) {
             return result;
@@ -207,6 +219,11 @@ impl Backend for Wayward {
         }
         match act(volume).as_str() {
             "delete-nothing" => Ok(()),
+            "grow-only-new" if commands::probe()? => {
+                commands::open_device()?;
+                commands::run("detach", &[]).and_then(|_| commands::run("destroy", &[])).map(drop)
+            }
+            "grow-only-new" => Ok(()),
             "need-notes" if volume.notes().is_empty() => Ok(()),
             "open-to-delete" => dirs::open().and_then(|_| directory::delete(volume)),
             "sleep-in-delete" => directory::delete(volume).map(|()| sleep(1 << 40)),
@@ -220,6 +237,10 @@ impl Expand for Wayward {
         match act(volume).as_str() {
             "remove-in-expand" => dirs::remove()?,
             "expand-short" => return Ok(Outcome::new(volume.size() - 1)),
+            "grow-only-new" => {
+                commands::run("grow", &[]).and_then(|_| commands::run("refresh", &[]))?;
+                return Ok(Outcome::new(volume.size()));
+            }
             "retry-expand" => return Err(Error::new(ErrorKind::Retry, "the disk does not answer")),
             _ => {}
         }

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tracing::{error, info};
 use wharfinger_storage::cluster::Cluster;
 use wharfinger_storage::config::{self, Config, KubeletRoot, Pull};
+use wharfinger_storage::model::text::clip;
 
 use self::puller::{PullContext, Puller};
 use self::slot::Slot;
@@ -129,6 +130,10 @@ impl Catalog {
                 Some(cause) => slot.wait(entry, &self.config.settings, cause, cluster),
                 None => slot.refresh(&self.engine, entry, &self.config.settings, &self.file, cluster),
             };
+            if let Ok(plugin) = &backend.plugin {
+                let of_pull = self.pullers.get(&entry.name).and_then(|puller| Some(&puller.problem.as_ref()?.message));
+                plugin.setback.send_replace(of_pull.or(slot.setback()).map(|cause| clip(cause, 400)));
+            }
             backends.insert(backend.config.key(), backend);
             self.slots.insert(entry.name.clone(), slot);
         }
@@ -178,7 +183,13 @@ impl Catalog {
                     self.config = config;
                     self.text = contents.config.clone().unwrap_or_default().into();
                 }
-                Err(problem) => error!("{problem}. The last good config keeps serving"),
+                Err(problem) => {
+                    error!("{problem}. The last good config keeps serving");
+                    // Its pulled plugins may have moved on.
+                    if let Ok(config) = Config::parse(&self.text, &self.file) {
+                        self.config = config;
+                    }
+                }
             }
             self.applied = contents;
         }

@@ -8,9 +8,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 use wharfinger_storage::config::Pull;
 use wharfinger_storage::model::error::{IoResult, Kind, Result};
-use wharfinger_storage::model::reference::PublicKey;
 
-use crate::registry::artifact;
+use crate::registry::{Pulled, artifact};
 use crate::runtime::private_folder;
 
 const DRAFT_PREFIX: &str = "draft-";
@@ -31,7 +30,7 @@ pub fn intact_current(pull: &Pull) -> Option<String> {
 pub struct Draft {
     /// Named as the backend, in a folder of its own, which is where a config looks for the backend's templates.
     pub folder: PathBuf,
-    parent: TempDir,
+    _parent: TempDir,
 }
 
 impl Draft {
@@ -49,7 +48,7 @@ impl Draft {
             let parent = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(&pull.home)?;
             let folder = parent.path().join(backend);
             fs::create_dir(&folder)?;
-            io::Result::Ok(Self { folder, parent })
+            io::Result::Ok(Self { folder, _parent: parent })
         };
         let home = pull.home.display();
         make().map_err(|error| {
@@ -58,24 +57,35 @@ impl Draft {
     }
 
     /// After a crash, the link leads to this version or to the one before it, and either is whole.
-    pub fn put_to_use(self, pull: &Pull, digest: &str, signer: Option<&PublicKey>) -> Result<()> {
-        let (folder, link, before) = (pull.home.join(digest), pull.link(signer), pull.current());
-        let switch = || {
-            if artifact::check_whole(&folder, digest).is_err() {
+    pub fn put_to_use(self, pull: &Pull, pulled: &Pulled) -> Result<()> {
+        let (folder, before) = (pull.home.join(&pulled.digest), pull.current());
+        if artifact::check_whole(&folder, &pulled.digest).is_err() {
+            let settle = || {
                 fs::remove_dir_all(&folder).if_found()?;
                 fs::rename(&self.folder, &folder)?;
-                File::open(&pull.home)?.sync_all()?;
-            }
-            let new_link = self.parent.path().join(".link");
-            std::os::unix::fs::symlink(digest, &new_link)?;
-            fs::rename(&new_link, &link)?;
-            // The version before stays, since the config in force reads its templates until it is read again.
-            let is_kept = |path: &Path| [Some(&folder), Some(&link), before.as_ref()].contains(&Some(&path.into()));
-            remove_from(&pull.home, |path| !is_kept(path) && !name_of(path).starts_with(DRAFT_PREFIX));
-            File::open(&pull.home)?.sync_all()
-        };
-        switch().during(format_args!("keep the pulled plugin in {}", folder.display()))
+                File::open(&pull.home)?.sync_all()
+            };
+            settle().during(format_args!("keep the pulled plugin in {}", folder.display()))?;
+        }
+        link(pull, pulled)?;
+        // The version before stays, since the config in force reads its templates until it is read again.
+        let kept: Vec<PathBuf> = pull.links(&pulled.signers).into_iter().chain([folder]).chain(before).collect();
+        remove_from(&pull.home, |path| !kept.contains(&path.into()) && !name_of(path).starts_with(DRAFT_PREFIX));
+        Ok(())
     }
+}
+
+/// Has the link of each of its signers lead to a version.
+pub fn link(pull: &Pull, Pulled { digest, signers, .. }: &Pulled) -> Result<()> {
+    let set = |link: PathBuf| {
+        if fs::read_link(&link).is_ok_and(|target| target == Path::new(digest)) {
+            return Ok(());
+        }
+        let make = |draft: &Path| std::os::unix::fs::symlink(digest, draft);
+        tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(&pull.home, make)?.persist(link)?;
+        File::open(&pull.home)?.sync_all()
+    };
+    pull.links(signers).into_iter().try_for_each(set).during(format_args!("link the plugin in {}", pull.home.display()))
 }
 
 /// What cannot be removed now is tried again with the next version.

@@ -13,7 +13,6 @@ use wharfinger_storage::cluster::Cluster;
 use wharfinger_storage::config::templates::Credential;
 use wharfinger_storage::config::{self, Authorities, BackendConfig, Backoff, Config, Pull, RuntimeConfig};
 use wharfinger_storage::model::error::{Error, IoResult, Kind, Result};
-use wharfinger_storage::model::reference::PublicKey;
 use wharfinger_storage::system::credential::Keys;
 
 use super::pulled_versions::{self, Draft};
@@ -36,7 +35,9 @@ pub struct PullContext {
 
 enum Outcome {
     UpToDate,
-    Ready { draft: Draft, digest: String, signer: Option<PublicKey> },
+    /// The version in use has been signed by more keys than was known.
+    Endorsed(Pulled),
+    Ready(Draft, Pulled),
     Refused(Refusal),
 }
 
@@ -56,7 +57,8 @@ pub struct Puller {
     pub due: Instant,
     failures: u32,
     refusal: Option<Refusal>,
-    problem: Option<Error>,
+    /// Of the last attempt.
+    pub problem: Option<Error>,
 }
 
 impl Puller {
@@ -114,11 +116,10 @@ impl Puller {
         let backend = &self.entry.name;
         let result = match ended.unwrap_or_else(|crash| Err(Kind::Retry.error(format!("a pull crashed: {crash}")))) {
             Ok(Outcome::UpToDate) => Ok(()),
-            Ok(Outcome::Ready { draft, digest, signer }) => {
-                draft.put_to_use(&self.pull, &digest, signer.as_ref()).map(|()| {
-                    info!(backend, reference = %self.pull.reference, digest, "pulled a plugin");
-                })
-            }
+            Ok(Outcome::Endorsed(pulled)) => pulled_versions::link(&self.pull, &pulled),
+            Ok(Outcome::Ready(draft, pulled)) => draft.put_to_use(&self.pull, &pulled).inspect(|()| {
+                info!(backend, reference = %self.pull.reference, digest = pulled.digest, "pulled a plugin");
+            }),
             Ok(Outcome::Refused(refusal)) => Err(self.refusal.insert(refusal).cause.clone()),
             Err(error) => Err(error),
         };
@@ -151,17 +152,23 @@ impl Attempt {
     fn run(self) -> Result<Outcome> {
         let current = pulled_versions::intact_current(&self.pull);
         let refused = self.refusal.as_ref().map(|refusal| refusal.digest.clone());
-        let known: Vec<String> = current.into_iter().chain(refused).collect();
-        if let Some(digest) = self.pull.reference.digest.as_ref().filter(|digest| known.contains(digest)) {
+        let known: Vec<String> = current.clone().into_iter().chain(refused).collect();
+        let signers = self.pull.signers.clone();
+        // So that the version stays in use when the key that it was pulled for is removed.
+        let wants_signers_of_known = signers.iter().any(|key| !self.pull.link(Some(key)).exists());
+        let pinned = self.pull.reference.digest.as_ref().filter(|digest| known.contains(digest));
+        if let Some(digest) = pinned.filter(|_| !wants_signers_of_known) {
             return Ok(self.outcome_of_known(digest));
         }
         let draft = Draft::new(&self.pull, &self.entry.name)?;
-        let order = Order { connection: self.connection()?, signers: self.pull.signers.clone(), known };
-        let (digest, signer) = match child::pull(&order, &draft.folder, &self.unwanted)? {
-            Pulled::Known { digest } => return Ok(self.outcome_of_known(&digest)),
-            Pulled::Fetched { digest, signer } => (digest, signer),
-        };
-        let Err(error) = self.try_out(&draft, &digest) else { return Ok(Outcome::Ready { draft, digest, signer }) };
+        let order = Order { connection: self.connection()?, signers, known, wants_signers_of_known };
+        let pulled = child::pull(&order, &draft.folder, &self.unwanted)?;
+        let digest = pulled.digest.clone();
+        if !pulled.is_fetched {
+            let is_endorsed = current.as_ref() == Some(&digest) && !pulled.signers.is_empty();
+            return Ok(if is_endorsed { Outcome::Endorsed(pulled) } else { self.outcome_of_known(&digest) });
+        }
+        let Err(error) = self.try_out(&draft, &digest) else { return Ok(Outcome::Ready(draft, pulled)) };
         let cause = error.kind.error(format!("cannot use {}: {error}", self.pull.reference));
         if cause.kind.is_final() { Ok(Outcome::Refused(Refusal { digest, cause })) } else { Err(cause) }
     }

@@ -51,10 +51,11 @@ pub struct Slot {
     retry_at: Option<Instant>,
     /// The last plugin that loaded, or why there is none.
     plugin: Result<Arc<Plugin>>,
-    loaded_from: Option<PathBuf>,
     serving: Option<Arc<Backend>>,
     /// The last reported fault of the entry's file of templates, or of its defaults.
     complaint: Option<String>,
+    /// Why the attempted version did not take the place of `plugin`.
+    refusal: Option<String>,
 }
 
 impl Default for Slot {
@@ -66,9 +67,9 @@ impl Default for Slot {
             failures: 0,
             retry_at: None,
             plugin: compiling(),
-            loaded_from: None,
             serving: None,
             complaint: None,
+            refusal: None,
         }
     }
 }
@@ -81,10 +82,16 @@ fn fits_pin(plugin: &Plugin, entry: &BackendConfig) -> bool {
     entry.pins.is_empty() || entry.pins.contains(&plugin.digest)
 }
 
+fn is_still_trusted(old: &BackendConfig, new: &BackendConfig) -> bool {
+    let Some(pull) = &new.pull else { return true };
+    old.plugin() == new.plugin() || old.pull.as_ref().is_some_and(|earlier| pull.trusts_all_that(earlier))
+}
+
 /// Whether an earlier version of the backend may serve on under this entry.
 fn is_still_good(old: &Backend, entry: &BackendConfig) -> bool {
     let (pins, old_pins) = (&entry.templates_pins, &old.config.templates_pins);
     old.plugin.as_ref().is_ok_and(|plugin| fits_pin(plugin, entry))
+        && is_still_trusted(&old.config, entry)
         && (pins.is_empty() || (!old_pins.is_empty() && old_pins.iter().all(|pin| pins.contains(pin))))
 }
 
@@ -98,12 +105,17 @@ impl Slot {
         file: &Path,
         cluster: &Arc<dyn Cluster>,
     ) -> Arc<Backend> {
+        if self.serving.as_ref().is_some_and(|old| !is_still_trusted(&old.config, entry)) {
+            self.forget_plugin();
+        }
         self.finish_load(entry);
         self.start_load(engine, entry);
         let mut plugin = self.plugin.clone();
 
         // A pulled plugin and its templates change in one step.
-        let is_between_versions = entry.pull.is_some() && self.loaded_from.as_ref() != Some(&entry.plugin());
+        let is_tried =
+            self.loading.is_none() && self.attempted.as_ref().is_some_and(|tried| tried.path == entry.plugin());
+        let is_between_versions = entry.pull.is_some() && !is_tried;
         if let Some(old) = self.serving.as_ref().filter(|old| is_between_versions && is_still_good(old, entry)) {
             return old.clone();
         }
@@ -131,8 +143,17 @@ impl Slot {
         cause: Error,
         cluster: &Arc<dyn Cluster>,
     ) -> Arc<Backend> {
-        *self = Self { serving: self.serving.take(), ..Self::default() };
+        self.forget_plugin();
         self.serve(entry, settings, Err(cause), cluster)
+    }
+
+    /// Why what serves is not what the config asks for.
+    pub fn setback(&self) -> Option<&String> {
+        self.refusal.as_ref().or(self.complaint.as_ref())
+    }
+
+    fn forget_plugin(&mut self) {
+        *self = Self { serving: self.serving.take(), ..Self::default() };
     }
 
     fn serve(
@@ -200,12 +221,12 @@ impl Slot {
             self.failures += 1;
             self.retry_at = Some(Instant::now() + BACKOFF.after(self.failures));
         }
+        self.refusal = loaded.as_ref().err().map(|error| error.message.clone());
         match loaded {
             Ok(plugin) => {
                 let (name, version, sha256) = (&plugin.description.name, &plugin.description.version, &plugin.digest);
                 info!(backend, name, version, sha256, "loaded a plugin");
                 self.plugin = Ok(Arc::new(plugin));
-                self.loaded_from = self.attempted.as_ref().map(|version| version.path.clone());
             }
             Err(problem) if self.plugin.is_ok() => error!(backend, "{problem}. The last good version keeps serving"),
             Err(problem) => {

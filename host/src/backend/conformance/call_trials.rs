@@ -2,6 +2,7 @@
 
 use wharfinger_storage::model::error::Result;
 
+use super::data_trials;
 use super::report::{Progress, broken};
 use super::rules::Rule;
 use super::test_volume::TestVolume;
@@ -38,6 +39,10 @@ pub async fn resumed(volume: &mut TestVolume<'_>, calls: usize, progress: &mut P
     let first_try = volume.try_to_provision(calls).await?;
     let mut was_cut = first_try.is_none();
     let offer = if let Some(offer) = first_try { offer } else { volume.provision().await? };
+    // Before an expand can make up for a step that the second try has skipped.
+    if progress.report.has_kept(Rule::HasRealSize) {
+        data_trials::check_size(volume, offer.bytes).await?;
+    }
     let larger = offer.bytes.saturating_mul(2);
     volume.mark_published(offer).await?;
     if volume.can_expand() {

@@ -1,8 +1,7 @@
 //! Trials that look at the storage itself: its size, and its data after a reboot, a clone or a snapshot.
 
 use wharfinger_storage::examination::{self, Contents};
-use wharfinger_storage::model::error::{Kind, Result};
-use wharfinger_storage::model::mark::Offer;
+use wharfinger_storage::model::error::{Cause, Kind, Result};
 use wharfinger_storage::model::size;
 use wharfinger_storage::{Cloning, exports};
 
@@ -26,24 +25,28 @@ pub async fn real_size(volume: &mut TestVolume<'_>, progress: &mut Progress<'_>)
     progress.rule = Rule::HasRealSize;
     let offer = volume.publish().await?;
     let small = volume.rounded(offer.bytes);
-    match measure(volume, &offer, offer.bytes).await? {
+    let room = match offer.size_enforced {
+        true => measure(volume, offer.bytes).await?,
+        false => Room::Unknown("nothing in these grants holds a volume to its size"),
+    };
+    match room {
         Room::Unknown(reason) => progress.skip(Rule::HasRealSize, reason),
         Room::Bytes(before) => {
             progress.at(Rule::HasRealSize);
             if volume.can_expand() {
-                check_growth(volume, &offer, small, before).await?;
+                check_growth(volume, small, before).await?;
             }
         }
     }
     volume.delete().await
 }
 
-async fn check_growth(volume: &mut TestVolume<'_>, offer: &Offer, small: u64, before: u64) -> Result<()> {
+async fn check_growth(volume: &mut TestVolume<'_>, small: u64, before: u64) -> Result<()> {
     let grown = volume.expand(small.saturating_mul(2)).await?;
     if grown.needs_node_step && matches!(volume.contents, Some(Contents::Directory(_))) {
         return Ok(());
     }
-    match measure(volume, offer, grown.bytes).await? {
+    match measure(volume, grown.bytes).await? {
         Room::Bytes(after) if after.saturating_sub(before) < small / 2 => Err(broken(format!(
             "expand gave {}, but the volume went from holding {} to {}: grow the storage, and any filesystem on it",
             size::format(grown.bytes),
@@ -54,11 +57,15 @@ async fn check_growth(volume: &mut TestVolume<'_>, offer: &Offer, small: u64, be
     }
 }
 
+/// For a volume whose size is to be enforced.
+pub async fn check_size(volume: &TestVolume<'_>, bytes: u64) -> Result<()> {
+    measure(volume, bytes).await.map(drop)
+}
+
 /// Fails if it is far from `bytes`, which is what the plugin gave.
-async fn measure(volume: &TestVolume<'_>, offer: &Offer, bytes: u64) -> Result<Room> {
+async fn measure(volume: &TestVolume<'_>, bytes: u64) -> Result<Room> {
     let (rounded, given) = (volume.rounded(bytes), size::format(bytes));
     let (found, least) = match volume.contents.clone() {
-        _ if !offer.size_enforced => return Ok(Room::Unknown("nothing in these grants holds a volume to its size")),
         None => match volume.step(|volume| volume.told_size()).await? {
             Some(told) => (told, bytes),
             None => return Ok(Room::Unknown("the storage is elsewhere, and no probe gives its `size`")),
@@ -75,7 +82,7 @@ async fn measure(volume: &TestVolume<'_>, offer: &Offer, bytes: u64) -> Result<R
             }
             if found >= most {
                 return Err(broken(format!(
-                    "a volume of {given} took {} of data: have the `grow` template set its limit, or run none",
+                    "a volume of {given} took {} of data: have each provision run a `grow` that sets its limit",
                     size::roughly(found)
                 )));
             }
@@ -127,9 +134,11 @@ pub async fn clone(volume: &mut TestVolume<'_>, progress: &mut Progress<'_>) -> 
     let mut copy = volume.copy_of(&volume.name, offer.bytes);
     progress.tracer.stage_pending(true);
     let tried = match try_clone(volume, &mut copy).await {
-        Err(error) if error.kind == Kind::Unsupported => {
+        Err(error)
+            if [Kind::Unsupported, Kind::Invalid].contains(&error.kind) || error.cause == Some(Cause::PathTaken) =>
+        {
             progress.report.tried.remove(&Rule::Clones);
-            progress.skip(Rule::Clones, "the plugin makes no clones, so such a claim is refused");
+            progress.skip(Rule::Clones, &format!("such a claim is refused: {error}"));
             copy.delete().await
         }
         tried => tried,

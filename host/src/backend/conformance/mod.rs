@@ -92,7 +92,7 @@ impl Test<'_> {
         report.add_flaws(Rule::Describes, flaws::of(&plugin.description), &[]);
         if !plugin.code.can_expand() {
             let rules = [Rule::Expands, Rule::ExpandRepeats, Rule::ExpandResumes];
-            report.skipped.extend(rules.map(|rule| (rule, "it does not export `expansion`")));
+            report.skipped.extend(rules.map(|rule| (rule, "it does not export `expansion`".into())));
         }
         if let Some(old) = self.old {
             report.rules.extend(Rule::OF_UPGRADES);

@@ -15,7 +15,7 @@ pub struct Report {
     pub rules: Vec<Rule>,
     pub tried: BTreeSet<Rule>,
     /// Why a rule cannot be tried here.
-    pub skipped: BTreeMap<Rule, &'static str>,
+    pub skipped: BTreeMap<Rule, String>,
     /// A rule that others rest on ends its trial.
     pub broken: Vec<Failure>,
     /// The volumes that this test, or an earlier one, did not remove.
@@ -38,6 +38,10 @@ pub struct Failure {
 }
 
 impl Report {
+    pub(super) fn has_kept(&self, rule: Rule) -> bool {
+        self.tried.contains(&rule) && self.broken.iter().all(|failure| failure.rule != rule)
+    }
+
     pub(super) fn add_flaws(&mut self, rule: Rule, flaws: Vec<String>, calls: &[Transcript]) {
         self.tried.insert(rule);
         let failure =
@@ -65,8 +69,8 @@ impl Progress<'_> {
         }
     }
 
-    pub fn skip(&mut self, rule: Rule, reason: &'static str) {
-        self.report.skipped.insert(rule, reason);
+    pub fn skip(&mut self, rule: Rule, reason: &str) {
+        self.report.skipped.insert(rule, reason.into());
     }
 
     /// Records a trial's first failure. To be called before anything is cleaned up, while the last calls are its cause.

@@ -90,7 +90,7 @@ fn examine(
         Ok(None) => Err(Kind::Invalid.error(format!("there is no plugin: put it at {}", entry.plugin().display()))),
         Err(problems) => Err(Kind::Invalid.error(problems.in_file(&args.config()))),
     };
-    let mut findings = vec![Finding::new(entry.plugin_source(), plugin.clone().map(drop))];
+    let mut findings = vec![Finding::new(entry.plugin().display().to_string(), plugin.clone().map(drop))];
     let kube = cluster.and_then(|found| remote::connect(found.as_ref().ok()?.clone()).ok());
     let store = match kube {
         Some(kube) => StoreHandle::granted(&entry.grants, ClusterMarks::of(&kube.client)),

@@ -17,6 +17,9 @@ const C: &str = include_str!("../../../../plugins/examples/c/app.c");
 const WORLD: &str = include_str!("../../../../plugins/examples/c/world.wit");
 const CLIPPY: &str = r#"disallowed-macros = [
     { path = "std::println", reason = "a plugin has no stdout: use log::info!" },
+    { path = "std::print", reason = "a plugin has no stdout: use log::info!" },
+    { path = "std::dbg", reason = "a plugin has no stderr: use log::info!" },
+    { path = "std::eprint", reason = "a plugin has no stderr: use log::warn!" },
     { path = "std::eprintln", reason = "a plugin has no stderr: use log::warn!" },
 ]
 disallowed-methods = [

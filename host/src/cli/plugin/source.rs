@@ -71,6 +71,8 @@ impl PullArgs {
 
     pub fn open(&self, given: &Path) -> Result<Source> {
         let Some(reference) = given.to_str().filter(|text| Reference::is_meant(text)) else {
+            let is_no_file = given.to_string_lossy().contains(':') && !given.exists();
+            ensure!(!is_no_file, "{} is no file. For a registry, write oci://REGISTRY/NAME:TAG", given.display());
             return Ok(Source { file: given.into(), pulled: None });
         };
         let mut signers = Vec::new();
@@ -80,13 +82,16 @@ impl PullArgs {
             );
         }
         let (order, folder) = (
-            Order { connection: self.registry.connection(reference)?, signers, known: Vec::new() },
+            Order {
+                connection: self.registry.connection(reference)?,
+                signers,
+                known: Vec::new(),
+                wants_signers_of_known: false,
+            },
             tempfile::tempdir()?,
         );
-        let (digest, signer) = match child::pull(&order, folder.path(), &CancellationToken::new())? {
-            Pulled::Fetched { digest, signer } => (digest, signer),
-            Pulled::Known { digest } => (digest, None),
-        };
+        let Pulled { digest, mut signers, .. } = child::pull(&order, folder.path(), &CancellationToken::new())?;
+        let signer = signers.pop();
         let reference = Reference { digest: Some(digest), ..order.connection.reference };
         let file = folder.path().join(Pull::PLUGIN_FILE);
         let pulled = FromRegistry { reference, signer, is_plain_http: self.registry.plain_http, _folder: folder };

@@ -19,8 +19,11 @@ pub struct Args {
 
 pub fn run(Args { dir }: &Args) -> Result<()> {
     let (language, copy) = (Language::of_project(dir)?, dir.join(kit::FOLDER));
+    let is_copy = copy.join("wit/plugin.wit").is_file() && !copy.join("Cargo.toml").exists();
+    let manifest = fs::read_to_string(dir.join("Cargo.toml")).unwrap_or_default();
+    let is_lost = !copy.exists() && (language != Language::Rust || manifest.contains("\"wharfinger/plugins/sdk\""));
     ensure!(
-        copy.join("wit/plugin.wit").is_file() && !copy.join("Cargo.toml").exists(),
+        is_copy || is_lost,
         "{} is no copy that `wharfinger plugin new` has made, so there is nothing to update",
         copy.display()
     );
@@ -41,9 +44,8 @@ pub fn run(Args { dir }: &Args) -> Result<()> {
         kit::write(&backup, replaced)?;
         kept = format!("The files that it replaced are in {}, which you can remove.\n", backup.display());
     }
-    let count = stale.len();
     kit::write(&copy, stale)?;
-    print(&format!("Updated {count} files of {} to Wharfinger {release}.\n{kept}", copy.display()))
+    print(&format!("Updated {} to Wharfinger {release}.\n{kept}", copy.display()))
 }
 
 fn check_not_newer(copy: &Path) -> Result<()> {

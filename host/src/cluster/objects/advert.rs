@@ -119,6 +119,9 @@ pub struct Offered {
     pub name: String,
     pub version: String,
     pub digest: String,
+    /// Why it serves on as the last good version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<String>,
     /// Each with its choices. `None` if there are too many to tell every host about.
     parameters: Option<BTreeMap<String, Vec<String>>>,
     /// Each former name, which is among `parameters` too, with the present one.
@@ -133,11 +136,12 @@ pub struct Offered {
 impl Offered {
     const MAX_BYTES: usize = 4096;
 
-    pub fn new(Plugin { description, digest, .. }: &Plugin, features: Features) -> Self {
+    pub fn new(Plugin { description, digest, setback, .. }: &Plugin, features: Features) -> Self {
         let brief = Self {
             name: description.name.clone(),
             version: description.version.clone(),
             digest: digest.clone(),
+            setback: setback.borrow().clone(),
             accepts_unknown: description.accepts_unknown_parameters,
             is_csi: features.is_forwarded(),
             ..Default::default()

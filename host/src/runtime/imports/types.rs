@@ -72,7 +72,13 @@ impl types::HostVolume for Guest {
     }
 
     fn parameter(&mut self, _: Volume, name: String) -> Result<Option<String>> {
-        Ok(self.call()?.parameters.get(&name).cloned())
+        let value = self.call()?.parameters.get(&name).cloned();
+        if value.is_none() {
+            // A name with a mistake in it shows nowhere else.
+            self.note_arguments(format_args!("{name} (not set)"));
+            self.trace_call("volume.parameter", None);
+        }
+        Ok(value)
     }
 
     fn parameters(&mut self, _: Volume) -> Result<Vec<(String, String)>> {

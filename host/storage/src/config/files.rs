@@ -10,11 +10,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
+use serde_json::Value;
 
 use crate::model::size;
+use crate::model::text::sha256;
 
 /// Where a host that has entered its node finds the files of its container.
 pub const OWN_ROOT: &str = "/proc/self/root";
+
+/// Beside a pulled plugin.
+pub(super) const MANIFEST_FILE: &str = "manifest.json";
 
 #[derive(Clone)]
 pub struct Files<'a> {
@@ -51,12 +56,28 @@ impl<'a> Files<'a> {
 
     pub fn beside_plugins(&self, name: &str) -> PathBuf {
         let first = self.templates.map(|folder| folder.join(&self.subfolder));
-        let is_pulled = self.subfolder != Path::new("");
         match first {
             // Another version's templates must not stand in for those that this one lacks.
-            Some(folder) if is_pulled => folder.join(name),
+            Some(folder) if self.is_of_pulled() && folder.exists() => folder.join(name),
             first => find_in(&Vec::from_iter(first.into_iter().chain(self.plugins.to_vec())), name),
         }
+    }
+
+    fn is_of_pulled(&self) -> bool {
+        self.subfolder != Path::new("")
+    }
+
+    /// Whether a file in the cache is not the one that was pulled. A version's folder is named by its manifest's digest.
+    pub fn is_altered(&self, path: &Path, digest: &str) -> bool {
+        let Some(folder) =
+            path.parent().filter(|folder| self.is_of_pulled() && self.plugins.iter().any(|own| own == folder))
+        else {
+            return false;
+        };
+        let manifest = read_capped(&folder.join(MANIFEST_FILE), 1 << 20).unwrap_or_default();
+        let layers = serde_json::from_slice::<Value>(&manifest).unwrap_or_default()["layers"].take();
+        let has_it = layers.as_array().into_iter().flatten().any(|layer| layer["digest"] == format!("sha256:{digest}"));
+        !(has_it && folder.ends_with(sha256(&manifest)))
     }
 
     pub fn note_read(&self, name: &str, path: &Path) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::field::{Field, Section};
-use super::files::Files;
+use super::files::{Files, MANIFEST_FILE};
 use super::problem::Problem;
 use super::templates::Credential;
 use crate::model::reference::{PublicKey, Reference, is_digest};
@@ -40,6 +40,7 @@ impl Pull {
     pub const FOLDER: &str = "pulled-v1";
     /// In each version's folder.
     pub const PLUGIN_FILE: &str = "plugin.wasm";
+    pub const MANIFEST_FILE: &str = MANIFEST_FILE;
 
     /// `None` if the backend's `plugin` is a file.
     pub(super) fn read(name: &str, backend: &Section, files: &Files) -> Result<Option<Self>, Problem> {
@@ -106,11 +107,21 @@ impl Pull {
         self.home.join(format!("current-{:.32}", sha256(format!("{registry}/{repository} {grounds}"))))
     }
 
+    /// One for each signer, or with none, the one for a version that needs no signature.
+    pub fn links(&self, signers: &[PublicKey]) -> Vec<PathBuf> {
+        signers.iter().map(Some).chain(signers.is_empty().then_some(None)).map(|signer| self.link(signer)).collect()
+    }
+
+    /// Whether whatever `earlier` has let in would be let in now.
+    pub fn trusts_all_that(&self, earlier: &Self) -> bool {
+        let own = self.links(&self.signers);
+        earlier.links(&earlier.signers).iter().all(|link| own.contains(link))
+    }
+
     /// The folder of the version in use, which is named by its manifest's digest.
     pub fn current(&self) -> Option<PathBuf> {
         self.home.parent().filter(|shared| is_ours(shared))?;
-        let links = self.signers.iter().map(Some).chain(self.signers.is_empty().then_some(None));
-        let mut targets = links.filter_map(|signer| fs::read_link(self.link(signer)).ok());
+        let mut targets = self.links(&self.signers).into_iter().filter_map(|link| fs::read_link(link).ok());
         let name = targets.find(|target| target.to_str().is_some_and(is_digest))?;
         Some(self.home.join(name)).filter(|folder| folder.join(Self::PLUGIN_FILE).exists())
     }

@@ -62,6 +62,8 @@ pub enum Cause {
     TooManyHostCalls,
     /// A plugin was stopped because other calls hold the memory that it asked for.
     NoMemory,
+    /// Another volume or share has the path that was asked for.
+    PathTaken,
     /// A request to the API server failed, which says nothing of the storage.
     ApiServer,
 }

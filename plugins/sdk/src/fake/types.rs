@@ -309,6 +309,12 @@ pub(crate) struct Described {
     pub accepts_unknown_parameters: bool,
 }
 
+impl Described {
+    pub fn declares(&self, template: &str) -> bool {
+        self.templates.iter().any(|known| known.name == template)
+    }
+}
+
 #[derive(Debug)]
 pub struct Description(pub(crate) RefCell<Described>);
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use wit_bindgen_c::{Enabled, Opts};
 use wit_bindgen_core::Files;
-use wit_bindgen_core::wit_parser::{Resolve, World, WorldKey};
+use wit_bindgen_core::wit_parser::World;
 
 use super::{toolchain, world};
 use crate::cli::plugin::kit;
@@ -19,7 +19,7 @@ pub fn build(project: &Path) -> Result<Vec<u8>> {
     let scratch = world::lay_out(project, &world::exporting([]))?;
     // In the project, so that its author and their editor can read the header.
     let bindings = project.join("bindings");
-    let generated = generate(&scratch.path().join("wit")).context("cannot read the WIT: correct world.wit")?;
+    let generated = generate(scratch.path())?;
     kit::write(&bindings, generated.iter())?;
 
     let module = scratch.path().join("app.wasm");
@@ -40,17 +40,12 @@ pub fn build(project: &Path) -> Result<Vec<u8>> {
     componentize(&fs::read(module)?).context("cannot make a component: define each function that world.wit exports")
 }
 
-fn generate(wit: &Path) -> Result<Files> {
-    let mut resolve = Resolve::default();
-    let (package, _) = resolve.push_dir(wit)?;
-    let world = resolve.select_world(&[package], Some(world::NAME))?;
-    // `dirs_create`, and not `wharfinger_plugin_dirs_create`.
-    let short = |key: &WorldKey| match key {
-        WorldKey::Interface(id) => Some((resolve.id_of(*id)?, resolve.interfaces[*id].name.clone()?)),
-        WorldKey::Name(_) => None,
-    };
+fn generate(scratch: &Path) -> Result<Files> {
+    let (mut resolve, world) = world::read(scratch)?;
     let World { imports, exports, .. } = &resolve.worlds[world];
-    let rename = imports.keys().chain(exports.keys()).filter_map(short).collect();
+    // `dirs_create`, and not `wharfinger_plugin_dirs_create`.
+    let interfaces = world::interfaces(&resolve, imports.keys().chain(exports.keys()));
+    let rename = interfaces.into_iter().map(|(name, in_full)| (in_full, name)).collect();
     let mut files = Files::default();
     let options = Opts { autodrop_borrows: Enabled::Yes, rename, ..Default::default() };
     options.build().generate(&mut resolve, world, &mut files)?;

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use serde_json::json;
+use wit_bindgen_core::wit_parser::World;
 
 use super::{toolchain, world};
 
@@ -20,14 +22,33 @@ pub fn build_python(project: &Path) -> Result<Vec<u8>> {
 
 pub fn build_javascript(project: &Path) -> Result<Vec<u8>> {
     let scratch = world::lay_out(project, &world::exporting([]))?;
+    let entry = scratch.path().join("entry.js");
+    std::fs::write(&entry, javascript_entry(project, scratch.path())?)?;
     let mut command = Command::new("jco");
-    command.arg("componentize").arg(project.join("app.js")).args(["--world-name", world::NAME]);
+    command.arg("componentize").arg(entry).args(["--bundle", "--world-name", world::NAME]);
     command.arg("--wit").arg(scratch.path().join("wit")).arg("--out").arg(scratch.path().join("app.wasm"));
     // A plugin has no network, and no host offers these imports.
     command.args(["--disable", "http", "fetch-event"]);
     toolchain::run(command.current_dir(project), "npm install --global @bytecodealliance/jco@1")?
         .with_context(|| format!("jco could not build {}", project.display()))?;
     Ok(std::fs::read(scratch.path().join("app.wasm"))?)
+}
+
+/// A module that exports what app.js does, each through `guard`.
+fn javascript_entry(project: &Path, scratch: &Path) -> Result<String> {
+    let (resolve, id) = world::read(scratch)?;
+    let World { imports, exports, .. } = &resolve.worlds[id];
+    let types = world::interfaces(&resolve, imports.keys()).into_iter().find(|(name, _)| name == "types");
+    let (types, app) =
+        (json!(types.context("world.wit must include `plugin`")?.1), json!(project.join("app.js").to_str()));
+    let mut entry = format!(
+        "import {{ Error as Failure }} from {types};\nimport * as app from {app};\n{}",
+        include_str!("guard.js")
+    );
+    for (name, _) in world::interfaces(&resolve, exports.keys()) {
+        entry += &format!("export const {name} = guard(\"{name}\", app.{name}, Failure);\n");
+    }
+    Ok(entry)
 }
 
 /// The world with the optional exports that the source has classes for.

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 use wharfinger_storage::model::error::IoResult;
+use wit_bindgen_core::wit_parser::{Resolve, WorldId, WorldKey};
 
 use crate::cli::plugin::kit;
 
@@ -24,6 +25,23 @@ pub fn lay_out(project: &Path, world: &str) -> Result<TempDir> {
     }
     kit::write(scratch.path(), [("wit/world.wit", own(&project.join("world.wit"), world)?)])?;
     Ok(scratch)
+}
+
+/// Reads what [`lay_out`] has made.
+pub fn read(scratch: &Path) -> Result<(Resolve, WorldId)> {
+    let mut resolve = Resolve::default();
+    let read =
+        resolve.push_dir(scratch.join("wit")).and_then(|(package, _)| resolve.select_world(&[package], Some(NAME)));
+    Ok((resolve, read.context("cannot read the WIT: correct world.wit")?))
+}
+
+/// Each with its name, and its name in full.
+pub fn interfaces<'a>(resolve: &Resolve, keys: impl Iterator<Item = &'a WorldKey>) -> Vec<(String, String)> {
+    let names = |key: &WorldKey| match key {
+        WorldKey::Interface(id) => Some((resolve.interfaces[*id].name.clone()?, resolve.id_of(*id)?)),
+        WorldKey::Name(_) => None,
+    };
+    keys.filter_map(names).collect()
 }
 
 /// With these optional exports.

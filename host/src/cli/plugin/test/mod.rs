@@ -103,7 +103,10 @@ fn test(args: &Args) -> Result<Report> {
 }
 
 fn load(engine: &Engine, source: &Source, limits: Limits, tracer: &Tracer) -> Result<Plugin> {
-    eprintln!("Loading {}", source.name());
+    eprintln!(
+        "Loading {}",
+        source.pulled.as_ref().map_or(source.file.display().to_string(), |from| from.reference.to_string())
+    );
     source.load(engine, limits).map_err(|error| {
         let failed = tracer.last().filter(|call| call.error.is_some());
         let lines = failed.iter().flat_map(report::transcript_lines).skip(1);
@@ -125,7 +128,7 @@ fn as_known_to(old: &Description, new: &Description, given: &Parameters) -> Para
 fn read_config(file: &Path, source: &Source, args: &Args) -> Result<(Config, BackendConfig)> {
     let mut config = Catalog::read_config(file).map_err(Error::msg)?;
     let entry = choose(&config, source, args)?.clone();
-    let own = std::path::absolute(source.file.with_file_name(""))?;
+    let own = std::path::absolute(&source.file)?.with_file_name("");
     if entry.pull.is_some() {
         let templates = tempfile::tempdir()?;
         std::os::unix::fs::symlink(own, templates.path().join(&entry.name))?;

@@ -12,13 +12,13 @@ fn failures(report: &Report, rule: Rule) -> impl Iterator<Item = &Failure> {
 }
 
 /// For a rule that was not tried, with the reason.
-fn verdict(report: &Report, rule: Rule) -> (&'static str, Option<&'static str>) {
+fn verdict(report: &Report, rule: Rule) -> (&'static str, Option<&String>) {
     if failures(report, rule).next().is_some() {
         ("broken", None)
     } else if report.tried.contains(&rule) {
         ("ok", None)
     } else {
-        ("not tried", report.skipped.get(&rule).copied())
+        ("not tried", report.skipped.get(&rule))
     }
 }
 

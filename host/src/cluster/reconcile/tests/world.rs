@@ -146,6 +146,7 @@ impl World {
             ..Default::default()
         };
         let plugin = Plugin {
+            setback: Default::default(),
             description,
             digest: String::new(),
             code: Box::new(self.setup.plugin),

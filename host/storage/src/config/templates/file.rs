@@ -45,6 +45,9 @@ pub(crate) fn expand(grant: &Field, files: &Files) -> Result<Option<Node>, Probl
         Problem { origin, ..field.problem(format!("cannot read {}: {error}", path.display())) }
     })?;
     let digest = sha256(&bytes);
+    if files.is_altered(&path, &digest) {
+        return Err(in_file(format!("{} has changed since it was pulled", path.display())));
+    }
     if pins.is_some_and(|pins| !pins.contains(&digest)) {
         return Err(in_file(format!("{} has the sha256 {digest}: read it, and then pin that", path.display())));
     }

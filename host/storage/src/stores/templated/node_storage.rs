@@ -11,7 +11,7 @@ use crate::parts::Disk;
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
 use crate::system::root::RootEntry;
-use crate::system::{files, mounts};
+use crate::system::{files, filesystem, mounts};
 
 pub struct NodeStorage {
     pub entry: RootEntry,
@@ -73,6 +73,12 @@ impl Storage for NodeStorage {
 
     fn check_present(&self, mark: &Mark, _: &Place) -> Result<()> {
         self.path(mark)?.bring_up(&self.work.tool(Some(mark), None)?)
+    }
+
+    /// A plugin that skips `grow` after a crash would else bind an empty device.
+    fn told_size(&self, mark: &Mark) -> Result<Option<u64>> {
+        let found = self.path(mark)?;
+        if found.grant.makes_device { filesystem::device_size(&found.path) } else { Ok(None) }
     }
 
     fn is_occupied(&self, _: &Place) -> Result<bool> {

@@ -13,7 +13,7 @@ use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use super::folder::{PRIVATE, RESERVED, Root, VOLUMES};
-use crate::model::error::{Error, IoResult, Kind, Result};
+use crate::model::error::{Cause, Error, IoResult, Kind, Result};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::model::text::is_dns_name;
@@ -298,7 +298,9 @@ pub(super) fn held(path: &SubPath, at: &str, holder: &str) -> Error {
 }
 
 fn conflict(path: &SubPath, other: &str) -> Error {
-    Kind::Failed.error(format!("the path {path} overlaps {other}: choose a path that differs for each"))
+    Kind::Failed
+        .error(format!("the path {path} overlaps {other}: choose a path that differs for each"))
+        .because(Cause::PathTaken)
 }
 
 pub fn taken(path: &SubPath) -> Error {
