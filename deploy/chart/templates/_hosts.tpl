@@ -56,7 +56,7 @@
         {{- $_ := set $host "csiDriver" true -}}
         {{- if eq $host.kind "DaemonSet" }}{{ $_ := set $host "privileged" true }}{{ end -}}
       {{- end -}}
-      {{- if include "wharfinger.isPulled" $backend }}{{ $_ := set $host "pulls" true }}{{ end -}}
+      {{- if hasPrefix "oci://" ($backend.plugin | default "" | toString | trim | lower) }}{{ $_ := set $host "pulls" true }}{{ end -}}
       {{- range $grant := list "iscsi" "csi" -}}
         {{- if hasKey $grants $grant }}{{ $_ := set $host $grant true }}{{ end -}}
       {{- end -}}
@@ -88,11 +88,6 @@
 {{- define "wharfinger.servesIscsi" -}}
 {{- $grants := (. | default dict).grants | default dict -}}
 {{- if or (hasKey $grants "iscsi") ($grants.publish).iscsi }}true{{ end -}}
-{{- end -}}
-
-{{/* Takes a backend's entry. Prints something if its plugin comes from a registry. */}}
-{{- define "wharfinger.isPulled" -}}
-{{- if hasPrefix "oci://" (.plugin | default "" | toString | trim | lower) }}true{{ end -}}
 {{- end -}}
 
 {{/* Prints a single value as the host reads it. */}}

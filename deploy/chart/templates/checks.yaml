@@ -5,9 +5,6 @@
   {{- range $alias, $target := $backend.aliases }}
     {{- if eq (toString $target) "mode" }}{{ $aliases = append $aliases $alias }}{{ end }}
   {{- end }}
-  {{- if and (pick $backend "signedBy" "registry") (not (include "wharfinger.isPulled" $backend)) }}
-    {{- fail (printf "backend %s: `signedBy` and `registry` are for a `plugin` that starts with oci://: remove them" $name) }}
-  {{- end }}
   {{- $grants := $backend.grants | default dict }}
   {{- $isRemote := include "wharfinger.remoteGrant" $grants }}
   {{- if and $isRemote (eq ($backend.scope | default "" | trim | lower) "node") }}
