@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wharfinger_tests::{built, repository, run};
+use wharfinger_tests::{Daemon, Scratch, built, repository, run};
 
 use crate::csi::rig;
 use crate::templates::pooled;
@@ -124,12 +124,12 @@ fn each_planted_fault_breaks_the_rule_that_it_should() {
     assert_tries_all_but(&report, &["really has its size"]);
 }
 
-fn wayward_as_json(flags: &[&str]) -> (Value, String) {
+fn wayward_as_json(flags: &[&str]) -> Value {
     let mut command = Command::new(built("wharfinger"));
     let output =
         command.args(["plugin", "test", "-o", "json"]).arg(built("plugins/wayward.wasm")).args(flags).output().unwrap();
     assert!(!output.status.success());
-    (serde_json::from_slice(&output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_trap_is_shown_with_its_panic_its_backtrace_its_log_and_its_host_calls() {
     ] {
         assert!(report.contains(words), "{words}: {report}");
     }
-    let (facts, _) = wayward_as_json(&["--param=act=trap"]);
+    let facts = wayward_as_json(&["--param=act=trap"]);
     let (rule, failure) = (&facts["rules"][1], &facts["rules"][1]["failures"][0]);
     assert_eq!(json!([facts["passed"], rule["rule"], rule["verdict"]]), json!([false, "provisions", "broken"]));
     assert_eq!(json!([failure["kind"], failure["volumeMode"]]), json!(["retry", "Filesystem"]));
@@ -163,9 +163,15 @@ fn a_trap_is_shown_with_its_panic_its_backtrace_its_log_and_its_host_calls() {
 
 #[test]
 fn a_call_that_stays_pending_is_told_of_and_given_up_on() {
-    let (facts, progress) = wayward_as_json(&["--param=act=stay-pending", "--patience=7s"]);
-    assert!(progress.contains("provision is pending: not yet"), "{progress}");
-    assert!(text(&facts["rules"][1]["failures"][0]["message"]).contains("still pending after 7s"));
+    let scratch = Scratch::new().unwrap();
+    let mut command = Command::new(built("wharfinger"));
+    command.args(["plugin", "test", "--param=act=stay-pending"]).arg(built("plugins/wayward.wasm"));
+    command.env("TMPDIR", scratch.path());
+    let mut test = Daemon::start(command, &scratch.path().join("log")).unwrap();
+    test.wait_for("it tells why it waits", |test| test.log().find("provision is pending: not yet")).unwrap();
+
+    let facts = wayward_as_json(&["--param=act=stay-pending", "--patience=50ms"]);
+    assert!(text(&facts["rules"][1]["failures"][0]["message"]).contains("still pending after 50ms"));
 }
 
 #[test]

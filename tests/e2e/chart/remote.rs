@@ -156,5 +156,8 @@ fn a_host_that_pulls_may_read_its_pull_secret_and_keeps_its_plugins_on_the_node(
     };
     assert_eq!(cache_of(json!({}))["hostPath"]["path"], "/var/cache/wharfinger/hosts/ns.wharfinger");
     assert_eq!(cache_of(json!({ "podSecurityContext": { "runAsUser": 1000 } }))["emptyDir"], json!({}));
-    assert_fails(render_values("ns", json!({ "backends": { "local": { "registry": {} } } })), "missing property 'plugin'");
+    assert_fails(
+        render_values("ns", json!({ "backends": { "local": { "registry": {} } } })),
+        "missing property 'plugin'",
+    );
 }
