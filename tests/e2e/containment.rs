@@ -35,7 +35,7 @@ fn traps_and_greed_fail_the_call() {
     contains(
         &world,
         &[
-            ("trap", "failed in provision: wasm trap"),
+            ("trap", "failed in provision: it panicked at tests/plugin/src/lib.rs"),
             ("grab-memory", "more than 64Mi of memory"),
             ("hoard-handles", "failed in provision"),
             ("huge-error", "xxx..."),
