@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use wharfinger_tests::{Ceph, eventually};
 
 use crate::clones::{fill, listing};
-use crate::conformance::{assert_keeps_every_rule, plugin_test};
+use crate::conformance::{assert_keeps_every_rule, assert_tries_all_but, plugin_test};
 use crate::import::{follow_recipe, inherited};
 use crate::sweep::{Local, effects, sweep};
 use crate::upgrade::release::Release;
@@ -160,7 +160,9 @@ fn what_ceph_refuses_gives_no_pv_or_keeps_the_data() {
 fn the_plugin_keeps_every_rule() {
     let mut ceph = Ceph::start().unwrap();
     let world = on_ceph(&mut ceph, json!({}));
-    assert_keeps_every_rule(&plugin_test("cephfs", &["--config", world.config_file().to_str().unwrap()]).unwrap());
+    let report = plugin_test("cephfs", &["--config", world.config_file().to_str().unwrap()]).unwrap();
+    assert_keeps_every_rule(&report);
+    assert_tries_all_but(&report, &[]);
     assert!(is_clean(&world.root));
 }
 

@@ -10,7 +10,7 @@ use crate::exports;
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::place::Place;
 use crate::system::sysfs::{self, BLOCK};
-use crate::system::{command, device_links, filesystem, mounts};
+use crate::system::{ceph, command, device_links, filesystem, mounts};
 use crate::volume::Volume;
 
 const WITNESS_FILE: &str = "witness";
@@ -73,10 +73,11 @@ impl Contents {
         Ok(found.trim_ascii_end() == text.as_bytes())
     }
 
-    /// A device's size, or what `df` would say of a directory.
+    /// A device's size, or a directory's quota on CephFS, or else what `df` would say of it.
     pub fn stated_size(&self) -> Result<u64> {
         let found = match self {
-            Self::Directory(path) => mounts::fill(path).map(|fill| fill.bytes),
+            // Ceph lets a writer run past its quota for a while, so no write could measure that.
+            Self::Directory(path) => ceph::quota(path).or_else(|| mounts::fill(path).map(|fill| fill.bytes)),
             Self::Device(path) | Self::FormattedDevice(path) => filesystem::device_size(path)?,
         };
         found.ok_or_else(|| Kind::Missing.error("the volume cannot be measured"))

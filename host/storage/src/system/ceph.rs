@@ -53,8 +53,17 @@ pub fn is_unlimited(directory: &str) -> bool {
     }
 }
 
+/// `None` if it has none, or is not on CephFS.
+pub fn quota(directory: &str) -> Option<u64> {
+    read_number(directory, MAX_BYTES).filter(|bytes| *bytes > 0)
+}
+
 pub fn used(directory: &str) -> Option<u64> {
+    read_number(directory, "ceph.dir.rbytes")
+}
+
+fn read_number(directory: &str, attribute: &str) -> Option<u64> {
     let mut found = [0; 32];
-    let length = rustix::fs::lgetxattr(directory, "ceph.dir.rbytes", &mut found).ok()?;
+    let length = rustix::fs::lgetxattr(directory, attribute, &mut found).ok()?;
     str::from_utf8(&found[..length]).ok()?.parse().ok()
 }
