@@ -68,10 +68,10 @@ impl Audit {
         if is_denied {
             metrics::count_denial(call.backend());
         }
-        let name = match host_call {
-            HostCall::Reads(_) if !is_denied => return,
-            HostCall::Reads(name) | HostCall::Changes(name) => name,
-        };
+        if matches!(host_call, HostCall::Reads(_)) && !is_denied {
+            return;
+        }
+        let name = host_call.name();
         let earlier = std::mem::replace(&mut self.last_failure, failure.map(|error| (name, error.clone())));
         if earlier.is_some() && earlier == self.last_failure {
             return;
