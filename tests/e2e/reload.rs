@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use wharfinger_tests::{built, eventually};
+use wharfinger_tests::{built, eventually, run};
 
 use crate::health::status_row;
 use crate::world::*;
@@ -187,4 +187,29 @@ fn a_plugin_with_a_list_of_pins_is_replaced_with_no_gap() {
     claim.reclaim();
     world.round_trip();
     assert!(!host.daemon.log().contains("cannot serve"));
+}
+
+#[test]
+fn an_old_volume_is_seen_under_a_parameters_new_name_and_its_class_is_told_of_the_deprecation() {
+    let world = World::new("wayward");
+    let mut old = plugin("wayward");
+    let at = old.windows(9).position(|bytes| bytes == b"new-label").unwrap();
+    old[at..at + 3].copy_from_slice(b"old");
+    fs::write(world.plugin_file(), old).unwrap();
+    world.class(json!({ "parameters": { "act": "tell-parameters", "old-label": "kept" } }));
+    let _host = world.host();
+    let claim = world.claim("data");
+    claim.bound();
+    let stored = world.mark(&claim)["request"]["parameters"].clone();
+    assert_eq!(json!([stored["old-label"], stored["new-label"]]), json!(["kept", null]));
+
+    world.install("wayward");
+    eventually("the new version serves", || status_row(&world, &world.name)["digest"] == digest("wayward"));
+
+    claim.resize("2Gi");
+    let seen = claim.wait_for_warning("VolumeResizeFailed", r#"("new-label", "kept")"#);
+    assert!(!seen.contains("old-label"), "{seen}");
+    let mut validate = std::process::Command::new(built("wharfinger"));
+    validate.args(["class", "validate", &world.name]).env("KUBECONFIG", PLANE.admin_kubeconfig());
+    assert!(run(&mut validate).unwrap().contains("Note: parameter old-label is deprecated: drop it"));
 }

@@ -111,6 +111,8 @@ impl Backend for Wayward {
                 directory::parameters()
                     .chain([Parameter::new("act", "What to do wrong"), Parameter::new("with", "What to do it with")]),
             )
+            // A test changes the new name in the built file.
+            .with_parameters([Parameter::new("new-label", "Unused").renamed_from("old-label").deprecated("drop it")])
     }
 
     fn provision(volume: &Volume) -> Result<Outcome> {
@@ -241,6 +243,7 @@ impl Expand for Wayward {
                 commands::run("grow", &[]).and_then(|_| commands::run("refresh", &[]))?;
                 return Ok(Outcome::new(volume.size()));
             }
+            "tell-parameters" => return Err(Error::invalid(format!("{:?}", volume.parameters()))),
             "retry-expand" => return Err(Error::new(ErrorKind::Retry, "the disk does not answer")),
             _ => {}
         }
