@@ -5,6 +5,7 @@ use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Copying, Mark};
 use crate::model::request::VolumeMode;
 use crate::model::source::FsType;
+use crate::model::transit::Role;
 use crate::parts::{Directory, Disk};
 use crate::system::filesystem::MountedBy;
 use crate::system::ownership::{self, Ownership};
@@ -18,6 +19,8 @@ pub fn format(volume: &mut Volume, disk: &Disk, kind: FsType) -> Result<()> {
     if mark.request.mode == VolumeMode::Block {
         return Err(Error::misuse("format a Block volume"));
     }
+    // Its class may be older than an import, or be another than its source's.
+    let kind = if let Some(Role::Arriving { filesystem: Some(coming) }) = mark.role() { coming } else { kind };
     if let Some(earlier) = mark.filesystem {
         return if mark.brings_data() || earlier == kind {
             Ok(())

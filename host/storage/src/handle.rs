@@ -17,7 +17,7 @@ use crate::model::mark::Mark;
 use crate::probe::Probe;
 use crate::snapshots::Snapshotter;
 use crate::staging::Backing;
-use crate::store::{Chaps, Listed, Reader, Reading, Store};
+use crate::store::{Chaps, Lender, Listed, Reader, Reading, Store};
 use crate::system::csi::Driver;
 use crate::threads::{PATIENCE, Threads};
 use crate::{exports, mounted, stores};
@@ -73,6 +73,10 @@ impl StoreHandle {
 
     pub fn snapshotter(&self) -> Result<&'static dyn Snapshotter> {
         self.store.snapshotter().ok_or_else(|| Kind::Unsupported.error(format!("{} takes no snapshots", self.name())))
+    }
+
+    pub fn lender(&self) -> Option<Lender> {
+        self.store.lender()
     }
 
     /// Of the store, and of all else that the grants need. Changes nothing.

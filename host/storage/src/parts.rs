@@ -1,5 +1,7 @@
 //! What a store hands to an export: a volume's directory or its device, whichever store made it.
 
+use cap_std::fs::Dir;
+
 use crate::model::path::SubPath;
 
 #[derive(Clone, Debug)]
@@ -16,6 +18,18 @@ pub enum Directory {
 pub struct Device {
     pub disk: Disk,
     pub bytes: u64,
+}
+
+/// What a copy on another node is read from, or written to.
+pub enum Data {
+    Directory {
+        top: Dir,
+        /// A folder outside its quota, on the filesystem whose room it takes.
+        pool: Dir,
+        /// Its path, unless it is a filesystem of its own, which pods reach only through an export.
+        bindable: Option<String>,
+    },
+    Device(String),
 }
 
 /// A device or a filesystem that holds one volume alone.

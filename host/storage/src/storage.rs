@@ -5,7 +5,7 @@ use std::any::Any;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::model::place::Place;
-use crate::parts::Disk;
+use crate::parts::{Data, Disk};
 use crate::system::lock::Lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +53,20 @@ pub trait Storage: Any + Send {
 
     /// Makes storage that is present usable, as after a reboot.
     fn activate(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Brings it up if need be. It is found also while it is put away.
+    fn data(&mut self, _mark: &Mark) -> Result<Data> {
+        Err(Kind::Unsupported.error("the volume is no directory or device of this node"))
+    }
+
+    /// Takes away the path by which a pod would get it, where the store can.
+    fn put_away(&self, _mark: &Mark) -> Result<()> {
+        Ok(())
+    }
+
+    fn put_back(&self, _mark: &Mark) -> Result<()> {
         Ok(())
     }
 

@@ -17,12 +17,16 @@ use crate::model::reply::Reply;
 use crate::model::request::ClaimRef;
 use crate::model::secret::SecretRef;
 use crate::model::summary::MarkSummary;
+use crate::parts::Data;
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::system::csi::Socket;
 use crate::volume::Volume;
 
 pub type Chaps = HashMap<SecretRef, Chap>;
+
+/// Gives the data and the mark of a volume's origin. It stores the volume's own mark if it has to make something.
+pub type Lender = fn(&mut Volume) -> Result<(Data, Mark)>;
 
 /// Where a backend's volumes lie. Every call may block. A store outlives a reload of its grants.
 pub trait Store: Any + Send + Sync {
@@ -81,6 +85,11 @@ pub trait Store: Any + Send + Sync {
         None
     }
 
+    /// `None` if only a clone that the plugin makes can be read on behalf of another node.
+    fn lender(&self) -> Option<Lender> {
+        None
+    }
+
     /// For a store that [is forwarded](Features::is_forwarded).
     fn csi_socket(&self) -> Option<&Socket> {
         None
@@ -133,11 +142,12 @@ impl Listed {
     pub(crate) fn new(mark: Mark, is_sound: bool, usage: Option<Usage>) -> Self {
         let measured = usage.map(|usage| Measured { usage, claim: mark.holder().claim }.into());
         Self {
+            // Its host is to see what has become of its move.
+            is_sound: is_sound && !mark.is_leaving(),
             summary: MarkSummary::of(&mark),
             snapshot_bytes: None,
             volume: mark.volume,
             state: mark.state,
-            is_sound,
             measured,
         }
     }

@@ -15,7 +15,8 @@ use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
 use crate::model::place::Place;
 use crate::model::size;
-use crate::parts::Disk;
+use crate::model::transit::Role;
+use crate::parts::{Data, Disk};
 use crate::storage::{Saved, Storage};
 use crate::system::files;
 use crate::system::lock::Lock;
@@ -203,6 +204,18 @@ impl Volume {
         self.storage.activate()
     }
 
+    pub(crate) fn data(&mut self) -> Result<Data> {
+        self.storage.data(self.mark.as_ref().ok_or_else(no_mark)?)
+    }
+
+    pub(crate) fn put_away(&self) -> Result<()> {
+        self.storage.put_away(self.mark()?)
+    }
+
+    pub(crate) fn put_back(&self) -> Result<()> {
+        self.storage.put_back(self.mark()?)
+    }
+
     /// Frees what an unfinished expansion set aside.
     pub fn abandon_growth(&mut self) -> Result<()> {
         self.storage.abandon_growth()
@@ -227,7 +240,7 @@ impl Volume {
     }
 
     /// `pending` while too many long jobs run.
-    pub(crate) fn wait_for_long_turn(&self) -> Result<()> {
+    pub fn wait_for_long_turn(&self) -> Result<()> {
         self.long_job_gate.as_ref().map_or(Ok(()), |gate| gate(self.mark()?))
     }
 
@@ -255,7 +268,11 @@ impl Volume {
     /// Whether this is a delete that leaves the data.
     pub fn is_to_be_kept(&self) -> Result<bool> {
         let mark = self.mark()?;
-        Ok(self.backend.keep_data && mark.state == State::Deleting && mark.snapshot.is_none())
+        Ok(self.keeps_data(mark) && mark.state == State::Deleting && mark.snapshot.is_none())
+    }
+
+    fn keeps_data(&self, mark: &Mark) -> bool {
+        self.backend.keep_data || mark.role() == Some(Role::Left { keeps_data: true })
     }
 
     pub(crate) fn is_needed(&self) -> Result<bool> {
@@ -279,8 +296,8 @@ impl Volume {
     /// With no mark, that is asked of its archive. Changes nothing. The steps that destroy ask again.
     pub fn check_only_ours(&self) -> Result<()> {
         let mark = self.stored.as_ref();
-        let would_be_deleted = mark.is_some_and(|mark| matches!(mark.state, State::Published | State::Deleting));
-        self.storage.check_only_ours(mark, self.backend.keep_data && would_be_deleted)
+        let is_kept = |mark: &Mark| matches!(mark.state, State::Published | State::Deleting) && self.keeps_data(mark);
+        self.storage.check_only_ours(mark, mark.is_some_and(is_kept))
     }
 
     /// Whether an offered volume shows that a pod has written to it. `false` proves nothing.

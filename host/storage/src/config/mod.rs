@@ -5,6 +5,7 @@ mod field;
 mod files;
 pub mod grants;
 mod kubelet;
+mod moves;
 mod patterns;
 mod problem;
 mod pull;
@@ -28,6 +29,7 @@ use self::field::Field;
 use self::files::Files;
 pub use self::files::{OWN_ROOT, read_capped};
 pub use self::kubelet::{KubeletConfig, KubeletRoot};
+pub use self::moves::MovesConfig;
 pub use self::problem::Problem;
 pub use self::pull::{Authorities, Pull};
 pub use self::runtime::RuntimeConfig;
@@ -56,6 +58,8 @@ pub struct Settings {
     pub cluster_id: Option<String>,
     pub resync: Duration,
     pub backoff: Backoff,
+    /// `None` while they are off.
+    pub moves: Option<MovesConfig>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,6 +90,7 @@ impl Config {
             "kubeletRoot",
             "remoteDrivers",
             "runtime",
+            "moves",
         ])?;
 
         let plugins = section.optional("plugins", read_folders)?;
@@ -121,6 +126,7 @@ impl Config {
             cluster_id: section.optional("clusterID", |id| id.matching(is_id, "up to 63 letters, digits and `-_.`"))?,
             resync: section.optional("resync", Field::duration)?.unwrap_or(Duration::from_secs(60)),
             backoff: section.optional("backoff", Backoff::read)?.unwrap_or_default(),
+            moves: section.optional("moves", MovesConfig::read)?.flatten(),
         };
         let grow_attached = section.optional("growAttached", Field::flag)?.unwrap_or(false);
         let kubelet = KubeletConfig::read(&section)?;
@@ -136,7 +142,7 @@ impl Config {
             KubeletRoot::At(path) => Some(path.as_str()),
             KubeletRoot::None => Some("none"),
         };
-        let Settings { cluster_id, resync, backoff: Backoff { initial, max } } = settings;
+        let Settings { cluster_id, resync, backoff: Backoff { initial, max }, moves } = settings;
         shown::without_nulls(json!({
             "plugins": plugins.iter().map(|folder| folder.to_string_lossy()).collect::<Vec<_>>(),
             "runtime": shown::runtime(runtime),
@@ -146,6 +152,7 @@ impl Config {
             "clusterID": cluster_id,
             "resync": shown::time(*resync),
             "backoff": { "initial": shown::time(*initial), "max": shown::time(*max) },
+            "moves": moves.map(|MovesConfig { address, port }| json!({ "address": address, "port": port })),
             "backends": backends.iter().map(|entry| (entry.name.clone(), shown::backend(entry))).collect::<Map<_, _>>(),
         }))
     }

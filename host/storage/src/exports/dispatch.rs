@@ -65,6 +65,9 @@ pub fn check_mode(source: &Source, mode: VolumeMode) -> Result<()> {
 /// credentials in force. Those are `chap` if it is given.
 pub fn restore(volume: &mut Volume, chap: Option<Chap>) -> Result<Option<Chap>> {
     volume.fence.check()?;
+    if volume.mark()?.is_leaving() {
+        return Ok(None);
+    }
     volume.check_present()?;
     if volume.mark()?.is_remote() {
         return Ok(None);

@@ -75,6 +75,12 @@ impl Error {
         Self { cause: Some(cause), ..self }
     }
 
+    /// See [`IoResult::during`].
+    pub fn during(step: impl fmt::Display, error: &io::Error) -> Self {
+        let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if full { Kind::NoSpace } else { Kind::Retry }.error(format!("cannot {step}: {error}"))
+    }
+
     /// Refuses what no plugin may do, whatever its grants.
     pub fn misuse(action: impl fmt::Display) -> Self {
         Kind::Denied.error(format!("a plugin may not {action}: fix the plugin"))
@@ -102,10 +108,7 @@ pub trait IoResult<T>: Sized {
 
     /// Names the step that failed. Unless the disk is full, the outcome counts as unknown.
     fn during(self, step: impl fmt::Display) -> Result<T> {
-        self.into_io().map_err(|error| {
-            let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-            if full { Kind::NoSpace } else { Kind::Retry }.error(format!("cannot {step}: {error}"))
-        })
+        self.into_io().map_err(|error| Error::during(step, &error))
     }
 
     /// Turns "no such file", and only that, into `None`.

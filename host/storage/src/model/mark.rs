@@ -13,6 +13,7 @@ use super::request::{Origin, Parameters, Request};
 use super::secret::SecretRef;
 use super::snapshot::{self, Snapshot};
 use super::source::{FsType, Source};
+use super::transit::{Role, Transit};
 
 /// A host writes back all of a mark, so it must not take one with a field that it would drop.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +73,9 @@ pub struct Mark {
     /// Set if this is a snapshot of its request's origin. It is `published` once it is whole, and has no offer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
-    /// Set from `offered` on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<Transit>,
+    /// Set from `offered` on, and once storage that is in transit has been made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
 }
@@ -109,6 +112,7 @@ impl Mark {
             formatter: None,
             admitted: None,
             snapshot: None,
+            transit: None,
             offer: None,
         }
     }
@@ -158,8 +162,9 @@ impl Mark {
     }
 
     pub fn may_become(&self, next: State) -> bool {
-        self.state.may_become(next)
-            || (self.snapshot.is_some() && self.state == State::Making && next == State::Published)
+        // Neither has a PV that may or may not have been created.
+        let skips_offer = self.snapshot.is_some() || matches!(self.role(), Some(Role::Arriving { .. }));
+        self.state.may_become(next) || (skips_offer && self.state == State::Making && next == State::Published)
     }
 
     pub fn source(&self) -> Option<&Source> {
@@ -183,6 +188,19 @@ impl Mark {
     /// Whether the storage comes with data, whose filesystem and owners are to stay as they are.
     pub fn brings_data(&self) -> bool {
         self.imported.is_some() || self.request.origin.is_some()
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.transit.as_ref().map(|transit| transit.role)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.role() == Some(Role::Leaving)
+    }
+
+    /// Whether the PV of its name is another node's.
+    pub fn has_left(&self) -> bool {
+        matches!(self.role(), Some(Role::Left { .. }))
     }
 
     pub fn awaits_copy(&self) -> bool {

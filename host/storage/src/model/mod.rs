@@ -24,6 +24,7 @@ pub mod snapshot;
 pub mod source;
 pub mod summary;
 pub mod text;
+pub mod transit;
 
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {

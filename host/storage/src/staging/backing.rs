@@ -29,6 +29,9 @@ impl Backing {
     }
 
     pub(crate) fn on_node(mark: &Mark, grants: &Grants) -> Result<Self> {
+        if mark.is_leaving() {
+            return Err(Kind::Retry.error("the volume is moving to another node: see `wharfinger claim status`"));
+        }
         match mark.source().filter(|_| matches!(mark.state, State::Offered | State::Published)) {
             Some(Source::Local { path }) => directory(mark, path, grants).map(Self::Directory),
             Some(Source::Device { path, mode }) => match filesystem::device_size(path)? {

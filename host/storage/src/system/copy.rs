@@ -21,10 +21,13 @@ use crate::model::error::{IoResult, Result};
 use crate::model::text::clip;
 
 /// Linux's limit for one value, and for a list of names.
-const XATTR_BYTES: usize = 64 << 10;
+pub(crate) const XATTR_BYTES: usize = 64 << 10;
+
+/// Some mounts have one label for all, and kubelet sets it anyway.
+pub(crate) const SELINUX_LABEL: &[u8] = b"security.selinux";
 
 /// What an inode and its name are taken to need.
-const ENTRY_BYTES: u64 = 4 << 10;
+pub(crate) const ENTRY_BYTES: u64 = 4 << 10;
 
 /// A part of a tree that the kernel lets only a process with some capability copy.
 #[derive(Debug)]
@@ -35,7 +38,7 @@ pub struct Unprivileged {
 
 impl Unprivileged {
     /// Leaves any other error as it is.
-    fn explain(error: Errno, part: &str, name: &Path, capability: &'static str) -> io::Error {
+    pub(crate) fn explain(error: Errno, part: &str, name: &Path, capability: &'static str) -> io::Error {
         if error != Errno::PERM {
             return error.into();
         }
@@ -113,8 +116,35 @@ pub fn can_share_blocks(parent: &Dir, scratch: &str) -> io::Result<bool> {
 }
 
 /// A path to exactly what a descriptor refers to, even if that is a symlink.
-fn reopened(pin: &impl AsRawFd) -> PathBuf {
+pub(crate) fn reopened(pin: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", pin.as_raw_fd()).into()
+}
+
+/// Ceph's are its quota and its statistics.
+pub(crate) fn is_copied_xattr(key: &[u8]) -> bool {
+    !key.is_empty() && !key.starts_with(b"ceph.")
+}
+
+/// For the outcome of setting an xattr of the file `name`.
+pub(crate) fn check_xattr(outcome: rustix::io::Result<()>, key: &[u8], name: &Path) -> io::Result<()> {
+    match outcome {
+        Err(_) if key == SELINUX_LABEL => Ok(()),
+        Err(error) if key == b"security.capability" => {
+            Err(Unprivileged::explain(error, "the capabilities of the file", name, "SETFCAP"))
+        }
+        Err(error) if key.starts_with(b"security.") => {
+            Err(Unprivileged::explain(error, "the security.* xattrs of", name, "SYS_ADMIN"))
+        }
+        Err(error) if key.starts_with(b"trusted.") => {
+            Err(Unprivileged::explain(error, "the trusted.* xattrs of", name, "SYS_ADMIN"))
+        }
+        other => Ok(other?),
+    }
+}
+
+/// FUSE filesystems may take no notice of syncfs.
+pub(crate) fn sync_if_on_fuse(file: &File) -> io::Result<()> {
+    if fs::fstatfs(file)?.f_type == nix::libc::FUSE_SUPER_MAGIC { file.sync_all() } else { Ok(()) }
 }
 
 impl Copier<'_> {
@@ -191,25 +221,13 @@ impl Copier<'_> {
             Err(Errno::NOTSUP) => 0,
             listed => listed?,
         };
-        // Ceph's are its quota and its statistics.
-        for key in
-            self.names[..length].split(|byte| *byte == 0).filter(|key| !key.is_empty() && !key.starts_with(b"ceph."))
-        {
+        for key in self.names[..length].split(|byte| *byte == 0).filter(|key| is_copied_xattr(key)) {
             let read = fs::getxattr(from, key, &mut self.value[..]);
             self.allowance.take(read.unwrap_or(0) as u64)?;
             let copied = read.and_then(|length| fs::lsetxattr(to, key, &self.value[..length], XattrFlags::empty()));
-            match copied {
-                // It went meanwhile.
-                Err(Errno::NODATA) => {}
-                // Some mounts have one label for all, and kubelet sets it anyway.
-                Err(_) if key == b"security.selinux" => {}
-                Err(error) if key == b"security.capability" => {
-                    return Err(Unprivileged::explain(error, "the capabilities of the file", to, "SETFCAP"));
-                }
-                Err(error) if key.starts_with(b"security.") => {
-                    return Err(Unprivileged::explain(error, "the security.* xattrs of", to, "SYS_ADMIN"));
-                }
-                other => other?,
+            // One that has no data went meanwhile.
+            if copied != Err(Errno::NODATA) {
+                check_xattr(copied, key, to)?;
             }
         }
         Ok(())
@@ -234,7 +252,6 @@ impl Copier<'_> {
             io::copy(&mut from.take(at.saturating_sub(start)), &mut to)?;
         }
         to.set_len(length)?;
-        // FUSE filesystems may take no notice of syncfs.
-        if fs::fstatfs(to)?.f_type == nix::libc::FUSE_SUPER_MAGIC { to.sync_all() } else { Ok(()) }
+        sync_if_on_fuse(to)
     }
 }

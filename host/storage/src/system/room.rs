@@ -28,7 +28,7 @@ pub fn fits(folder: &Dir, need: Room) -> io::Result<bool> {
 }
 
 /// Stops a copy that was to fit, if its source grows or pods take the room meanwhile.
-pub(super) struct Allowance<'a> {
+pub(crate) struct Allowance<'a> {
     folder: &'a Dir,
     /// What may be written before the next look.
     bytes: u64,

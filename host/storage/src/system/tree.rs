@@ -62,6 +62,8 @@ pub fn below(folder: impl AsRef<Path>, error: io::Error) -> io::Error {
 pub struct Usage {
     /// What its files take up. One with several names counts once.
     pub bytes: u64,
+    /// The lengths of its files, with their holes, and once for each name.
+    pub lengths: u64,
     /// What its directories take up themselves.
     pub directory_bytes: u64,
     pub inodes: u64,
@@ -70,13 +72,14 @@ pub struct Usage {
 pub fn usage(top: &Dir) -> io::Result<Usage> {
     let mut meter = Meter::default();
     meter.visit(top, 0)?;
-    let Meter { bytes, directory_bytes, inodes, .. } = meter;
-    Ok(Usage { bytes: bytes.round() as u64, directory_bytes, inodes: inodes.round() as u64 })
+    let Meter { bytes, lengths, directory_bytes, inodes, .. } = meter;
+    Ok(Usage { bytes: bytes.round() as u64, lengths, directory_bytes, inodes: inodes.round() as u64 })
 }
 
 #[derive(Default)]
 struct Meter {
     bytes: f64,
+    lengths: u64,
     directory_bytes: u64,
     inodes: f64,
     /// The first files that have several names, by inode.
@@ -101,6 +104,7 @@ impl Meter {
             } else {
                 let share = self.share_of(found.ino(), found.nlink());
                 self.bytes += share * found.blocks() as f64 * 512.0;
+                self.lengths = self.lengths.saturating_add(found.len());
                 self.inodes += share;
             }
         }
@@ -126,7 +130,7 @@ impl Meter {
 }
 
 /// Bounds the stack and the open files of a walk that cannot move directories up.
-pub(super) fn check_depth(depth: usize) -> io::Result<()> {
+pub(crate) fn check_depth(depth: usize) -> io::Result<()> {
     const MOST: usize = 200;
     if depth > MOST {
         return Err(io::Error::other(format!("it is more than {MOST} directories deep; flatten it")));

@@ -7,10 +7,11 @@ use cap_std::fs::Dir;
 use super::storage::entry_of;
 use crate::config::grants::Quota;
 use crate::model::error::{Error, IoResult, Kind, Result};
-use crate::model::mark::Copying;
+use crate::model::mark::{Copying, Mark};
 use crate::model::place::Place;
 use crate::model::size;
 use crate::origin;
+use crate::parts::Data;
 use crate::system::room::{self, Room};
 use crate::system::tree::{self, Usage};
 use crate::system::{files, quota};
@@ -82,8 +83,14 @@ fn open_origin(volume: &Volume) -> Result<(Dir, String)> {
     Ok((entry.directory(path)?, path.to_string()))
 }
 
+/// Its files are read as they are, like those of a clone on this node.
+pub fn lend_origin(volume: &mut Volume) -> Result<(Data, Mark)> {
+    let (top, pool) = (open_origin(volume)?.0, files::open_dir(&entry_of(volume)?.root.path)?);
+    Ok((Data::Directory { top, pool, bindable: None }, origin::mark(volume)?))
+}
+
 /// A copy that fills the root fails the writes of all its volumes.
-fn check_room(volume: &Volume, Usage { bytes, directory_bytes, inodes }: Usage, turn: &Turn) -> Result<()> {
+fn check_room(volume: &Volume, Usage { bytes, directory_bytes, inodes, .. }: Usage, turn: &Turn) -> Result<()> {
     let (entry, request) = (entry_of(volume)?, &volume.mark()?.request);
     if bytes > request.bytes && volume.backend.grants.quota() != Quota::None {
         return Err(

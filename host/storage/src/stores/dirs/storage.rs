@@ -8,12 +8,13 @@ use crate::config::grants::Quota;
 use crate::exports::nfs;
 use crate::model::error::{Kind, Result};
 use crate::model::mark::{Mark, State};
+use crate::model::path::SubPath;
 use crate::model::place::Place;
-use crate::parts::Disk;
+use crate::parts::{Data, Disk};
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
-use crate::system::quota;
 use crate::system::root::RootEntry;
+use crate::system::{files, quota};
 use crate::volume::Volume;
 
 pub struct DirStorage {
@@ -25,6 +26,13 @@ pub struct DirStorage {
 
 pub fn entry_of(volume: &Volume) -> Result<&RootEntry> {
     Ok(&volume.storage::<DirStorage>()?.entry)
+}
+
+fn own_path(mark: &Mark) -> Result<&SubPath> {
+    let Some(Place::Directory(path)) = &mark.place else {
+        return Err(Kind::Unsupported.error("the volume is a share, which other claims use too: copy it by hand"));
+    };
+    Ok(path)
 }
 
 impl Storage for DirStorage {
@@ -75,6 +83,23 @@ impl Storage for DirStorage {
         self.entry.repair()?;
         self.entry.check_alone(&mark)?;
         limits::restore(&self.entry, &mark, self.backend.grants.quota())
+    }
+
+    fn data(&mut self, mark: &Mark) -> Result<Data> {
+        let (entry, path) = (&self.entry, own_path(mark)?);
+        let (top, whole) = match entry.root.docked_directory(&entry.volume)?.zip(entry.docked()?) {
+            Some(docked) => docked,
+            None => (entry.directory(path)?, path.below(&entry.root.path)),
+        };
+        Ok(Data::Directory { top, pool: files::open_dir(&entry.root.path)?, bindable: Some(whole) })
+    }
+
+    fn put_away(&self, mark: &Mark) -> Result<()> {
+        self.entry.put_away(own_path(mark)?)
+    }
+
+    fn put_back(&self, mark: &Mark) -> Result<()> {
+        self.entry.occupy(&Place::Directory(own_path(mark)?.clone()), None)
     }
 
     /// An archive takes the directory out of the root too, so what is kept is no exception.

@@ -2,6 +2,7 @@
 
 use tracing::{debug, warn};
 
+use super::copy;
 use super::import::DirImporter;
 use super::limits;
 use super::snapshots::DirSnapshotter;
@@ -18,7 +19,7 @@ use crate::model::mark::{Mark, State};
 use crate::model::place::Place;
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
-use crate::store::{Chaps, Listed, Reading, Store};
+use crate::store::{Chaps, Lender, Listed, Reading, Store};
 use crate::stores::roots;
 use crate::system::root::{self, Root, RootEntry};
 use crate::system::{ceph, mounts, quota};
@@ -147,6 +148,10 @@ impl Store for DirStore {
 
     fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
         Some(&DirSnapshotter)
+    }
+
+    fn lender(&self) -> Option<Lender> {
+        Some(copy::lend_origin)
     }
 
     fn importer(&self) -> Option<&'static dyn Importer> {

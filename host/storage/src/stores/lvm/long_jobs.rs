@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use super::storage::lvm_of;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::mark::{Copying, Mark, Progress};
+use crate::model::place::Place;
 use crate::model::size;
 use crate::model::source::FsType;
 use crate::origin;
+use crate::parts::Data;
 use crate::system::filesystem;
 use crate::system::lvm::Lv;
 use crate::volume::Volume;
@@ -71,22 +73,41 @@ fn activate(volume: &mut Volume, lv: &Lv) -> Result<()> {
 }
 
 pub fn snapshot_as_spare(volume: &mut Volume, origin: &Lv) -> Result<Lv> {
-    let no_room = |error: Error| {
-        if error.kind != Kind::NoSpace {
-            return error;
-        }
-        Kind::NoSpace
-            .error(format!("volume group {} has no room for a snapshot of the source: extend it", origin.group))
-    };
     activate(volume, origin)?;
-    let snapshot = lvm_of(volume)?.ensure_snapshot(origin).map_err(no_room)?;
-    if snapshot.is_invalid {
-        return Err(Kind::Failed.error(format!(
-            "the source changed by more than volume group {} had free, which spoilt its snapshot: extend the group",
-            origin.group
-        )));
+    check_snapshot(lvm_of(volume)?.ensure_snapshot(origin), origin)
+}
+
+/// The volume's own LV is then a snapshot of the origin, which takes room only for what changes.
+pub fn lend_origin(volume: &mut Volume) -> Result<(Data, Mark)> {
+    let (origin, its_mark) = origin_lv(volume)?;
+    activate(volume, &origin)?;
+    if its_mark.snapshot.is_some() && origin.pool.is_none() {
+        return Ok((Data::Device(origin.device), its_mark));
     }
-    Ok(snapshot)
+    if lvm_of(volume)?.find()?.is_none() {
+        let place = Some(Place::Group(origin.group.clone()));
+        let mark = Mark { place, store: its_mark.store.clone(), ..volume.mark()?.clone() };
+        volume.effect("make the LV", |volume| {
+            let lvm = lvm_of(volume)?;
+            check_snapshot(lvm.create_as_snapshot(&origin, &mark).and_then(|()| lvm.lv().cloned()), &origin).map(drop)
+        })?;
+        volume.note_stored(mark);
+    }
+    let snapshot = check_snapshot(lvm_of(volume)?.activate().cloned(), &origin)?;
+    Ok((Data::Device(snapshot.device), its_mark))
+}
+
+fn check_snapshot(made: Result<Lv>, Lv { group, .. }: &Lv) -> Result<Lv> {
+    match made {
+        Err(error) if error.kind == Kind::NoSpace => {
+            Err(Kind::NoSpace
+                .error(format!("volume group {group} has no room for a snapshot of the source: extend it")))
+        }
+        Ok(snapshot) if snapshot.is_invalid => Err(Kind::Failed.error(format!(
+            "the source changed by more than volume group {group} had free, which spoilt its snapshot: extend the group"
+        ))),
+        other => other,
+    }
 }
 
 /// `pending` if there is more to copy.

@@ -3,7 +3,7 @@
 use crate::model::error::Result;
 use crate::model::mark::Mark;
 use crate::model::place::Place;
-use crate::parts::Disk;
+use crate::parts::{Data, Disk};
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
 use crate::system::lvm::{LockedLv, Lv};
@@ -78,6 +78,10 @@ impl Storage for LvStorage {
 
     fn activate(&mut self) -> Result<()> {
         self.locked.activate().map(drop)
+    }
+
+    fn data(&mut self, _: &Mark) -> Result<Data> {
+        Ok(Data::Device(self.locked.activate()?.device.clone()))
     }
 
     fn abandon_growth(&mut self) -> Result<()> {

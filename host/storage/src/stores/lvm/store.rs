@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use super::import::LvImporter;
+use super::long_jobs::lend_origin;
 use super::snapshots::LvSnapshotter;
 use super::storage::LvStorage;
 use crate::access::Access;
@@ -17,7 +18,7 @@ use crate::model::fill::{Fill, Usage};
 use crate::model::mark::{Mark, State};
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
-use crate::store::{Chaps, Listed, Reading, Store};
+use crate::store::{Chaps, Lender, Listed, Reading, Store};
 use crate::system::lvm::{self, Group, LockedLv, Lv, Lvm, Report};
 use crate::system::mounts;
 use crate::volume::Volume;
@@ -154,6 +155,10 @@ impl Store for LvmStore {
 
     fn snapshotter(&self) -> Option<&'static dyn Snapshotter> {
         Some(&LvSnapshotter)
+    }
+
+    fn lender(&self) -> Option<Lender> {
+        Some(lend_origin)
     }
 
     fn importer(&self) -> Option<&'static dyn Importer> {

@@ -7,7 +7,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::model::place::Place;
 use crate::model::snapshot;
-use crate::parts::Disk;
+use crate::parts::{Data, Disk};
 use crate::storage::{Saved, Storage};
 use crate::system::lock::Lock;
 use crate::system::root::RootEntry;
@@ -73,6 +73,17 @@ impl Storage for NodeStorage {
 
     fn check_present(&self, mark: &Mark, _: &Place) -> Result<()> {
         self.path(mark)?.bring_up(&self.work.tool(Some(mark), None)?)
+    }
+
+    fn data(&mut self, mark: &Mark) -> Result<Data> {
+        let found = self.path(mark)?;
+        found.bring_up(&self.work.tool(Some(mark), None)?)?;
+        if found.grant.makes_device {
+            return Ok(Data::Device(found.path));
+        }
+        let (top, pool) = (files::open_dir(&found.path)?, files::open_dir(&format!("{}/..", found.path))?);
+        let mountpoint = mark.made.as_ref().and_then(|made| made.mountpoint.as_ref());
+        Ok(Data::Directory { top, pool, bindable: Some(found.path).filter(|path| mountpoint != Some(path)) })
     }
 
     /// A plugin that skips `grow` after a crash would else bind an empty device.

@@ -241,21 +241,26 @@ impl LockedLv {
         self.spare()?.cloned().ok_or_else(|| Kind::Retry.error("the spare LV has vanished"))
     }
 
-    /// The spare as a snapshot of `origin`. A thick one gets room for all of it to change, or all the room there is.
+    /// Like [`Self::create`].
+    pub fn create_as_snapshot(&mut self, origin: &Lv, mark: &Mark) -> Result<()> {
+        let tags = tags::encode(mark).into_iter().map(|tag| format!("--addtag={tag}"));
+        self.snapshot(&self.name.clone(), origin, tags.collect())
+    }
+
+    /// A thick one gets room for all of `origin` to change, or all the room there is.
+    fn snapshot(&mut self, name: &str, origin: &Lv, extra: Vec<String>) -> Result<()> {
+        let _allocating = Self::allocating();
+        self.refresh()?;
+        let group = self.group(&origin.group)?;
+        let bytes = (origin.bytes + origin.bytes / 512 + group.extent).min(group.free).max(group.extent);
+        let shape = Shape::Snapshot { of: origin.name.clone(), is_thin: origin.pool.is_some() };
+        self.create_named(name, &origin.group, bytes, &shape, extra)
+    }
+
+    /// The spare as a snapshot of `origin`.
     pub fn ensure_snapshot(&mut self, origin: &Lv) -> Result<Lv> {
         if self.spare()?.is_none() {
-            let _allocating = Self::allocating();
-            self.refresh()?;
-            let group = self.group(&origin.group)?;
-            let bytes = (origin.bytes + origin.bytes / 512 + group.extent).min(group.free).max(group.extent);
-            let shape = Shape::Snapshot { of: origin.name.clone(), is_thin: origin.pool.is_some() };
-            self.create_named(
-                &format!("{}-spare", self.name),
-                &origin.group,
-                bytes,
-                &shape,
-                vec![format!("--addtag={SPARE_TAG}")],
-            )?;
+            self.snapshot(&format!("{}-spare", self.name), origin, vec![format!("--addtag={SPARE_TAG}")])?;
         }
         let snapshot = self.spare()?.cloned().ok_or_else(|| Kind::Retry.error("the origin's snapshot has vanished"))?;
         if !snapshot.is_active && !snapshot.is_invalid {

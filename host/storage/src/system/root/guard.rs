@@ -20,7 +20,7 @@ fn should_be_empty(mark: &Mark) -> bool {
         State::Undoing => mark.offer.is_none(),
         State::Importing | State::Offered | State::Published | State::Deleting | State::Kept => false,
     };
-    had_no_pv && !mark.brings_data()
+    had_no_pv && !mark.brings_data() && mark.transit.is_none()
 }
 
 impl RootEntry {

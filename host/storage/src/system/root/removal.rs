@@ -31,6 +31,12 @@ impl RootEntry {
         })
     }
 
+    /// Takes the directory back to its dock, from where [`Self::occupy`] would put it in place again.
+    pub fn put_away(&self, path: &SubPath) -> Result<()> {
+        let dock = self.root.with_ballast(|| self.withdraw(path))?.ok_or_else(|| self.missing(path))?;
+        files::sync(&dock).during("write to the volume's record")
+    }
+
     /// Moves the directory to `.wharfinger/archive/<volume>/data`, with its mark beside it.
     pub fn archive(&self, path: &SubPath) -> Result<()> {
         let keep = |dock: &Dir| {
