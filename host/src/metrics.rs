@@ -107,7 +107,7 @@ impl Scrape {
         let (mut registry, counts) = (Registry::with_prefix("wharfinger"), &*COUNTS);
         registry.register(
             "operations",
-            "Tries to provision, expand or delete a volume, or to take or delete a snapshot",
+            "Tries to provision, expand, move or delete a volume, or to take or delete a snapshot",
             counts.operations.clone(),
         );
         registry.register("operation_failures", "Those that failed", counts.failures.clone());

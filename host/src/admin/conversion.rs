@@ -11,9 +11,9 @@ use wharfinger_storage::model::request::ClaimRef;
 use wharfinger_storage::model::source::Source;
 
 use super::import::pods_using;
-use super::pv_swap;
 use crate::cluster::api::{KubeApi, find};
 use crate::cluster::objects::{Advert, Claim, Mounter, Pv, source_in_spec};
+use crate::cluster::relocation::pv_swap;
 use crate::cluster::relocation::successor::{self, Successors};
 
 pub struct Conversion<'a> {

@@ -5,7 +5,6 @@ pub mod forget;
 pub mod import;
 mod local_backend;
 mod orphans;
-mod pv_swap;
 pub mod recovery;
 pub mod relocate;
 pub mod snapshots;

@@ -92,7 +92,7 @@ impl LocalBackend<'_> {
             let is_name_telling = csi.is_none_or(|csi| mark.volume.starts_with(&format!("{}-", csi.name_prefix)));
             let is_named =
                 |mention: &Mention| mention.names(mark, is_name_telling) || footprint.is_reached_by(&mention.pv);
-            let has_its_pv = is_name_telling && by_name.contains(&mark.volume);
+            let has_its_pv = is_name_telling && by_name.contains(&mark.volume) && !mark.has_left();
             !has_its_pv && !mentions.iter().any(is_named)
         });
         for mark in marks {

@@ -17,12 +17,14 @@ use crate::admin::local_backend::{LocalBackend, Presence, still_served_by};
 use crate::backend::conformance;
 use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::Known;
+use crate::cluster::moves::records::Records;
 use crate::cluster::objects::{Advert, Claim, Mounter, Pv, claim_digest, new_pv};
 use crate::cluster::relocation::former_node;
 use crate::cluster::relocation::successor::Successors;
 use crate::cluster::{guard, verified_store};
 
 const HAS_ANOTHER: &str = "its claim has another PV. To give it this one, delete both, and run this again";
+const IS_MOVING: &str = "it is moving to another node: wait for that, or run `wharfinger claim move --cancel`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -62,6 +64,7 @@ pub async fn survey<'a>(
     successors: &Successors,
 ) -> Result<Vec<Find<'a>>> {
     let pvs: HashMap<String, Pv> = kube.pvs("", |_| true).await?.into_iter().map(|pv| (pv.name.clone(), pv)).collect();
+    let moves = Records::of(kube).all().await?;
     let mut finds = Vec::new();
     for local in locals {
         let is_wanted = |cluster: &str| {
@@ -73,7 +76,11 @@ pub async fn survey<'a>(
         let is_being_replaced = |mark: &Mark| mark.cluster == local.cluster && successors.of(mark).is_some();
         for mark in marks.into_iter().filter(|mark| is_wanted(&mark.cluster) && !is_being_replaced(mark)) {
             let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
-            finds.extend(Find::new(local, mark, pv, is_named, &known).await?);
+            let is_moving = moves.iter().any(|found| found.volume == mark.volume && !found.phase.has_ended());
+            let find = Find::new(local, mark, pv, is_named, &known).await?;
+            finds.extend(
+                find.map(|find| if is_moving { Find { step: Step::Blocked(IS_MOVING.into()), ..find } } else { find }),
+            );
         }
     }
     // A snapshot, or one of this cluster's own volumes, can be asked for on a root that a living cluster shares.

@@ -5,9 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use wharfinger_storage::config::BackendConfig;
 
 use super::bound_claims::BoundClaims;
-use super::objects::{Attachment, Claim, Class, Content, Node, Peer, Pv};
+use super::objects::{Attachment, Claim, Class, Content, Move, Node, Peer, Pv, SeenMove};
 use super::pv_index::PvIndex;
 use super::renewals::Renewals;
 use super::rewound::Rewound;
@@ -40,6 +41,8 @@ pub struct Cache {
     /// These two are of the backends with `csiDriver`. No other work waits for them.
     pub attachments: Table<Attachment>,
     pub contents: Table<Content>,
+    /// Those to or from this node, by volume, while moves are on. They only say when to read the record itself.
+    pub moves: Table<SeenMove>,
     /// Counts the times that all tables were to be listed. What was worked out in an earlier round may be false.
     round: watch::Sender<u64>,
     /// Since when, and why, the tables are in doubt.
@@ -124,6 +127,11 @@ impl Cache {
             &self.nodes.is_synced,
             &self.peers.is_synced,
         ]
+    }
+
+    /// The move that a volume of this backend has under way.
+    pub fn move_of(&self, backend: &BackendConfig, volume: &str) -> Option<Move> {
+        self.moves.get(volume)?.0.clone().filter(|found| found.backend == backend.key() && !found.phase.has_ended())
     }
 
     /// Whether a host of one of this host's provisioners runs there.

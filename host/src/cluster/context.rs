@@ -16,8 +16,10 @@ use super::api::KubeApi;
 use super::backend_state::{BackendState, BackendStatus};
 use super::cache::Cache;
 use super::events::Recorder;
+use super::moves::server::Server;
 use super::objects::{Advert, Leadership, Node, Offered};
 use super::trim;
+use super::verified_store::is_node_bound;
 use super::vitals::Vitals;
 
 pub(super) const UNHEARD: &str =
@@ -26,6 +28,9 @@ pub(super) const UNHEARD: &str =
 pub struct Context {
     pub node_name: String,
     pub kube: KubeApi,
+    /// For pods, and for a PV that is to be made again with all that it has.
+    pub(super) untrimmed: KubeApi,
+    pub(super) move_server: Server,
     pub cache: Cache,
     pub events: Recorder,
     pub vitals: Vitals,
@@ -34,9 +39,13 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(client: Client, node: &str) -> Self {
+    /// `unretried` sends no request twice. An eviction that is refused looks like a server that is overloaded.
+    pub fn new(client: Client, unretried: Client, node: &str) -> Self {
+        let untrimmed = KubeApi { client: trim::for_command(unretried) };
         let client = trim::for_host(client);
         Self {
+            untrimmed,
+            move_server: Server::default(),
             node_name: node.into(),
             events: Recorder::new(client.clone(), node),
             kube: KubeApi { client },
@@ -132,7 +141,11 @@ impl Context {
         // What a host knew when it last led is out of date.
         let (unhealthy, unhealthy_count) =
             if status.leadership == Leadership::Leading { state.index.unhealthy() } else { Default::default() };
+        let backend = &status.backend;
+        let has_moves =
+            backend.settings.moves.is_some() && is_node_bound(backend) && !backend.features().is_forwarded();
         Advert {
+            moves: has_moves.then(|| self.move_server.advert()).flatten(),
             node: node.name.clone(),
             provisioner: provisioner.clone(),
             problem: problem.map(|error| clip(&error.message, 800)),

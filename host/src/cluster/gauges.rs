@@ -1,6 +1,6 @@
 //! The metrics that describe how things stand.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use wharfinger_storage::Listed;
 use wharfinger_storage::model::fill::{Fill, Usage};
@@ -32,6 +32,9 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
     let orphans = scrape.gauges("orphans", "Volumes that are kept and have no PV, and snapshots with no content");
     let snapshots = scrape.gauges("snapshots", "Snapshots in the store, by whether they are ready");
     let snapshots_size = scrape.gauges("snapshots_size_bytes", "The sizes of those that are ready, added up");
+    let moves = scrape.gauges("moves", "Volumes that are being moved or cloned to this node or from it, by phase");
+    let move_done = scrape.gauges("move_done_bytes", "How far the present pass over an arriving volume has got");
+    let move_size = scrape.gauges("move_size_bytes", "How far that pass has to go in all");
     let named: HashSet<String> = context.cache.contents.all().iter().map(|content| content.snapshot.clone()).collect();
     for state in context.all_backends() {
         let (config, status) = (state.backend.borrow().config.clone(), state.status());
@@ -46,6 +49,19 @@ pub fn scrape(context: &Context, waiting: &Queue) -> String {
                 metadata_used.set(&labels, metadata.used);
                 metadata_size.set(&labels, metadata.bytes);
             }
+        }
+        let mut counts = BTreeMap::new();
+        let volumes = context.cache.moves.all().into_iter().filter_map(|seen| Some(seen.0.as_ref()?.volume.clone()));
+        for found in volumes.filter_map(|volume| context.cache.move_of(&config, &volume)) {
+            let is_arriving = found.to == context.node_name;
+            *counts.entry((if is_arriving { "in" } else { "out" }, found.phase)).or_insert(0) += 1;
+            if is_arriving {
+                move_done.set(&[backend, ("volume", &found.volume)], found.progress.done);
+                move_size.set(&[backend, ("volume", &found.volume)], found.progress.total);
+            }
+        }
+        for ((direction, phase), count) in counts {
+            moves.set(&[backend, ("direction", direction), ("phase", &phase.name())], count);
         }
         let (missing, unserved) = state.index.count_unhealthy();
         unhealthy.set(&[backend, ("reason", "missing")], missing as u64);

@@ -19,6 +19,8 @@ pub mod guard;
 pub mod known_volumes;
 mod listing;
 pub mod marks;
+mod move_watch;
+pub mod moves;
 pub mod objects;
 mod old_data;
 mod origins;

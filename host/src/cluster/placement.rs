@@ -90,6 +90,16 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
     Verdict::Nobody(format!("no host can take the claim. {}", reasons.join("; ")), false)
 }
 
+/// Whether a clone that any of these hosts could make is left to its source's.
+pub fn stays_beside(case: &Case, hosts: &[Advert], source: &str) -> bool {
+    let is_free = case.spec.node.is_none() && (case.spec.selected_node.is_none() || !case.is_local);
+    let is_able = |host: &Advert| {
+        let is_full = host.refusals.get(case.kind).is_some_and(|refusal| case.spec.bytes() >= refusal.bytes);
+        obstacle(case, host).is_none() && !is_full && host.is_cordoned != Some(true)
+    };
+    is_free && hosts.iter().all(|host| if host.node == source { is_able(host) } else { !host.is_making(case.id) })
+}
+
 /// The one host that looks after a claim that none can take. One that is behind might not know of it.
 pub fn speaker<'a>(id: &str, hosts: &'a [Advert]) -> Option<&'a str> {
     hosts.iter().max_by_key(|host| (!host.is_behind, draw(id, host))).map(|host| host.node.as_str())

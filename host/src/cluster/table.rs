@@ -41,6 +41,10 @@ impl<V: PartialEq> Table<V> {
         };
     }
 
+    pub fn clear(&self) {
+        self.rows().clear();
+    }
+
     pub fn is_synced(&self) -> bool {
         *self.is_synced.borrow()
     }

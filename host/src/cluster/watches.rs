@@ -22,7 +22,7 @@ use super::queue::Urgency;
 use super::relocation;
 use super::waiting_room;
 use super::workers::Workers;
-use super::{driver_watches, old_data};
+use super::{driver_watches, move_watch, old_data};
 
 /// After a round that has lasted this long, the next begins with the shortest pause.
 const STEADY: Duration = Duration::from_secs(30);
@@ -55,6 +55,7 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
     tokio::join!(
         follow_for_ever,
         driver_watches::watch(&workers, resync),
+        move_watch::watch(&workers, resync),
         tend_waiting_room(context),
         notice_silent_peers(&workers),
         warn_of_unserved(context, &served),
@@ -173,6 +174,9 @@ fn enqueue_moved(workers: &Arc<Workers>, old: Option<&Peer>, new: Option<&Peer>)
     let (old, new) = (old.and_then(Peer::alive), new.and_then(Peer::alive));
     if awaited_before == awaited && old == new {
         return;
+    }
+    if let Some(peer) = new.or(old).filter(|_| old.map(|old| &old.moves) != new.map(|new| &new.moves)) {
+        workers.enqueue_moves(|found| [&found.from, &found.to].contains(&&peer.node), Urgency::Now);
     }
     let change = old.zip(new).filter(|_| awaited_before == awaited).map(|(old, new)| Change::new(old, new));
     let may_move = |claim: &Claim| {

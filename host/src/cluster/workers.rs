@@ -13,7 +13,7 @@ use wharfinger_storage::fault;
 
 use super::backend_state::BackendState;
 use super::context::Context;
-use super::objects::{Claim, volume_name};
+use super::objects::{Claim, Move, volume_name};
 use super::queue::{Key, Queue, Urgency};
 use super::reconcile::{self, Next};
 use super::slots::{Slot, Work};
@@ -69,6 +69,17 @@ impl Workers {
         }
         for content in self.context.cache.contents.filter(|content| content.driver == provisioner && content.is_due()) {
             self.enqueue_for(provisioner, &content.snapshot, urgency);
+        }
+        let backends = self.context.backends_of(provisioner);
+        self.enqueue_moves(|found| backends.iter().any(|(key, _)| *key == found.backend), urgency);
+    }
+
+    /// Of those under way.
+    pub fn enqueue_moves(self: &Arc<Self>, is_affected: impl Fn(&Move) -> bool, urgency: Urgency) {
+        for seen in self.context.cache.moves.all() {
+            if let Some(found) = seen.0.as_ref().filter(|found| !found.phase.has_ended() && is_affected(found)) {
+                self.enqueue(Key::new(&found.backend, &found.volume), urgency);
+            }
         }
     }
 

@@ -7,26 +7,19 @@ use wharfinger_storage::model::request::ClaimRef;
 
 use super::drivers;
 use crate::cluster::api::{KubeApi, list};
-use crate::cluster::objects::caps::POD_VOLUMES;
-use crate::cluster::objects::uses_claim;
+use crate::cluster::objects::{has_ended, may_use_claim};
 
 /// The pods that have not ended, and that `is_wanted` picks.
 async fn find(api: Api<Pod>, is_wanted: impl Fn(&Pod) -> bool) -> Result<Vec<String>> {
     let name = |pod: Pod| {
-        let has_ended =
-            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
-        (!has_ended && is_wanted(&pod)).then(|| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()))
+        (!has_ended(&pod) && is_wanted(&pod))
+            .then(|| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()))
     };
     list("list the pods, which the chart's `allowImport` allows", &api, "", name).await
 }
 
 pub async fn using(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<String>> {
-    let uses = |pod: &Pod| {
-        let volumes = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref()).unwrap_or_default();
-        // The claim may be among those that were not read.
-        volumes.len() >= POD_VOLUMES || uses_claim(pod, &claim.name)
-    };
-    find(Api::namespaced(kube.client.clone(), &claim.namespace), uses).await
+    find(Api::namespaced(kube.client.clone(), &claim.namespace), |pod| may_use_claim(pod, &claim.name)).await
 }
 
 pub async fn running(kube: &KubeApi, provisioner: &str) -> Result<Vec<String>> {

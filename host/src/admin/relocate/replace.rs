@@ -2,16 +2,16 @@
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::holder::Holder;
 use wharfinger_storage::model::mark::{Mark, State};
 use wharfinger_storage::{LockedVolume, fault};
 
 use super::plan::{Mending, Step};
-use crate::admin::pv_swap::{self, changed};
 use crate::cluster::guard;
-use crate::cluster::objects::{Pv, new_pv, source_in_spec};
+use crate::cluster::objects::{Pv, new_pv};
+use crate::cluster::relocation::pv_swap::{self, changed};
 use crate::cluster::relocation::{successor, with_source};
 
 const POLICY: &str = "persistentVolumeReclaimPolicy";
@@ -104,22 +104,10 @@ impl Mending<'_> {
 
     /// All but where the volume lies is as in `old`.
     fn renewed(&self, old: &PersistentVolume, Target { fresh, must_retain }: &Target) -> Result<PersistentVolume> {
-        let unknown = || Kind::Unsupported.error("its PV has a kind of source that cannot be written again");
-        let source_of = |pv: &Pv| source_in_spec(pv.record.as_ref().ok()?, &pv.provisioner, pv.mounter);
-        let old_source = source_of(&old.clone().into()).ok_or_else(unknown)?;
-        let source = source_of(&fresh.clone().into()).ok_or_else(unknown)?;
-        let mut spec = json!(old.spec);
-        spec[old_source.kind] = Value::Null;
-        spec[source.kind] = source.fields;
-        if source.is_local {
-            spec["nodeAffinity"] = json!(fresh.spec.as_ref().map(|spec| &spec.node_affinity));
+        let mut next = pv_swap::relocated(old, fresh)?;
+        if let Some(spec) = next.spec.as_mut().filter(|_| *must_retain) {
+            spec.persistent_volume_reclaim_policy = Some("Retain".into());
         }
-        if *must_retain {
-            spec[POLICY] = json!("Retain");
-        }
-        let mut next = pv_swap::with_spec(old, &spec)?;
-        next.labels_mut().extend(fresh.labels().clone());
-        next.annotations_mut().extend(fresh.annotations().clone());
         Ok(next)
     }
 }

@@ -91,11 +91,13 @@ async fn serve(args: &Args, cluster: kube::Config, listener: std::net::TcpListen
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
     let catalog = Catalog::open(&here.config(), &here.node).map_err(Error::msg)?;
+    let mut without_retries = cluster.clone();
+    without_retries.default_retry = false;
     let client = remote::client(cluster)?;
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), client.default_namespace());
     info!(version, node = here.node, namespace, listen = %listener.local_addr()?, "starting");
 
-    let context = Arc::new(context::Context::new(client, &here.node));
+    let context = Arc::new(context::Context::new(client, remote::client(without_retries)?, &here.node));
     let controller = Controller::new(context.clone(), stop);
     let vitals = context.vitals.clone();
     tokio::spawn(vitals.guard("listener", health::serve(TcpListener::from_std(listener)?, controller.clone())));

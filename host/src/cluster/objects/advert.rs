@@ -13,6 +13,7 @@ use wharfinger_storage::model::text::sha256;
 use wharfinger_storage::model::{class_match, parameters};
 
 use super::lease::Lease;
+use super::moves::Mover;
 use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.
@@ -62,6 +63,9 @@ pub struct Advert {
     pub has_no_quota: bool,
     #[serde(rename = "csiDriver", skip_serializing_if = "std::ops::Not::not")]
     pub is_csi_driver: bool,
+    /// Set if it can send and receive this backend's volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moves: Option<Mover>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ use wharfinger_storage::model::source::{FsType, Iscsi, Source};
 
 use super::csi::CsiPv;
 use super::leads::{Address, Leads, Recorded};
+use super::moves::MOVE;
 use super::own_csi::{self, Mounter};
 use super::quantity::storage;
 
@@ -82,6 +83,8 @@ pub struct Pv {
     pub reserved_for: Option<String>,
     pub is_terminating: bool,
     pub has_finalizer: bool,
+    /// As it is written. See [`super::moves::Order`].
+    pub move_order: Option<String>,
 }
 
 impl From<PersistentVolume> for Pv {
@@ -115,6 +118,7 @@ impl From<PersistentVolume> for Pv {
         }
         Self {
             leads: leads.into(),
+            move_order: annotations.remove(MOVE),
             mounter,
             record: record.and_then(check),
             uid: metadata.uid.unwrap_or_default(),

@@ -9,7 +9,7 @@ use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::description::Scope;
 use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::parameters::{NODES, PREFIX};
-use wharfinger_storage::model::request::Parameters;
+use wharfinger_storage::model::request::{ClaimRef, Parameters};
 
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
@@ -96,6 +96,9 @@ pub fn may_concern(context: &Context, state: &BackendState, status: &BackendStat
         return true;
     }
     let Some(class) = context.cache.classes.get(&claim.spec.class) else { return false };
+    if claim.spec.data_source.is_some() && choice.is_mover(&context.node_name) {
+        return true;
+    }
     if let Some(DataSource::Copy(OriginKind::Claim, name)) = &claim.spec.data_source {
         if status.backend.features().cloning == Cloning::ByDriver {
             return status.csi_state.is_none() || context.cache.bound_claims.includes(&claim.id.namespace, name);
@@ -130,6 +133,7 @@ enum Outcome {
 }
 
 /// The choice of a host for one claim.
+#[derive(Clone)]
 struct Choice<'a> {
     context: &'a Context,
     status: &'a BackendStatus,
@@ -140,6 +144,8 @@ struct Choice<'a> {
     /// Whether this host looks after the claim while none can take it. The others ask the API server nothing
     /// about it, and warn of nothing: their watches tell them when that changes.
     minds: bool,
+    /// The node of its source, where a copy is cheapest.
+    beside: Option<&'a str>,
 }
 
 impl<'a> Choice<'a> {
@@ -163,7 +169,7 @@ impl<'a> Choice<'a> {
             peers.iter().filter_map(|peer| peer.alive()).filter(is_rival).cloned().chain([own]).collect();
         let minds =
             has_begun || status.backend.scope() == Scope::Cluster || placement::speaker(&volume, &hosts) == Some(me);
-        Self { context, status, volume, hosts, has_begun, minds }
+        Self { context, status, volume, hosts, has_begun, minds, beside: None }
     }
 
     async fn class_named(&self, name: &str) -> Result<Option<Arc<Class>>> {
@@ -187,6 +193,7 @@ impl<'a> Choice<'a> {
             }
             Some(DataSource::Copy(OriginKind::Claim, name)) => {
                 let node = self.cached_source(claim, name).map(|pv| pv.node().cloned());
+                let node = node.or_else(|| self.mover_with_source(claim, name).map(Some));
                 self.place_copy(claim, class, node, Source::claim(kube, config, namespace, name)).await
             }
             Some(DataSource::Copy(OriginKind::Snapshot, name)) if config.is_csi_driver => {
@@ -197,7 +204,8 @@ impl<'a> Choice<'a> {
         }
     }
 
-    /// Only the source's node can copy it. `cached` is that node, if the cache has the source. `find` reads that live.
+    /// Only the source's node can copy it, unless that and another host have `moves`. `cached` is the source's node,
+    /// if the cache has the source. `find` reads that live.
     async fn place_copy(
         &self,
         claim: &Claim,
@@ -206,8 +214,11 @@ impl<'a> Choice<'a> {
         find: impl Future<Output = Result<Source>>,
     ) -> Result<Option<Outcome>> {
         let place_beside = |node: Option<&String>| match (node, &claim.spec.node) {
+            (Some(node), _) if self.may_stream(&claim.spec, node) => self.place_among_movers(&claim.spec, class, node),
             (Some(node), Some(asked)) if asked != node => {
-                let problem = format!("a clone is made on its source's node: ask for {node}, or for none");
+                let problem = format!(
+                    "a clone is made on its source's node, unless both hosts have `moves`: ask for {node}, or for none"
+                );
                 if self.minds { Err(Kind::Invalid.error(problem)) } else { Ok(None) }
             }
             (node, asked) => {
@@ -226,6 +237,36 @@ impl<'a> Choice<'a> {
             Some(Outcome::Here(chooser, _)) => Some(Outcome::Here(chooser, Some(Box::new(source)))),
             other @ (Some(Outcome::BackToScheduler(_)) | None) => other,
         })
+    }
+
+    fn is_mover(&self, node: &str) -> bool {
+        self.hosts.iter().any(|host| host.node == node && host.moves.is_some())
+    }
+
+    /// Whether the source's host could send the copy to the node that the claim or its pod is to have.
+    fn may_stream(&self, spec: &ClaimSpec, source: &str) -> bool {
+        let is_local = !self.status.backend.config.grants.serves_over_network();
+        let asked = spec.node.as_ref().or(spec.selected_node.as_ref().filter(|_| is_local));
+        self.is_mover(source) && asked.is_none_or(|node| self.is_mover(node))
+    }
+
+    fn place_among_movers(&self, spec: &ClaimSpec, class: &Class, source: &str) -> Result<Option<Outcome>> {
+        if !self.is_mover(&self.context.node_name) {
+            return Ok(None);
+        }
+        let hosts = self.hosts.iter().filter(|host| host.moves.is_some()).cloned().collect();
+        Choice { hosts, beside: Some(source), ..self.clone() }.place(spec, class)
+    }
+
+    /// The cache has no PV of another node's.
+    fn mover_with_source(&self, clone: &Claim, name: &str) -> Option<String> {
+        if !self.is_mover(&self.context.node_name) {
+            return None;
+        }
+        let is_source = |own: &ClaimRef| own.name == name && own.namespace == clone.id.namespace;
+        let pvs = &self.context.cache.all_pvs;
+        let found = pvs.find(|pv| pv.is_bound && pv.claim.as_ref().is_some_and(is_source)).ok()??;
+        pvs.get(&found)?.node.filter(|node| self.is_mover(node))
     }
 
     fn cached_source(&self, clone: &Claim, name: &str) -> Option<Arc<Pv>> {
@@ -304,6 +345,9 @@ impl<'a> Choice<'a> {
             && let Verdict::Host(_, chooser) = placement::place(&case, &self.hosts[self.hosts.len() - 1..])
         {
             return Ok(Some(Outcome::Here(chooser, None)));
+        }
+        if let Some(source) = self.beside.filter(|source| placement::stays_beside(&case, &self.hosts, source)) {
+            return Ok((source == me).then_some(Outcome::Here(Chooser::Room, None)));
         }
         match placement::place(&case, &self.hosts) {
             Verdict::Host(node, chooser) => Ok((node == me).then_some(Outcome::Here(chooser, None))),

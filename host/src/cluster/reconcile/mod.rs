@@ -26,7 +26,7 @@ use self::subject::{Subject, UNHEALTHY};
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
-use crate::cluster::objects::Leadership;
+use crate::cluster::objects::{Leadership, Phase};
 use crate::cluster::slots::{Lane, Work};
 use crate::cluster::volume_index::Condition;
 use crate::metrics;
@@ -50,6 +50,10 @@ pub fn lane(
         }
         Subject::Waiting(claim) => for_claim(&claim.id, put_off.unwrap_or(Work::Quick)),
         Subject::Pv(_, Some(claim)) => for_claim(&claim.id, put_off.unwrap_or(Work::Grow)),
+        Subject::Nothing if let Some(found) = context.cache.move_of(&status.backend.config, volume) => {
+            let work = if found.phase == Phase::Switched { Work::Delete } else { put_off.unwrap_or(Work::Quick) };
+            for_claim(&found.claim, work)
+        }
         // A mark or an intent with no claim and no PV may have to be undone.
         Subject::Nothing if is_unsettled(state, status, volume) => for_nobody(Work::Delete),
         Subject::Pv(_, None) | Subject::Nothing => for_nobody(put_off.unwrap_or(Work::Quick)),

@@ -1,6 +1,7 @@
 //! Volumes that are no longer where their PVs say, since their node, their root or their server has another name.
 
 mod change;
+pub mod pv_swap;
 pub mod successor;
 mod warnings;
 

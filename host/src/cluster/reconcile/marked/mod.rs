@@ -2,6 +2,7 @@
 
 mod attach;
 mod holder;
+mod moving;
 mod provision;
 mod reclaim;
 mod shares;
@@ -12,6 +13,7 @@ use wharfinger_storage::model::mark::State;
 use wharfinger_storage::model::request::Policy;
 use wharfinger_storage::model::summary::MarkSummary;
 
+use self::moving::Followed;
 use super::assignment::{self, Assignment};
 use super::decide::{self, Demand, Seen, Step};
 use super::subject::{Subject, UNHEALTHY};
@@ -20,7 +22,7 @@ use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 use crate::cluster::known_volumes::KnownVolumes;
-use crate::cluster::objects::Leadership;
+use crate::cluster::objects::{Leadership, Move};
 use crate::cluster::volume_index::Condition;
 
 pub async fn look(
@@ -57,7 +59,12 @@ async fn take_steps(
     let known = state.index.get(volume);
     let demand = match subject {
         Subject::Pv(pv, _) if pv.is_static => return Ok(()),
-        Subject::Waiting(claim) => Demand::of(assignment::take(context, state, status, claim, known.is_some()).await),
+        Subject::Waiting(claim) => {
+            let is_fetched = |found: Move| found.to == context.node_name;
+            let has_begun =
+                known.is_some() || context.cache.move_of(&status.backend.config, volume).is_some_and(is_fetched);
+            Demand::of(assignment::take(context, state, status, claim, has_begun).await)
+        }
         Subject::Pv(..) | Subject::Nothing => Demand::Absent,
     };
     let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else {
@@ -65,8 +72,8 @@ async fn take_steps(
     };
     let has_attachments_due = matches!((subject, known), (Subject::Pv(pv, _), Some(Condition::Sound(summary)))
         if attach::are_due(context, &status.backend.config, pv, summary));
-    if !has_attachments_due && !decide::must_read_mark(subject, matches!(demand, Demand::Wanted(_)), known, &store.ids)
-    {
+    let is_due = has_attachments_due || moving::is_due(context, status, volume, subject);
+    if !is_due && !decide::must_read_mark(subject, matches!(demand, Demand::Wanted(_)), known, &store.ids) {
         return demand.wanted().map(drop);
     }
     if !matches!(known, Some(Condition::Missing | Condition::Unserved)) {
@@ -116,6 +123,14 @@ async fn run(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>)
             Subject::Waiting(_) | Subject::Pv(..) => Err(error),
         };
     }
+    let Followed { result, is_free } = Box::pin(task.follow_move(subject, &demand)).await;
+    if is_free {
+        take_usual_steps(task, subject, demand).await?;
+    }
+    result
+}
+
+async fn take_usual_steps(task: &mut Task<'_>, subject: &Subject, demand: Demand<Assignment>) -> Result<()> {
     task.wait_for_formatter().await?;
     let seen = Seen::of(subject, &task.store.ids);
     loop {

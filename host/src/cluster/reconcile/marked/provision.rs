@@ -21,7 +21,11 @@ impl Task<'_> {
     /// For a volume that has no mark, or is `making`. Undoes what there is if it is no longer wanted.
     pub(super) async fn provision(&mut self, demand: Demand<Assignment>) -> Result<()> {
         let demand = Demand::of(self.admit_and_protect(demand).await);
-        if self.locked.mark().is_some_and(|mark| demand.abandons(|(_, request)| *request == mark.request)) {
+        if self
+            .locked
+            .mark()
+            .is_some_and(|mark| demand.abandons(|(assignment, request)| self.is_as_begun(mark, assignment, request)))
+        {
             // A passing fault of this host's must not start an undo.
             self.status.check_able()?;
             self.undo().await?;
@@ -32,7 +36,11 @@ impl Task<'_> {
             self.context.events.progress(self.note(&assignment.claim.id, "Provisioning", &message)).await;
         }
         self.state.index.set_making(self.name, true);
-        let Err(error) = self.make(request).await else { return self.create_pv().await };
+        let made = match self.remote_source(&assignment) {
+            Some(node) => Box::pin(self.fetch_clone(request, node)).await,
+            None => self.make(request).await,
+        };
+        let Err(error) = made else { return self.create_pv().await };
         if error.kind == Kind::Pending {
             self.context.events.progress(self.note(&assignment.claim.id, "Provisioning", &error.message)).await;
         }
@@ -43,6 +51,19 @@ impl Task<'_> {
             self.pass_on(&assignment, error).await
         } else {
             Err(error)
+        }
+    }
+
+    /// The node of its source, if that is another.
+    fn remote_source<'s>(&self, assignment: &'s Assignment) -> Option<&'s String> {
+        assignment.source.as_ref()?.node().filter(|node| **node != self.context.node_name)
+    }
+
+    /// What comes from another node has no origin until it is whole.
+    fn is_as_begun(&self, mark: &Mark, assignment: &Assignment, request: &Request) -> bool {
+        match self.remote_source(assignment) {
+            Some(_) => mark.transit.is_some() && mark.request == Request { origin: None, ..request.clone() },
+            None => mark.request == *request,
         }
     }
 

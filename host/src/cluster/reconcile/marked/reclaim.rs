@@ -102,6 +102,9 @@ impl Task<'_> {
 
     /// Resumes a volume that is `deleting`.
     pub(super) async fn finish_deletion(&mut self) -> Result<()> {
+        if self.mark()?.has_left() {
+            return self.complete_deletion(None).await;
+        }
         let pv = self.context.kube.pv(self.name).await?.filter(|pv| pv.lies_in(&self.store.ids));
         if pv.as_ref().is_some_and(|pv| pv.is_bound() || !(pv.is_terminating || pv.orders_deletion())) {
             return Err(Kind::Retry.error(

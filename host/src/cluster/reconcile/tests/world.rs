@@ -162,8 +162,8 @@ impl World {
 
     /// With nothing remembered.
     fn start_host(&self) -> (Arc<Context>, Arc<BackendState>) {
-        let (backend, context) =
-            (self.backend(), Arc::new(Context::new(self.api.client(self.steps.clone()), "node-1")));
+        let client = self.api.client(self.steps.clone());
+        let (backend, context) = (self.backend(), Arc::new(Context::new(client.clone(), client, "node-1")));
         let key = backend.config.key();
         let state = Arc::new(BackendState::new(backend.into()));
         context.backends.send_replace([(key, state.clone())].into());
