@@ -4,6 +4,7 @@ pub mod conversion;
 pub mod forget;
 pub mod import;
 mod local_backend;
+pub mod moving;
 mod orphans;
 pub mod recovery;
 pub mod relocate;

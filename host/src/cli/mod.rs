@@ -13,6 +13,7 @@ mod import;
 mod kubeconfig;
 mod logs;
 mod migrate;
+mod moving;
 mod node;
 mod orphans;
 mod output;
@@ -52,13 +53,13 @@ enum Command {
     Snapshots(snapshot::list::Args),
     /// List StorageClasses
     Classes(class::ListArgs),
-    /// Make, grow, convert or explain a claim
+    /// Make, grow, move, convert or explain a claim
     Claim(claim::Args),
     /// Take or restore a snapshot
     Snapshot(snapshot::Args),
     /// Make or check a StorageClass
     Class(class::Args),
-    /// Deal with a node that is gone
+    /// Move a node's volumes away, or deal with one that is gone
     Node(node::Args),
     /// On a node: list our storage that no PV or snapshot names, or purge it
     Orphans(orphans::Args),

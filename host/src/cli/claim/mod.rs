@@ -7,6 +7,7 @@ mod events;
 mod expand;
 mod findings;
 pub mod lookup;
+mod move_to;
 mod pending;
 mod pods;
 mod quota;
@@ -36,6 +37,8 @@ enum Command {
     Expand(expand::Args),
     /// Give its volume a csi PV, which can have snapshots, in place of the one that it has
     Convert(convert::Args),
+    /// Move its volume to another node
+    Move(move_to::Args),
     /// Say why a claim is in its state, and what its volume is
     Status { name: String },
 }
@@ -46,6 +49,7 @@ pub async fn run(Args { command, output, remote }: Args) -> Result<()> {
         Command::Ensure(args) => ensure::run(kube, &args, &output).await,
         Command::Expand(args) => expand::run(kube, &args, &output).await,
         Command::Convert(args) => convert::run(kube, &remote, &args, &output).await,
+        Command::Move(args) => move_to::run(kube, &args, &output).await,
         Command::Status { name } => status::run(kube, &name, &output).await,
     }
 }

@@ -8,10 +8,12 @@ use wharfinger_storage::model::size;
 use super::findings::Findings;
 use super::lookup::{capacity, claims, no_such_claim};
 use super::{bound, events, pending};
+use crate::admin::moving::hosts::Hosts;
+use crate::admin::moving::orders::Standing;
 use crate::cli::output::Output;
-use crate::cli::{claims as listing, volumes};
+use crate::cli::{claims as listing, moving, volumes};
 use crate::cluster::api::{KubeApi, find};
-use crate::cluster::objects::{Claim, Pv};
+use crate::cluster::objects::{Claim, Phase, Progress, Pv};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,11 +24,21 @@ pub struct Explanation {
     /// In sentences.
     pub why: Vec<String>,
     volume: Option<volumes::Row>,
+    #[serde(rename = "move", skip_serializing_if = "Option::is_none")]
+    moving: Option<MoveRow>,
+}
+
+#[derive(Serialize)]
+struct MoveRow {
+    from: String,
+    to: String,
+    phase: Phase,
+    progress: Progress,
 }
 
 pub async fn run(kube: &KubeApi, name: &str, output: &Output) -> Result<()> {
     let explanation = explain(kube, name).await?;
-    let Explanation { claim, has_trouble, why, volume } = &explanation;
+    let Explanation { claim, has_trouble, why, volume, .. } = &explanation;
     let trouble = if *has_trouble { ", and in trouble" } else { "" };
     let mut text = vec![format!(
         "{}/{} is {}{trouble}: {} of class {:?}",
@@ -53,6 +65,7 @@ pub async fn explain(kube: &KubeApi, name: &str) -> Result<Explanation> {
     let (claim, mut row) = (Claim::from(object.clone()), listing::Row::from(object.clone()));
     let mut found = Findings::default();
     let mut volume = None;
+    let moving = look_at_move(kube, &claim, &mut found).await;
     match &claim.volume {
         None if claim.is_deleting => {}
         None => pending::explain(kube, &claim, &mut found).await,
@@ -62,13 +75,38 @@ pub async fn explain(kube: &KubeApi, name: &str) -> Result<Explanation> {
                     row.add(volume.insert(volumes::Row::from(pv)));
                 }
             }
+            Some(None) if moving.as_ref().is_some_and(|shown| !shown.phase.has_ended()) => {}
             Some(None) => found.troubles.push(format!("It names the PV {name}, which does not exist.")),
             None => {}
         },
     }
     look_at_itself(&object, &claim, &mut found);
     look_at_events(kube, &claim, &mut found).await;
-    Ok(Explanation { claim: row, has_trouble: !found.troubles.is_empty(), why: found.sentences(), volume })
+    Ok(Explanation { claim: row, has_trouble: !found.troubles.is_empty(), why: found.sentences(), volume, moving })
+}
+
+async fn look_at_move(kube: &KubeApi, claim: &Claim, found: &mut Findings) -> Option<MoveRow> {
+    // A tenant may not read the record, and has the claim's events.
+    let standing = Standing::read(kube, claim.volume.as_ref()?).await.ok()?;
+    let sentence = format!("Its volume {}.", moving::describe(&standing));
+    let record = match standing {
+        Standing::Still => return None,
+        Standing::Ordered(_) => {
+            found.remarks.push(sentence);
+            return None;
+        }
+        Standing::Recorded(record) => *record,
+    };
+    found.remarks.push(sentence);
+    if !record.phase.has_ended() {
+        let hosts = found.known(Hosts::read(kube).await)?;
+        for node in [&record.from, &record.to] {
+            if hosts.0.iter().all(|host| host.advert.node != *node || host.advert.moves.is_none()) {
+                found.troubles.push(format!("Its move needs a host with `moves` on node {node}: start that."));
+            }
+        }
+    }
+    Some(MoveRow { from: record.from, to: record.to, phase: record.phase, progress: record.progress })
 }
 
 fn look_at_itself(object: &PersistentVolumeClaim, claim: &Claim, found: &mut Findings) {

@@ -1,35 +1,23 @@
-//! `wharfinger node`
+//! `wharfinger node forget`
 
 use anyhow::Result;
 
-use super::here::node_name;
-use super::output::{Consent, print, table};
-use super::remote::Remote;
 use crate::admin::forget;
+use crate::cli::here::node_name;
+use crate::cli::output::{Consent, print, table};
+use crate::cluster::api::KubeApi;
 use crate::cluster::objects::Pv;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(subcommand)]
-    command: Command,
+    #[arg(value_parser = node_name)]
+    name: String,
     #[command(flatten)]
-    remote: Remote,
+    consent: Consent,
 }
 
-#[derive(clap::Subcommand)]
-enum Command {
-    /// Release the PVs of a node that is gone for good. Destroys no data
-    Forget {
-        #[arg(value_parser = node_name)]
-        name: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
-}
-
-pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Args) -> Result<()> {
-    let kube = remote.connect().await?;
-    let mut remains = forget::survey(&kube, &name).await?;
+pub async fn run(kube: &KubeApi, Args { name, consent }: &Args) -> Result<()> {
+    let mut remains = forget::survey(kube, name).await?;
     if !remains.pvs.is_empty() {
         let columns: [(_, fn(&Pv) -> _); _] = [
             ("PV", |pv| Some(pv.name.clone())),
@@ -44,9 +32,9 @@ pub async fn run(Args { command: Command::Forget { name, consent }, remote }: Ar
         consent.ask(&[vec![intro], table(&remains.pvs, &columns)].concat())?;
         // The answer may have been long in coming.
         let shown = remains.pvs;
-        remains = forget::survey(&kube, &name).await?;
+        remains = forget::survey(kube, name).await?;
         remains.pvs.retain(|pv| shown.iter().any(|seen| seen.uid == pv.uid));
     }
-    forget::release(&kube, &remains).await?;
+    forget::release(kube, &remains).await?;
     print(&format!("Released {} PVs of node {name}.\n", remains.pvs.len()))
 }
