@@ -28,6 +28,13 @@ bootService: false
 # Lets the hosts' pods list all pods, which `wharfinger import` and `migrate` need in order to replace a PV.
 allowImport: false
 
+# Lets volumes move from node to node, and clones and restores be made on another node than their source's. The
+# DaemonSet's pods may then list and evict all pods. While one sends a volume, it listens on this port: of its node if
+# it is privileged, and otherwise of its pod. See docs/moves.md.
+moves:
+  enabled: false
+  port: 9809
+
 # Other top-level keys of the config file: clusterID, resync, backoff, runtime, kubeletRoot and remoteDrivers.
 config: {}
 

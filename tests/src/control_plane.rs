@@ -15,7 +15,7 @@ use crate::{Api, Daemon, Scratch, free_port, repository, run};
 const CONTROLLERS: &str = "persistentvolume-binder-controller,persistentvolume-expander-controller,\
                            persistentvolume-protection-controller,persistentvolumeclaim-protection-controller";
 
-const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,serviceaccount,serviceaccount-token,\
+const POD_CONTROLLERS: &str = "daemonset,deployment,replicaset,statefulset,serviceaccount,serviceaccount-token,\
                                root-ca-cert-publisher,attachdetach,garbagecollector,podgc,\
                                taint-eviction-controller,job,cronjob";
 
@@ -61,13 +61,16 @@ impl ControlPlane {
             &format!("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition {flags}"),
             CONTROLLERS,
         )?;
-        // The rights of a host that has every grant, and may import.
+        // The rights of a host that has every grant, and may import and move.
         let grants = r#"--set-json={"backends": {
             "iscsi": {"csiDriver": true, "grants": {"lvm": {"volumeGroups": "vg"}, "iscsi": {}}},
             "csi": {"grants": {"csi": {"socket": "/csi/csi.sock"}}}
         }}"#;
-        let rights =
-            run(plane.helm("template").args(["--show-only=templates/rbac.yaml", "--set=allowImport=true", grants]))?;
+        let rights = run(plane.helm("template").args([
+            "--show-only=templates/rbac.yaml",
+            "--set=allowImport=true,moves.enabled=true",
+            grants,
+        ]))?;
         fs::write(plane.file("rbac.yaml"), rights)?;
         run(&mut plane.kubectl(&["create", "namespace", "wharfinger"]))?;
         run(plane.kubectl(&["apply", "--filename"]).arg(plane.file("rbac.yaml")))?;

@@ -68,6 +68,10 @@
   {{- if and (eq $host.kind "DaemonSet") $grows -}}
     {{- $_ := merge $host (dict "growAttached" true "privileged" true) -}}
   {{- end -}}
+  {{- /* With --reuse-values, an older release's values have no `moves`. */ -}}
+  {{- if and (eq $host.kind "DaemonSet") ($.Values.moves).enabled $backends -}}
+    {{- $_ := set $host "moves" (dict "port" ($.Values.moves.port | default 9809)) -}}
+  {{- end -}}
   {{- $_ := set $host "backends" $backends -}}
   {{- $_ := set $host "paths" (uniq $roots) -}}
   {{- $_ := set $host "secrets" ($secrets | uniq | sortAlpha) -}}

@@ -13,5 +13,5 @@ metadata:
   {{- include "wharfinger.metadata" (list $ $host) | nindent 2 }}
 data:
   config.yaml: |
-    {{- merge $config (pick $host "growAttached" "kubeletRoot" "remoteDrivers") (omit $.Values.config "remoteDrivers") | toYaml | nindent 4 }}
+    {{- merge $config (pick $host "growAttached" "kubeletRoot" "remoteDrivers" "moves") (omit $.Values.config "remoteDrivers") | toYaml | nindent 4 }}
 {{- end }}

@@ -37,10 +37,15 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
-  {{- if $.Values.allowImport }}
+  {{- if or $.Values.allowImport $host.moves }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  {{- end }}
+  {{- if $host.moves }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   {{- end }}
   {{- if $host.csiDriver }}
   - apiGroups: [storage.k8s.io]

@@ -117,11 +117,17 @@ spec:
             {{- if and $host.privileged (not (has "WHARFINGER_ENTER_NODE" $variables)) }}
             - { name: WHARFINGER_ENTER_NODE, value: "true" }
             {{- end }}
+            {{- if and $host.moves (not $host.privileged) (not (has "WHARFINGER_MOVE_ADDRESS" $variables)) }}
+            - { name: WHARFINGER_MOVE_ADDRESS, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
+            {{- end }}
             {{- with $pod.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - { name: http, containerPort: 9808 }
+            {{- with $host.moves }}
+            - { name: moves, containerPort: {{ .port }} }
+            {{- end }}
           startupProbe: { httpGet: { path: /healthz, port: http }, periodSeconds: 2, failureThreshold: 60 }
           livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5, failureThreshold: 6 }
           readinessProbe: { httpGet: { path: /readyz, port: http }, timeoutSeconds: 5 }
