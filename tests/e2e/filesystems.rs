@@ -1,6 +1,7 @@
 //! Roots on small filesystems of their own, and other things that only root may do.
 
 mod capabilities;
+mod moves;
 
 use std::fs;
 use std::path::{Path, PathBuf};

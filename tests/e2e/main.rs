@@ -40,6 +40,7 @@ mod reclaim;
 mod recovery;
 mod registry;
 mod reload;
+mod relocation;
 mod remote;
 mod restores;
 mod roots;
