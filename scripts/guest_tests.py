@@ -12,12 +12,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-# What `make test` runs: each export with its growth, a reboot, a clone, an import, an upgrade, a snapshot and fencing.
+# What `make test` runs: each export with its growth, a reboot, a clone, a move, an import, an upgrade, a snapshot and
+# fencing.
 CHOSEN = [
     "guest::clones::a_larger_block_clone",
     "guest::fencing",
     "guest::import::an_lv_is_imported",
     "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
+    "guest::moves::a_thick_and_a_thin",
     "guest::neighbours::an_operators_snapshot",
     "guest::nfs::a_volume_is_written_over_nfs",
     "guest::nfs::shared_exports_its_root",
@@ -38,6 +40,7 @@ SHARES = [
         "guest::upgrade::",
     ),
     ("guest::sweep::lvm_iscsi_",),
+    ("guest::moves::",),
     ("guest::sweep::nfs_",),
     ("guest::local::", "guest::local_import::", "guest::sweep::lvm_local_"),
     ("guest::snapshots::", "guest::sweep::thick_", "guest::sweep::thin_"),

@@ -11,6 +11,7 @@ mod local;
 mod local_import;
 mod lvm;
 mod lxd;
+mod moves;
 mod neighbours;
 mod nfs;
 mod recovery;
