@@ -226,3 +226,24 @@ fn a_cluster_that_rations_system_priorities_admits_the_pod() {
         assert!(!each(&json!(all), "kind").contains(&"ResourceQuota".into()));
     }
 }
+
+#[test]
+fn only_the_daemonset_gets_the_rights_and_the_port_for_moves_and_only_on_request() {
+    let world = World::new("local");
+    let holders = |all: &[Value], words: &str| -> Vec<String> {
+        all.iter().filter(|object| object.to_string().contains(words)).map(|object| text(&object["kind"])).collect()
+    };
+    let off = stored(&world, json!({}));
+    for words in ["pods/eviction", "9809", "moves"] {
+        assert_eq!(holders(&off, words), [""; 0], "{words}");
+    }
+
+    let moves = json!({ "moves": { "enabled": true, "port": 4321 } });
+    let on = stored(&world, moves.clone());
+    assert_eq!(holders(&on, "pods/eviction"), ["ClusterRole"]);
+    assert_eq!(holders(&on, "port: 4321"), ["ConfigMap"]);
+    assert_eq!(holders(&on, "\"containerPort\":4321"), ["DaemonSet"]);
+    assert_eq!(holders(&on, "WHARFINGER_MOVE_ADDRESS"), ["DaemonSet"]);
+    // A privileged host is in its node's network.
+    assert_eq!(holders(&stored(&world, with_lvm(moves)), "WHARFINGER_MOVE_ADDRESS"), [""; 0]);
+}

@@ -303,7 +303,7 @@ fn the_host_and_the_schema_know_the_same_keys() {
     let rendered = read_by_host(text(&find(&all, "ConfigMap", "wharfinger")["data"]["config.yaml"])).unwrap();
     assert_eq!(rendered.runtime.memory, 1 << 30);
 
-    let settings = merged(settings, json!({ "growAttached": true }));
+    let settings = merged(settings, json!({ "growAttached": true, "moves": true }));
     let (mut known, mut sampled) = (BTreeSet::new(), BTreeSet::new());
     for sample in samples() {
         let config = merged(config_with(&sample), settings.clone());
@@ -331,7 +331,7 @@ fn the_host_and_the_schema_know_the_same_keys() {
         .filter_map(|pointer| Some(pointer.rsplit_once("/properties/")?.1).filter(|key| !key.contains('/')))
         .collect();
     let mut in_host: BTreeSet<&str> = known.iter().filter_map(|pointer| pointer.rsplit('/').next()).collect();
-    in_host.retain(|key| !["plugins", "growAttached", "backends"].contains(key));
+    in_host.retain(|key| !["plugins", "growAttached", "moves", "backends"].contains(key));
     assert_eq!(in_schema, in_host);
 }
 

@@ -47,6 +47,7 @@ clusterID: one
 resync: 90s
 backoff: { initial: 1500ms }
 growAttached: yes
+moves: { address: " 192.0.2.9", port: "4000" }
 runtime: { cache: /cache, memory: 1Gi, compileTime: 3m }
 backends:
   a:
@@ -84,6 +85,7 @@ backends:
     #[rustfmt::skip]
     assert_has_lines(&printed, &[
         "clusterID: one", "resync: 1m 30s", "initial: 1s 500ms", "growAttached: true", "cache: /cache", "memory: 1Gi",
+        "address: 192.0.2.9", "port: 4000",
         "compileTime: 3m", "plugin: absent.wasm", &digest, "- n2", "type: null", "old/m: wharfinger.dev/mirror=true",
         "memory: 32Mi", "concurrency: 3", "- vg", "maxSize: 1536Mi", "overcommit: 2.5", "zero: false",
         "mountRoot: /var/lib/wharfinger/mounts", "portal: [fd00::1]:3260", "- iqn.a", "chap: false", "- 192.0.2.7/32",
