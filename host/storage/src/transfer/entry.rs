@@ -213,6 +213,11 @@ impl Attributes {
         Self { accessed: (0, 0), ..self }
     }
 
+    /// The same for any that match.
+    pub fn digest(&self, hasher: Hasher) -> io::Result<Digest> {
+        Ok(hasher.digest(&encode(&self.clone().comparable())?))
+    }
+
     pub fn matches(&self, other: &Self) -> io::Result<bool> {
         Ok(encode(&self.clone().comparable())? == encode(&other.clone().comparable())?)
     }

@@ -17,8 +17,8 @@ use crate::system::tree;
 struct Level {
     name: Name,
     directory: File,
-    /// As they were when it was entered. `None` if it is new.
-    before: Option<Attributes>,
+    /// Of its attributes when it was entered, which may be large. `None` if it is new.
+    before: Option<Digest>,
     /// Whether its own attributes may have changed since.
     is_touched: bool,
     listing: Option<Box<dyn Iterator<Item = io::Result<Name>>>>,
@@ -149,7 +149,7 @@ impl Tree {
 
     fn push(&mut self, name: Name, directory: File, is_new: bool, buffer: &mut Buffer) -> io::Result<()> {
         let entry = Entry::of(directory)?;
-        let before = if is_new { None } else { Some(entry.attributes(buffer)?) };
+        let before = if is_new { None } else { Some(entry.attributes(buffer)?.digest(self.hasher)?) };
         self.levels.push(Level { name, directory: entry.file, before, is_touched: is_new, listing: None });
         Ok(())
     }
@@ -159,7 +159,7 @@ impl Tree {
         if let Some((name, _)) = self.links.take_if(|_| self.levels.is_empty()) {
             remove(&level.directory, &name)?;
         }
-        let is_same = level.before.map_or(Ok(false), |before| before.matches(attributes))?;
+        let is_same = level.before == Some(attributes.digest(self.hasher)?);
         if !is_same {
             self.note_change(&level.name);
         } else if !level.is_touched {
