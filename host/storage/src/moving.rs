@@ -51,6 +51,9 @@ pub fn shut(volume: &mut Volume) -> Result<Source> {
     })?;
     let in_use = |how: String| Kind::Busy.error(format!("the volume is still in use: {how}"));
     let content = match volume.data()? {
+        Data::Directory { top, .. } if users::is_open_over_nfs(&top)? => {
+            return Err(in_use("an NFS client has a file in it open".into()));
+        }
         Data::Directory { top, pool, bindable } => {
             let user = bindable.map_or(Ok(None), |path| users::of_directory(&path))?;
             user.map_or(Ok(Content::Directory { top, pool }), |how| Err(in_use(how)))?

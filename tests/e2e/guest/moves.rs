@@ -101,6 +101,9 @@ fn a_thick_and_a_thin_lv_move_with_equal_checksums_and_the_thin_one_stays_sparse
         );
     }
     assert_eq!(files_in(&rig.client, &thick, "true"), before);
+    for claim in [&thick, &thin] {
+        assert_eq!(rig.on_server(&format!("blockdev --getro /dev/vg-a/{}", claim.volume)), "1");
+    }
     let used = rig.on_client(&format!("lvs --noheadings -o data_percent vg-a/{}", thin.volume));
     assert!((1.0..2.0).contains(&used.parse::<f64>().unwrap()), "{used}");
 
@@ -135,13 +138,47 @@ fn an_iscsi_volume_moves_once_its_initiator_has_logged_out_and_a_node_with_no_ro
     hosts.reclaim(&[&claim, &large]);
 }
 
+fn serve_nfs_on_client(rig: &Rig) {
+    rig.on_client(&format!(
+        "mountpoint -q /proc/fs/nfsd && exit
+         modprobe nfsd; mkdir -p /run/rpc_pipefs; mount -t nfsd nfsd /proc/fs/nfsd; mount -t rpc_pipefs pipefs /run/rpc_pipefs
+         rpcbind; rpc.mountd -N3; nfsdcld; {START_NFSD}"
+    ));
+}
+
+#[test]
+fn a_directory_waits_for_an_nfs_client_that_has_a_file_open() {
+    let rig = rig();
+    serve_nfs_on_client(&rig);
+    rig.on_server("mkdir -p /srv/xfs/moving");
+    rig.on_client(
+        "mkdir -p /srv/xfs; mountpoint -q /srv/xfs || mount -t tmpfs none /srv/xfs; mkdir -p /srv/xfs/moving",
+    );
+    let (dirs, nfs) = (json!({ "root": "/srv/xfs/moving" }), json!({ "clients": ["192.0.2.0/24"] }));
+    let grants = json!({ "lvm": null, "filesystem": null, "dirs": dirs, "nfs": nfs });
+    let hosts = Hosts::start(&rig, "folders", json!({ "plugin": "shared.wasm", "grants": grants }));
+    let world = world_of("folders", json!({}));
+    let claim = on_server(&world, "db", "16Mi", "Filesystem");
+    let path = rig.mount(&claim);
+    // As a pod does that was deleted by force.
+    rig.on_client(&format!(
+        "mkdir {path}/logs; mkfifo /run/late; cat /run/late >{path}/logs/data 2>/dev/null </dev/null &
+         until [ -e {path}/logs/data ]; do sleep 0.1; done"
+    ));
+
+    order(&world, &claim, OTHER, "--delete-source").unwrap();
+    wait_for_note(&claim, "an NFS client has a file in it open");
+    rig.on_client(&format!("echo late >/run/late; rm /run/late; until umount {path}; do sleep 0.1; done"));
+
+    wait_for_phase(&claim, "done");
+    assert_eq!(rig.on_client(&format!("cat /srv/xfs/moving/{}/logs/data", claim.volume)), "late");
+    hosts.reclaim(&[&claim]);
+}
+
 #[test]
 fn an_nfs_volume_is_exported_by_its_new_node_alone() {
     let rig = rig();
-    rig.on_client(&format!(
-        "modprobe nfsd; mkdir -p /run/rpc_pipefs; mount -t nfsd nfsd /proc/fs/nfsd; mount -t rpc_pipefs pipefs /run/rpc_pipefs
-         rpcbind; rpc.mountd -N3; nfsdcld; {START_NFSD}"
-    ));
+    serve_nfs_on_client(&rig);
     let entry = json!({ "plugin": "nfs.wasm", "grants": { "nfs": { "clients": ["192.0.2.0/24"] } } });
     let hosts = Hosts::start(&rig, "exported", entry);
     let world = world_of("exported", json!({ "fsType": "ext4" }));

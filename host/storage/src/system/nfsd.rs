@@ -3,6 +3,7 @@
 //! `exportfs -r` is never run, since it drops the exports that others made by hand.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 
 use cap_std::fs::Dir;
 
@@ -103,6 +104,26 @@ pub fn remove_foreign(path: &str, lock: &Lock) -> Result<()> {
 pub fn exists(fsid: &str) -> Result<bool> {
     let has_file = std::fs::exists(format!("{FOLDER}/{}", file_name(fsid))).during(format_args!("read {FOLDER}"))?;
     Ok(has_file || table()?.iter().any(|entry| entry.has_fsid(fsid)))
+}
+
+/// The inodes on this device that live clients have open. Only NFSv4 tells.
+pub fn open_inodes(device: u64) -> BTreeSet<u64> {
+    let before = format!("superblock: \"{:02x}:{:02x}:", rustix::fs::major(device), rustix::fs::minor(device));
+    let inode = |line: &str| line.split_once(&before)?.1.split_once('"')?.0.parse::<u64>().ok();
+    let mut inodes = BTreeSet::new();
+    for client in std::fs::read_dir("/proc/fs/nfsd/clients").into_iter().flatten().flatten() {
+        let lines = |name: &str| {
+            let file = std::fs::File::open(client.path().join(name)).into_iter();
+            let lines = file.flat_map(|file| BufReader::new(file).split(b'\n').map_while(std::io::Result::ok));
+            lines.map(|line| String::from_utf8_lossy(&line).into_owned())
+        };
+        // The kernel keeps a silent client's state for a day.
+        if lines("info").all(|line| line != "status: courtesy") {
+            inodes
+                .extend(lines("states").filter(|line| line.contains("{ type: open,")).filter_map(|line| inode(&line)));
+        }
+    }
+    inodes
 }
 
 pub fn is_server_running() -> bool {

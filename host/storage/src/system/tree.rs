@@ -3,7 +3,7 @@
 //! The standard library's `remove_dir_all` overflows the stack on a deep tree, stops at a
 //! read-only directory, and empties whatever is mounted inside.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -127,6 +127,21 @@ impl Meter {
             1.0 / names as f64
         }
     }
+}
+
+/// Whether any file in the tree is one of these.
+pub fn has_inode(dir: &Dir, inodes: &BTreeSet<u64>, depth: usize) -> io::Result<bool> {
+    check_depth(depth)?;
+    for entry in dir.entries()? {
+        let name = entry?.file_name();
+        let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
+        let is_below =
+            || dir.open_dir_nofollow(&name).and_then(|below| has_inode(&below, inodes, depth + 1)).if_found();
+        if inodes.contains(&found.ino()) || (found.is_dir() && is_below()? == Some(true)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Bounds the stack and the open files of a walk that cannot move directories up.

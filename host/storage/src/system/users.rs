@@ -1,10 +1,23 @@
 //! Who uses a directory, as far as this node can tell.
 
 use std::collections::HashSet;
+use std::io;
 use std::path::Path;
 
+use cap_std::fs::{Dir, MetadataExt};
+
 use super::mounts::{self, Mount};
+use super::{nfsd, tree};
 use crate::model::error::{IoResult, Result};
+
+/// A client's file handles outlive a rename, for as long as the root is exported.
+pub fn is_open_over_nfs(top: &Dir) -> Result<bool> {
+    let find = || {
+        let open = nfsd::open_inodes(top.dir_metadata()?.dev());
+        io::Result::Ok(!open.is_empty() && tree::has_inode(top, &open, 0)?)
+    };
+    find().during("look for the files that NFS clients have open")
+}
 
 /// Says how it is in use.
 pub fn of_directory(path: &str) -> Result<Option<String>> {

@@ -96,12 +96,17 @@ impl Storage for LvStorage {
         Ok(self.is_given_up)
     }
 
-    fn destroy(&mut self, _: &Mark, is_kept: bool) -> Result<()> {
+    fn destroy(&mut self, mark: &Mark, is_kept: bool) -> Result<()> {
         if self.locked.find()?.is_none() {
             return Ok(());
         }
         self.locked.remove_spare()?;
-        if is_kept { Ok(()) } else { self.locked.remove() }
+        match is_kept {
+            // A PV from a backup would lead pods to it.
+            true if mark.has_left() => self.locked.make_read_only(),
+            true => Ok(()),
+            false => self.locked.remove(),
+        }
     }
 
     /// The mark went with the LV.

@@ -215,6 +215,13 @@ impl LockedLv {
         self.refresh()
     }
 
+    pub fn make_read_only(&mut self) -> Result<()> {
+        if !self.lv()?.is_read_only {
+            self.change(&["lvchange", "--permission=r", &self.lv()?.full_name()], [])?;
+        }
+        self.refresh()
+    }
+
     /// Activates another LV of the group, and reads the group again.
     pub fn activate_other(&mut self, lv: &Lv) -> Result<()> {
         self.lvm.activate([lv], Some(&self.lock))?;

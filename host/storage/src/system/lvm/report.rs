@@ -12,7 +12,7 @@ use crate::model::text::sha256;
 pub const ARGUMENTS: &str = "fullreport --all --reportformat json --units b --nosuffix --binary \
     --configreport vg -o vg_name,vg_uuid,vg_size,vg_free,vg_extent_size,lv_count,vg_missing_pv_count \
     --configreport pv -o pv_major,pv_minor \
-    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_suspended,lv_snapshot_invalid,lv_layout,lv_metadata_size,origin,pool_lv,data_percent,metadata_percent \
+    --configreport lv -o lv_name,lv_uuid,lv_size,lv_tags,lv_dm_path,lv_active_locally,lv_device_open,lv_permissions,lv_suspended,lv_snapshot_invalid,lv_layout,lv_metadata_size,origin,pool_lv,data_percent,metadata_percent \
     --configreport pvseg -o pvseg_start \
     --configreport seg -o lv_uuid,zero,stripes,seg_le_ranges";
 
@@ -44,6 +44,7 @@ pub struct Lv {
     pub device_by_id: String,
     pub is_active: bool,
     pub is_open: bool,
+    pub is_read_only: bool,
     /// Its I/O waits, as after an lvm that was killed halfway.
     pub is_suspended: bool,
     /// A snapshot that has run out of room.
@@ -211,6 +212,7 @@ fn read_lv(vg: &Row, lv: &Row, segments: &[&Row]) -> Option<Lv> {
         device_by_id: format!("/dev/disk/by-id/dm-uuid-LVM-{ids}"),
         is_active: lv.text("lv_active_locally") == "1",
         is_open: lv.text("lv_device_open") == "1",
+        is_read_only: lv.text("lv_permissions") == "read-only",
         is_suspended: lv.text("lv_suspended") == "1",
         is_invalid: lv.text("lv_snapshot_invalid") == "1",
         is_mirrored: has_layout("raid1"),
