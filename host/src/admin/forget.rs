@@ -1,5 +1,7 @@
 //! Lets go of the PVs of a node that is gone for good.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
@@ -7,12 +9,15 @@ use wharfinger_storage::model::error::{Kind, Result};
 use wharfinger_storage::model::source::Source;
 
 use crate::cluster::api::{KubeApi, find};
-use crate::cluster::objects::{Advert, Attachment, FINALIZER, Lease, Mounter, Pv};
+use crate::cluster::moves::records::Records;
+use crate::cluster::objects::{Advert, Attachment, FINALIZER, Lease, Mounter, Move, Phase, Pv};
 
 pub struct NodeRemains {
     pub pvs: Vec<Pv>,
     /// By namespace and name.
     leases: Vec<(String, String)>,
+    /// The moves that only its host could end, with their namespaces.
+    moves: Vec<(String, Move)>,
 }
 
 /// Refuses while anything says that the node may come back.
@@ -23,8 +28,13 @@ pub async fn survey(kube: &KubeApi, node: &str) -> Result<NodeRemains> {
              `kubectl delete node {node}` first"
         )));
     }
-    let mut leases = Vec::new();
-    for (namespace, advert, age) in kube.adverts(None).await?.into_iter().filter(|(_, advert, _)| advert.node == node) {
+    let (adverts, mut leases, mut moves) = (kube.adverts(None).await?, Vec::new(), Vec::new());
+    for namespace in adverts.iter().map(|(namespace, ..)| namespace).collect::<BTreeSet<_>>() {
+        let is_left = |found: &Move| found.from == node && [Phase::Aborting, Phase::Switched].contains(&found.phase);
+        let all = Records::within(kube, namespace).all().await?;
+        moves.extend(all.into_iter().filter(is_left).map(|found| (namespace.clone(), found)));
+    }
+    for (namespace, advert, age) in adverts.into_iter().filter(|(_, advert, _)| advert.node == node) {
         if !Advert::is_silent(age) {
             return Err(
                 Kind::Invalid.error(format!("a host on node {node} was alive {age} s ago: stop it, or wait a minute"))
@@ -33,11 +43,11 @@ pub async fn survey(kube: &KubeApi, node: &str) -> Result<NodeRemains> {
         leases.push((namespace, advert.lease_name()));
     }
     let is_left = |pv: &Pv| pv.node().is_some_and(|found| found == node) && (pv.has_finalizer || !pv.is_terminating);
-    Ok(NodeRemains { pvs: kube.pvs("", is_left).await?, leases })
+    Ok(NodeRemains { pvs: kube.pvs("", is_left).await?, leases, moves })
 }
 
 /// Destroys no data, even should the node come back: each PV is under Retain before it is deleted.
-pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases }: &NodeRemains) -> Result<()> {
+pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases, moves }: &NodeRemains) -> Result<()> {
     for pv in pvs {
         let metadata = json!({ "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
         kube.patch_pv(pv, json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
@@ -54,6 +64,9 @@ pub async fn release(kube: &KubeApi, NodeRemains { pvs, leases }: &NodeRemains) 
         if pvs.iter().any(|pv| pv.mounter == Mounter::Host) { kube.attachments(is_left).await? } else { Vec::new() }
     {
         kube.release_attachment(&attachment).await?;
+    }
+    for (namespace, found) in moves {
+        Records::within(kube, namespace).remove(found).await?;
     }
     for (namespace, name) in leases {
         let leases = Api::<Lease>::namespaced(kube.client.clone(), namespace);

@@ -18,12 +18,14 @@ use crate::backend::conformance;
 use crate::cluster::api::KubeApi;
 use crate::cluster::known_volumes::Known;
 use crate::cluster::moves::records::Records;
-use crate::cluster::objects::{Advert, Claim, Mounter, Pv, claim_digest, new_pv};
+use crate::cluster::objects::{Advert, Claim, Mounter, Move, Phase, Pv, claim_digest, new_pv};
 use crate::cluster::relocation::former_node;
 use crate::cluster::relocation::successor::Successors;
 use crate::cluster::{guard, verified_store};
 
 const HAS_ANOTHER: &str = "its claim has another PV. To give it this one, delete both, and run this again";
+const HAS_MOVED_HERE: &str = "it has moved here, but its PV leads to the old copy: stop its pods, set that PV to \
+                              Retain, delete it, take off its finalizers, and run this again";
 const IS_MOVING: &str = "it is moving to another node: wait for that, or run `wharfinger claim move --cancel`";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +78,10 @@ pub async fn survey<'a>(
         let is_being_replaced = |mark: &Mark| mark.cluster == local.cluster && successors.of(mark).is_some();
         for mark in marks.into_iter().filter(|mark| is_wanted(&mark.cluster) && !is_being_replaced(mark)) {
             let (pv, is_named) = (pvs.get(&mark.volume).cloned(), named.contains(&mark.volume));
-            let is_moving = moves.iter().any(|found| found.volume == mark.volume && !found.phase.has_ended());
+            let has_arrived = |found: &Move| found.phase == Phase::Switched && mark.transit.is_none();
+            let is_moving = moves
+                .iter()
+                .any(|found| found.volume == mark.volume && !found.phase.has_ended() && !has_arrived(found));
             let find = Find::new(local, mark, pv, is_named, &known).await?;
             finds.extend(
                 find.map(|find| if is_moving { Find { step: Step::Blocked(IS_MOVING.into()), ..find } } else { find }),
@@ -165,6 +170,10 @@ impl<'a> Find<'a> {
         let by_pv = telling.and_then(|pv| pv.reserved_for.clone().or_else(|| Some(pv.claim.as_ref()?.full_name())));
         let claim = by_pv.unwrap_or_else(|| mark.last_claim());
         let mut find = Self { local, mark, pv, claim, step: Step::Reserve, rival: None, source: None, is_forgotten };
+        if is_own && find.has_moved_here() {
+            find.step = Step::Blocked(HAS_MOVED_HERE.into());
+            return Ok(Some(find));
+        }
         let is_due = find.is_foreign() || (is_own && find.is_due(is_named).await?);
         if !is_due {
             return Ok(None);
@@ -205,6 +214,14 @@ impl<'a> Find<'a> {
             Some(pv) if pv.orders_deletion() && guard::check_current(&self.mark, pv).is_err() => true,
             Some(pv) => may_be_old && pv.phase == "Released" && !pv.is_terminating,
         })
+    }
+
+    /// Whether its PV is from before that, and so leads to the old copy.
+    fn has_moved_here(&self) -> bool {
+        let Some(record) = self.pv.as_ref().and_then(|pv| pv.record.as_ref().ok()) else { return false };
+        let is_older =
+            record.created.as_ref().map_or(record.store != self.mark.store, |time| *time < self.mark.created);
+        is_older && self.mark.host == self.local.node.name && record.node.iter().any(|node| *node != self.mark.host)
     }
 
     /// Whether no host here would touch it.

@@ -24,7 +24,7 @@ pub struct Flags {
     pub evict: bool,
     /// Delete the old copy once the new one is in use. Otherwise it stays, as an orphan
     #[arg(long)]
-    pub delete_source: bool,
+    delete_source: bool,
     /// The most bytes a second for one volume, such as 50Mi
     #[arg(long, value_name = "SIZE", value_parser = bandwidth)]
     bandwidth: Option<u64>,
@@ -40,22 +40,22 @@ impl Flags {
     pub fn options(&self) -> Options {
         Options { evict: self.evict, delete_source: self.delete_source, bandwidth: self.bandwidth }
     }
+}
 
-    /// For a plan.
-    pub fn describe(&self, from: &str) -> [String; 2] {
-        let pods = match self.evict {
-            true => "Its pods are then evicted.",
-            false => "It then waits until no pod uses the claim: stop those, or give --evict.",
-        };
-        let old_copy = match self.delete_source {
-            true => format!("The old copy on node {from} is then DELETED."),
-            false => format!("The old copy stays on node {from}, as an orphan."),
-        };
-        [
-            format!("A volume is first copied while it is in use. {pods}"),
-            format!("While what has changed is copied and both copies are compared, its claim is Lost. {old_copy}"),
-        ]
-    }
+/// For a plan.
+pub fn course(options: Options, from: &str) -> [String; 2] {
+    let pods = match options.evict {
+        true => "Its pods are then evicted.",
+        false => "It then waits until no pod uses the claim: stop those, or give --evict.",
+    };
+    let old_copy = match options.delete_source {
+        true => format!("The old copy on node {from} is then DELETED."),
+        false => format!("The old copy stays on node {from}, as an orphan."),
+    };
+    [
+        format!("A volume is first copied while it is in use. {pods}"),
+        format!("While what has changed is copied and both copies are compared, its claim is Lost. {old_copy}"),
+    ]
 }
 
 #[derive(clap::Args)]

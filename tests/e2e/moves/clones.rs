@@ -43,6 +43,23 @@ fn a_clone_is_made_where_its_pod_is_scheduled_and_otherwise_beside_its_source() 
 }
 
 #[test]
+fn what_has_been_copied_stays_while_the_sources_host_is_away() {
+    let mut pair = Pair::new();
+    let source = pair.claim_with_data("source");
+    pair.new.host = None;
+    let clone = clone_on(&pair.world, &source, "clone", &pair.new.name);
+    pair.new.start(&format!("{}=receive-a-pass#1:after", clone.volume));
+    wait_for_log(pair.new.host(), "struck pvc-");
+    pair.old.vanish(&pair.world);
+    pair.new.start("");
+
+    eventually("it says why it waits", || json!(clone.events("Provisioning")).to_string().contains("no host with"));
+    assert_eq!(pair.new.data(&clone).unwrap(), "precious");
+    pair.old.start("");
+    assert_eq!(node_of(&clone), pair.new.name);
+}
+
+#[test]
 fn a_kill_of_the_new_host_at_any_step_gives_a_whole_clone_or_none() {
     let mut world = World::new("local");
     world.configure(json!({ "limits": { "concurrency": 128 } }));

@@ -37,6 +37,10 @@ fn a_drain_moves_what_it_can_keeps_a_pods_volumes_together_and_can_be_run_again(
     }
     assert!(is_cordoned() && claims[..3].iter().all(|claim| node_of(claim) != pair.old.name));
 
+    assert_fails(drain(""), "/data is DELETED, as an earlier order says");
+    let again = format!("claim move data --to {} --evict", text(&record(&claims[3])["to"]));
+    assert_fails(world.cli(&again), "is then DELETED");
+
     pod.end();
     huge.reclaim();
     released.set_policy("Delete");

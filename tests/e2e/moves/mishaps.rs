@@ -9,14 +9,6 @@ use wharfinger_tests::{Daemon, eventually};
 use super::rig::*;
 use crate::world::*;
 
-/// Stops the new host before its first look at the copy that is shut.
-fn hold_when_shut(pair: &mut Pair, claim: &Claim) {
-    pair.new.start(&format!("{}=receive-a-last-pass#1:before", claim.volume));
-    pair.order(claim, "").unwrap();
-    wait_for_log(pair.new.host(), "struck pvc-");
-    assert!(claim.pv().is_null() && pair.old.data(claim).is_none());
-}
-
 #[test]
 fn what_cannot_move_is_refused_before_any_order_is_given() {
     let mut pair = Pair::new();
@@ -80,7 +72,7 @@ fn a_move_can_be_cancelled_until_it_is_committed() {
     assert!(pair.cancel(&claim).unwrap().contains("move cancelled"));
     pair.assert_stays(&claim, "precious");
 
-    hold_when_shut(&mut pair, &claim);
+    pair.hold_when_shut(&claim);
     pair.cancel(&claim).unwrap();
     assert_eq!(node_of(&claim), pair.old.name);
     pair.new.start(&format!("{}=set-the-move-to-committed#1:after", claim.volume));
@@ -118,7 +110,7 @@ fn a_claim_that_grows_arrives_at_its_new_size_and_one_that_is_deleted_leaves_not
     // Its policy holds also while it has no PV.
     let retained = pair.claim_with_data("retained");
     retained.set_policy("Retain");
-    hold_when_shut(&mut pair, &retained);
+    pair.hold_when_shut(&retained);
     retained.delete();
     pair.new.start("");
     eventually("its PV is back, and Released", || retained.pv()["status"]["phase"] == "Released");
@@ -148,7 +140,7 @@ fn a_pod_that_starts_at_the_last_moment_keeps_its_volume_and_its_writes_arrive()
     let mut container = Daemon::start(container, &pair.world.folder.join("container.log")).unwrap();
     container.wait_for("it runs", |running| running.log().contains("started").then_some(())).unwrap();
     pod.end();
-    wait_for_note(&claim, &format!("process {} has it open", container.id()));
+    claim.wait_for_warning("MoveDelayed", &format!("process {} has it open", container.id()));
     fs::write(format!("/proc/{}/cwd/data", container.id()), "later still").unwrap();
     drop(container);
     pair.assert_arrives(&claim, "later still");
@@ -174,9 +166,8 @@ fn a_copy_goes_on_after_either_host_has_died_in_the_middle_of_it() {
 fn the_volume_goes_back_into_use_when_the_new_host_is_gone_or_the_record_is_lost() {
     let mut pair = Pair::new();
     let claim = pair.claim_with_data("db");
-    hold_when_shut(&mut pair, &claim);
-    pair.new.host = None;
-    API.delete(LEASES, &pair.world.lease_of(&pair.new.name)).unwrap();
+    pair.hold_when_shut(&claim);
+    pair.new.vanish(&pair.world);
     wait_for_phase(&claim, "copying");
     assert_eq!(node_of(&claim), pair.old.name);
     assert!(pair.world.cli("claim status db").unwrap().contains("needs a host with `moves`"));

@@ -3,6 +3,7 @@
 mod clones;
 mod drain;
 mod life_cycle;
+mod losses;
 mod mishaps;
 mod peers;
 pub mod rig;

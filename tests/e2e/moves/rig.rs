@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use wharfinger_storage::model::text::sha256;
-use wharfinger_tests::{Host, eventually};
+use wharfinger_tests::{Host, built, eventually, run};
 
 use crate::world::*;
 
@@ -52,6 +53,19 @@ impl Node {
         self.host = None;
         let host = Host::start_with_faults(&PLANE.host_kubeconfig(), &self.config, &self.name, &[], Some(faults));
         wait_for_log(self.host.insert(host.unwrap()), "the backend is ready");
+    }
+
+    /// As if it had been silent for long.
+    pub fn vanish(&mut self, world: &World) {
+        self.host = None;
+        API.delete(LEASES, &world.lease_of(&self.name)).unwrap();
+    }
+
+    /// Runs a command as in its host's pod.
+    pub fn operate(&self, line: &str) -> Result<String, String> {
+        let mut command = Command::new(built("wharfinger"));
+        command.args(line.split(' ')).args(["--node", &self.name, "--config"]).arg(&self.config);
+        run(command.env("KUBECONFIG", PLANE.host_kubeconfig())).map_err(|error| error.to_string())
     }
 
     pub fn host(&self) -> &Host {
@@ -123,6 +137,14 @@ impl Pair {
 
     pub fn cancel(&self, claim: &Claim) -> Result<String, String> {
         self.world.cli(&format!("claim move {} --cancel --wait", claim.name))
+    }
+
+    /// Orders a move, and stops the new host before its first look at the copy that is shut.
+    pub fn hold_when_shut(&mut self, claim: &Claim) {
+        self.new.start(&format!("{}=receive-a-last-pass#1:before", claim.volume));
+        self.order(claim, "").unwrap();
+        wait_for_log(self.new.host(), "struck pvc-");
+        assert!(claim.pv().is_null() && self.old.data(claim).is_none());
     }
 
     /// Waits until the move has been given up, and checks that all is as before.

@@ -26,6 +26,7 @@ pub struct Item {
     pub pv: Option<Pv>,
     /// That of a move which is under way already.
     pub id: Option<String>,
+    pub deletes_source: bool,
 }
 
 /// The claims that a pod uses along with this one, by name. They have to end up on one node.
@@ -66,12 +67,13 @@ struct Planner<'a> {
 
 pub async fn plan(kube: &KubeApi, node: &str) -> Result<Vec<Item>> {
     let hosts = Hosts::read(kube).await?;
-    let all = kube.pvs("", |pv| pv.node().is_some()).await?;
     let mut moves = Vec::new();
     for namespace in hosts.0.iter().map(|host| &host.namespace).collect::<BTreeSet<_>>() {
         moves.extend(Records::within(kube, namespace).all().await?);
     }
-    moves.retain(|found| !found.is_clone() && !found.phase.has_ended() && found.phase != Phase::Aborting);
+    moves.retain(|found| !found.is_clone() && !found.phase.has_ended());
+    // After the moves, since one that ends meanwhile has a PV again.
+    let all = kube.pvs("", |pv| pv.node().is_some()).await?;
 
     let mut planner =
         Planner { kube, hosts: &hosts, node, places: HashMap::new(), promised: HashMap::new(), pods: HashMap::new() };
@@ -81,7 +83,8 @@ pub async fn plan(kube: &KubeApi, node: &str) -> Result<Vec<Item>> {
             .places
             .extend(pv.claim.as_ref().zip(place).map(|(claim, node)| (claim.full_name(), (node, bytes_of(pv)))));
     }
-    planner.places.extend(moves.iter().map(|found| (found.claim.full_name(), (found.to.clone(), found.request.bytes))));
+    let going = moves.iter().filter(|found| found.phase != Phase::Aborting);
+    planner.places.extend(going.map(|found| (found.claim.full_name(), (found.to.clone(), found.request.bytes))));
 
     let own = moves.into_iter().filter(|found| found.from == node);
     let mut items: BTreeMap<String, Item> = own.map(|found| (found.volume.clone(), under_way(found))).collect();
@@ -95,7 +98,9 @@ pub async fn plan(kube: &KubeApi, node: &str) -> Result<Vec<Item>> {
             None => planner.place(&pv).await?,
         };
         let (volume, claim, bytes) = (pv.name.clone(), pv.claim.clone(), bytes_of(&pv));
-        items.insert(pv.name.clone(), Item { volume, claim, bytes, to, pv: Some(pv), id: order.map(|order| order.id) });
+        let deletes_source = order.as_ref().is_some_and(|order| order.options.delete_source);
+        let id = order.map(|order| order.id);
+        items.insert(pv.name.clone(), Item { volume, claim, bytes, to, pv: Some(pv), id, deletes_source });
     }
     let mut items: Vec<Item> = items.into_values().collect();
     // The claims of one pod mostly end alike, and the pod is down until the last of them has moved.
@@ -109,8 +114,13 @@ fn ordered(pv: &Pv) -> Option<Order> {
 }
 
 fn under_way(found: Move) -> Item {
-    let Move { id, volume, claim, to, request, .. } = found;
-    Item { volume, claim: Some(claim), bytes: request.bytes, to: Ok(to), pv: None, id: Some(id) }
+    let Move { id, volume, claim, to, request, options, phase, .. } = found;
+    let to = match phase {
+        Phase::Aborting => Err("its last move has been given up, and its host has yet to put its PV back".into()),
+        _ => Ok(to),
+    };
+    let deletes_source = options.delete_source && to.is_ok();
+    Item { volume, claim: Some(claim), bytes: request.bytes, to, pv: None, id: Some(id), deletes_source }
 }
 
 impl Planner<'_> {

@@ -25,7 +25,7 @@ pub enum Outcome {
     Stayed,
 }
 
-fn order_on(pv: &Pv) -> Result<Option<Order>> {
+pub fn order_on(pv: &Pv) -> Result<Option<Order>> {
     pv.move_order.as_deref().map(Order::read).transpose()
 }
 
@@ -76,11 +76,7 @@ pub async fn give(kube: &KubeApi, planned: &Pv, to: &str, options: Options) -> R
         let order = match order_on(&pv)? {
             Some(order) if order.to != to => return Err(is_moving_elsewhere(&order.to)),
             Some(mut order) => {
-                order.options = Options {
-                    evict: options.evict || order.options.evict,
-                    delete_source: options.delete_source || order.options.delete_source,
-                    bandwidth: options.bandwidth.or(order.options.bandwidth),
-                };
+                order.options = options.on_top_of(order.options);
                 order
             }
             None => Order::new(&pv.uid, to, options),

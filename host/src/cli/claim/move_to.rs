@@ -88,7 +88,8 @@ async fn plan(kube: &KubeApi, args: &Args, claim: &Claim, pv: &Pv, to: &str) -> 
     let target = hosts.target(source, &claim.spec.class, to).map_err(|reason| anyhow!(reason))?;
     let (name, from, capacity) = (&claim.id.name, &source.advert.node, &pv.capacity);
     let mut lines = vec![format!("Claim {name} ({}, {capacity}) will move from node {from} to node {to}.", pv.name)];
-    lines.extend(args.flags.describe(from));
+    let earlier = orders::order_on(pv)?.map(|order| order.options).unwrap_or_default();
+    lines.extend(moving::course(args.flags.options().on_top_of(earlier), from));
     // A directory or a thin volume may need less than its size.
     if let Some(room) = target.room().filter(|room| size::parse(capacity).is_ok_and(|bytes| bytes > *room)) {
         lines.push(format!("Node {to} has room for only {}, so the move may fail.", size::roughly(room)));

@@ -71,7 +71,11 @@ pub async fn run(kube: &KubeApi, args: &Args) -> Result<()> {
             ("SIZE", |item| Some(size::format(item.bytes))),
             ("TO", |item| Some(item.to.clone().unwrap_or_else(|reason| format!("nowhere, since {reason}")))),
         ];
-        plan.extend(table(&items, &columns).into_iter().chain(args.flags.describe(name)).chain(fate.clone()));
+        let options = args.flags.options();
+        plan.extend(table(&items, &columns).into_iter().chain(moving::course(options, name)));
+        let deleted = items.iter().filter(|item| item.deletes_source && !options.delete_source).map(name_of);
+        plan.extend(deleted.map(|claim| format!("But the old copy of {claim} is DELETED, as an earlier order says.")));
+        plan.extend(fate.clone());
     }
     if !plan.is_empty() {
         args.consent.ask(&plan)?;

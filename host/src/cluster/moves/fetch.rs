@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio_util::sync::CancellationToken;
 use wharfinger_storage::fault;
@@ -14,6 +15,7 @@ use crate::cluster::objects::{Move, Phase};
 
 /// Two are the rule. A thin pool that does not zero, or links that have been rearranged, may need a third or fourth.
 const MAX_PASSES: usize = 6;
+const MAX_BREAKS: usize = 3;
 
 pub struct Fetch {
     pub found: Move,
@@ -31,7 +33,7 @@ impl Fetch {
     pub fn fill(&self, content: &Content) -> Result<Pass> {
         let (mut wire_bytes, mut change) = (0, String::new());
         for _ in 0..MAX_PASSES {
-            let pass = match self.pass(content) {
+            let pass = match self.insist(content) {
                 // A file that its tenant has moved is there twice for a while, and may not fit twice.
                 Err(error) if error.kind == Kind::NoSpace && self.found.round > 1 && content.empty()? => {
                     self.pass(content)?
@@ -49,6 +51,25 @@ impl Fetch {
              {}, or use a node with the same kind of filesystem",
             self.found.from
         )))
+    }
+
+    /// `busy` if a last pass keeps breaking off, as at a bad sector. Pods must not wait for that for ever.
+    fn insist(&self, content: &Content) -> Result<Pass> {
+        let mut tries = 0;
+        loop {
+            self.progress.total.store(0, Ordering::Relaxed);
+            let pass = self.pass(content);
+            let had_begun = self.found.phase == Phase::Finishing && self.progress.total.load(Ordering::Relaxed) > 0;
+            tries += 1;
+            match pass {
+                Err(error) if error.kind != Kind::Retry || !had_begun => return Err(error),
+                Err(error) if tries == MAX_BREAKS => {
+                    return Err(Kind::Busy.error(format!("the last pass keeps breaking off: {error}")));
+                }
+                Err(_) => {}
+                Ok(pass) => return Ok(pass),
+            }
+        }
     }
 
     fn pass(&self, content: &Content) -> Result<Pass> {

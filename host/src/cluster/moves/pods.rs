@@ -1,6 +1,9 @@
 //! The pods that a move has to wait for. They are listed for that alone, and never watched.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::Request;
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -10,10 +13,15 @@ use wharfinger_storage::model::request::ClaimRef;
 use crate::cluster::api::{KubeApi, ask, list};
 use crate::cluster::objects::{has_ended, may_use_claim, uses_claim};
 
+/// For its kubelet to clear up after it.
+const GRACE: Duration = Duration::from_secs(30);
+
 pub struct User {
     pub name: String,
     uid: Option<String>,
     pub is_ending: bool,
+    /// Its grace period is well over.
+    pub is_overdue: bool,
     /// `false` for a pod with more volumes than are read.
     is_certain: bool,
 }
@@ -31,6 +39,7 @@ pub async fn users(kube: &KubeApi, claim: &ClaimRef) -> Result<Vec<User>> {
             name: pod.name_any(),
             uid: pod.uid(),
             is_ending: pod.metadata.deletion_timestamp.is_some(),
+            is_overdue: pod.metadata.deletion_timestamp.as_ref().is_some_and(|end| end.0 < Timestamp::now() - GRACE),
             is_certain: uses_claim(&pod, &claim.name),
         })
     };

@@ -47,6 +47,17 @@ pub struct Options {
     pub bandwidth: Option<u64>,
 }
 
+impl Options {
+    /// An order that is given again takes nothing back.
+    pub fn on_top_of(self, earlier: Self) -> Self {
+        Self {
+            evict: self.evict || earlier.evict,
+            delete_source: self.delete_source || earlier.delete_source,
+            bandwidth: self.bandwidth.or(earlier.bandwidth),
+        }
+    }
+}
+
 impl Order {
     pub fn new(pv_uid: &str, to: &str, options: Options) -> Self {
         Self { version: VERSION, id: uuid::Uuid::new_v4().to_string(), pv_uid: pv_uid.into(), to: to.into(), options }

@@ -247,7 +247,11 @@ impl<'a> Choice<'a> {
     fn may_stream(&self, spec: &ClaimSpec, source: &str) -> bool {
         let is_local = !self.status.backend.config.grants.serves_over_network();
         let asked = spec.node.as_ref().or(spec.selected_node.as_ref().filter(|_| is_local));
-        self.is_mover(source) && asked.is_none_or(|node| self.is_mover(node))
+        // Hours of copying are not undone because that host is down.
+        let is_awaited = self.has_begun
+            && self.is_mover(&self.context.node_name)
+            && self.hosts.iter().all(|host| host.node != source);
+        (self.is_mover(source) || is_awaited) && asked.is_none_or(|node| self.is_mover(node))
     }
 
     fn place_among_movers(&self, spec: &ClaimSpec, class: &Class, source: &str) -> Result<Option<Outcome>> {

@@ -209,6 +209,9 @@ pub fn check_vouches(mark: &Mark, source: &Source) -> Result<()> {
     match mark.state {
         State::Published if mark.source() == Some(source) => Ok(()),
         State::Published => Err(Pv::not_ours("it names other storage than the volume's mark does")),
+        State::Kept if mark.has_left() => Err(Pv::not_ours(
+            "it has moved away since this PV was written, so run `wharfinger recover` on its new node",
+        )),
         State::Kept => Err(Pv::not_ours("it has been deleted, and its data kept")),
         State::Making | State::Importing | State::Offered | State::Undoing | State::Deleting => {
             Err(Kind::Retry.error("the volume's mark says that it never had a PV: restore the mark from a backup"))

@@ -13,6 +13,12 @@ use crate::cluster::relocation::{is_pv_of, pv_swap};
 
 impl Task<'_> {
     pub(super) async fn arrive(&mut self, mut found: Move) -> Result<()> {
+        // The old node may be gone for good.
+        if found.phase.may_abort()
+            && let Err(error) = self.moving_claim(&found).await
+        {
+            return Err(self.react(found, error).await);
+        }
         let taken = match found.phase {
             Phase::Copying => self.copy(&mut found).await,
             Phase::Finishing => self.finish(&mut found).await,
@@ -75,7 +81,10 @@ impl Task<'_> {
     async fn finish(&mut self, found: &mut Move) -> Result<()> {
         self.check_vacant().await?;
         self.make_empty(found).await?;
-        let last = self.fill(found).await?;
+        let last = match self.fill(found).await {
+            Err(error) if error.kind == Kind::Busy => return self.back_off(found, error.message).await,
+            last => last?,
+        };
         if !last.is_still {
             return Err(Kind::Failed.error("the other host has not shut its copy: check that node, and its host's log"));
         }

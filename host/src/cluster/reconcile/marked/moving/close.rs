@@ -65,9 +65,6 @@ impl Task<'_> {
     }
 
     pub(super) async fn close(&mut self, found: &mut Move) -> Result<()> {
-        if self.marked_state() != Some(State::Published) {
-            return Err(Kind::Failed.error("the volume is no longer on this node"));
-        }
         if let Some(pv) = self.context.kube.pv(self.name).await? {
             let Some(pv) = self.follow_order(found, self.own_pv().await?.filter(|own| own.uid == pv.uid)).await? else {
                 return Ok(());
@@ -87,7 +84,10 @@ impl Task<'_> {
         }
         match self.end_pods(found).await.as_deref() {
             Ok([]) => {}
-            Ok([User { name, .. }, ..]) => return Err(wait(format!("pod {name} has yet to end"))),
+            Ok([User { name, is_overdue: false, .. }, ..]) => return Err(wait(format!("pod {name} has yet to end"))),
+            Ok([User { name, .. }, ..]) => {
+                return Err(Kind::Busy.error(format!("pod {name} should have ended by now: check its node")));
+            }
             Err(error) if error.kind == Kind::Busy => return self.back_off(found, error.message.clone()).await,
             Err(error) => return Err(error.clone()),
         }
@@ -148,7 +148,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    async fn back_off(&self, found: &mut Move, reason: String) -> Result<()> {
+    pub(super) async fn back_off(&self, found: &mut Move, reason: String) -> Result<()> {
         self.records()?.change(found, |found| found.enter(Phase::Reopening)).await?;
         let message = format!("The volume stays in use on node {} for now, since {reason}", found.from);
         self.context.events.warning(self.note(&found.claim, "MoveDelayed", &message)).await;

@@ -91,8 +91,9 @@ impl Task<'_> {
             _ => clip(&format!("node {}: {error}", self.context.node_name), 800),
         };
         let aborts = error.kind.is_final() && found.phase.may_abort();
+        let is_trouble = error.kind != Kind::Pending && (error.kind != Kind::Busy || found.phase == Phase::Closing);
         // Hosts that have just changed their keys or their ports fail once as a matter of course.
-        if ![Kind::Pending, Kind::Busy].contains(&error.kind) && !aborts && found.note.as_ref() == Some(&message) {
+        if is_trouble && !aborts && found.note.as_ref() == Some(&message) {
             warn!("the move is held up: {error}");
             self.context.events.warning(self.note(&found.claim, "MoveDelayed", &message)).await;
         }

@@ -124,6 +124,10 @@ impl Task<'_> {
         loop {
             let before = (found.phase, found.round);
             let taken = match found.phase {
+                _ if found.phase.may_abort() && self.marked_state() != Some(State::Published) => {
+                    self.withdraw_offer();
+                    self.moving_claim(&found).await.and(Err(Kind::Missing.error("its mark is gone")))
+                }
                 Phase::Asked | Phase::Copying | Phase::Waiting => self.serve_in_use(&mut found).await,
                 Phase::Closing => self.close(&mut found).await,
                 Phase::Finishing => self.serve_shut(&mut found).await,
@@ -136,6 +140,14 @@ impl Task<'_> {
                 }
             };
             match taken {
+                // To abort would destroy all that is left of the data.
+                Err(error) if error.kind == Kind::Missing && found.phase.may_abort() => {
+                    let message = format!(
+                        "the volume is lost here ({error}). Node {} keeps what it has copied until you cancel the move",
+                        found.to
+                    );
+                    return Err(self.react(found, Kind::Retry.error(message)).await);
+                }
                 Err(error) => return Err(self.react(found, error).await),
                 // Nothing would tell this host that the other has stalled.
                 Ok(()) if before == (found.phase, found.round) && found.phase == Phase::Finishing => {

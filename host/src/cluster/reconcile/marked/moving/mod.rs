@@ -58,7 +58,9 @@ impl Task<'_> {
                 (self.end_unwanted_fetch(&found, demand).await, false)
             }
             Some(found) if found.from == *me => (self.depart(found).await, false),
-            Some(found) if found.to == *me && found.phase != Phase::Aborting => (self.arrive(found).await, true),
+            Some(found) if found.to == *me && ![Phase::Aborting, Phase::Switched].contains(&found.phase) => {
+                (self.arrive(found).await, true)
+            }
             _ => (self.take_up_order(subject, found).await, false),
         };
         // What is held and published may have its new PV, and pods that wait for it.
