@@ -49,12 +49,28 @@ impl Guest {
 
     /// A guest with systemd, whose containerd has these images. Its /opt holds `files` and an admin's kubeconfig.
     pub fn node(plane: &ControlPlane, files: &[PathBuf], images: &[PathBuf], disks: &[u64]) -> Result<Self> {
+        let [node] = Self::nodes(plane, files, images, disks)?;
+        Ok(node)
+    }
+
+    /// One or two. They start alike, so the second must be given a name and an address before the first boots.
+    pub fn nodes<const COUNT: usize>(
+        plane: &ControlPlane,
+        files: &[PathBuf],
+        images: &[PathBuf],
+        disks: &[u64],
+    ) -> Result<[Self; COUNT]> {
         let port = plane.file("api-port");
         fs::write(&port, format!("PORT={}\n", plane.port))?;
-        let [mut node, _] = Self::prepare("node", plane, &plane.admin_kubeconfig(), &[files, &[port]].concat(), disks)?;
-        node.has_systemd = true;
-        run(Command::new(repository().join("tests/guest/load-images")).arg(node.folder.join("0.img")).args(images))?;
-        Ok(node)
+        let pair = Self::prepare("node", plane, &plane.admin_kubeconfig(), &[files, &[port]].concat(), disks)?;
+        let mut nodes: Vec<Self> = pair.into_iter().take(COUNT).collect();
+        for node in &mut nodes {
+            node.has_systemd = true;
+            run(Command::new(repository().join("tests/guest/load-images"))
+                .arg(node.folder.join("0.img"))
+                .args(images))?;
+        }
+        nodes.try_into().ok().context("a link has room for two")
     }
 
     /// The folder of a kind of image that tests/guest/build-image knows. It is built if need be.

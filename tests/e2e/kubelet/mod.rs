@@ -4,6 +4,7 @@ mod chart;
 mod driver;
 mod hazards;
 mod images;
+mod moves;
 mod node;
 mod reboots;
 mod release;

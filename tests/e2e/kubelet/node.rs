@@ -29,16 +29,44 @@ impl Drop for Node {
     }
 }
 
+fn kubelet() -> PathBuf {
+    run(Command::new("sh").args(["-c", "command -v kubelet"])).unwrap().trim().into()
+}
+
 impl Node {
     /// With the volume group `vg-kube`, on two disks, an empty /dev/vde, and `files` in /opt.
     pub fn start(files: &[PathBuf]) -> Self {
-        let kubelet = run(Command::new("sh").args(["-c", "command -v kubelet"])).unwrap();
-        let files = [files, &[kubelet.trim().into()]].concat();
+        let files = [files, &[kubelet()]].concat();
         let mut node = Self { guest: Guest::node(&PLANE, &files, &images::all(), &[1024, 1024, 320]).unwrap() };
         node.guest.boot().unwrap();
         node.sh("vgcreate -q vg-kube /dev/vdc /dev/vdd; mkdir -p /srv/shared /srv/raw");
         eventually("the node is ready", || is_ready(&API.get("/api/v1/nodes", "server").unwrap()));
         node
+    }
+
+    /// The nodes `server` and `other`, each with a `vg-kube`. Their pods reach each other.
+    pub fn start_two() -> [Self; 2] {
+        let guests = Guest::nodes(&PLANE, &[kubelet()], &images::all(), &[256]).unwrap();
+        let mut nodes: [Self; 2] = guests.map(|guest| Self { guest });
+        let disks = ["/dev/vdc", "$(truncate -s 256M /var/disk; losetup -f --show /var/disk)"];
+        for (index, name) in [(1, "other"), (0, "server")] {
+            let (node, own, peer) = (&mut nodes[index], index + 1, 2 - index);
+            node.guest.boot_without_api().unwrap();
+            node.sh(&format!(
+                r#"systemctl stop kubelet; hostname {name}; echo 127.0.0.1 {name} >>/etc/hosts
+                sed -i 's/192.0.2.1/192.0.2.{own}/' /etc/systemd/network/eth1.network /etc/systemd/system/kubelet.service
+                printf '[Route]\nDestination=10.88.{peer}.0/24\nGateway=192.0.2.{peer}\n' >>/etc/systemd/network/eth1.network
+                sed -i 's|10.88.0.0/24|10.88.{own}.0/24|; s|192.0.2.1/32|10.88.{peer}.0/24|' /etc/cni/net.d/pods.conflist
+                systemctl daemon-reload; systemctl restart systemd-networkd containerd; systemctl start kubelet
+                vgcreate -q vg-kube {}"#,
+                disks[index]
+            ));
+            node.guest.connect_api().unwrap();
+        }
+        for name in ["server", "other"] {
+            eventually("the node is ready", || is_ready(&API.get("/api/v1/nodes", name).unwrap()));
+        }
+        nodes
     }
 
     #[track_caller]
