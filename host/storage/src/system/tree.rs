@@ -94,9 +94,10 @@ impl Meter {
         // A block, and each name with its header in blocks that are half full.
         let mut most_for_names = 4096;
         for entry in dir.entries()? {
-            let name = entry?.file_name();
+            let entry = entry?;
+            let name = entry.file_name();
             most_for_names += 2 * (name.len() as u64 + 16);
-            let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
+            let Some(found) = entry.metadata().if_found()? else { continue };
             if found.is_dir() {
                 self.inodes += 1.0;
                 let below = check_not_mounted(dir, &name).and_then(|()| dir.open_dir_nofollow(&name));
@@ -133,8 +134,9 @@ impl Meter {
 pub fn has_inode(dir: &Dir, inodes: &BTreeSet<u64>, depth: usize) -> io::Result<bool> {
     check_depth(depth)?;
     for entry in dir.entries()? {
-        let name = entry?.file_name();
-        let Some(found) = dir.symlink_metadata(&name).if_found()? else { continue };
+        let entry = entry?;
+        let name = entry.file_name();
+        let Some(found) = entry.metadata().if_found()? else { continue };
         let is_below =
             || dir.open_dir_nofollow(&name).and_then(|below| has_inode(&below, inodes, depth + 1)).if_found();
         if inodes.contains(&found.ino()) || (found.is_dir() && is_below()? == Some(true)) {
