@@ -1,6 +1,8 @@
 //! `make bench`. docs/performance.md has the method.
 
 mod floor;
+mod median;
+mod moves;
 mod run;
 
 use std::collections::BTreeMap;
@@ -8,6 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
+use median::median;
 use run::Contender::{CsiForward, Floor, Local, LocalAsDriver, Peer, PeerUnlimited};
 use run::{Burst, Contender, FLOOR, Run};
 
@@ -18,6 +21,7 @@ enum Part {
     Scale,
     Foreign,
     Idle,
+    Move,
 }
 
 #[derive(Parser)]
@@ -33,16 +37,10 @@ pub struct Args {
     peer: Option<PathBuf>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    #[arg(long, value_delimiter = ',', default_value = "burst,one,scale,foreign,idle")]
+    #[arg(long, value_delimiter = ',', default_value = "burst,one,scale,foreign,idle,move")]
     parts: Vec<Part>,
     #[arg(long, hide = true)]
     be_floor: bool,
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 fn show(name: &str, Burst { per_second, cpu_ms, peak_mib, requests }: &Burst) -> String {
@@ -69,6 +67,9 @@ fn main() -> Result<()> {
     }
     if args.parts.contains(&Part::Idle) {
         idle(&args)?;
+    }
+    if args.parts.contains(&Part::Move) {
+        moves::compare(args.rounds)?;
     }
     Ok(())
 }
