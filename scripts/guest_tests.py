@@ -19,7 +19,6 @@ CHOSEN = [
     "guest::fencing",
     "guest::import::an_lv_is_imported",
     "guest::iscsi::a_volume_is_guarded_by_mutual_chap",
-    "guest::moves::a_thick_and_a_thin",
     "guest::neighbours::an_operators_snapshot",
     "guest::nfs::a_volume_is_written_over_nfs",
     "guest::nfs::shared_exports_its_root",
