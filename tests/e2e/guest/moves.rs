@@ -231,7 +231,14 @@ fn lvs_in_use_are_cloned_and_their_snapshots_restored_on_another_node() {
             eventually("what was lent is gone", || !rig.on_server("lvs").contains(&copy.volume));
         }
         rig.on_server(&format!("umount {pod}"));
+
+        // Its snapshot stays behind, with the old copy.
+        order(&world, &source, OTHER, "--wait").unwrap();
+        assert_eq!(rig.on_server(&format!("blockdev --getro {lv}")), "1");
         snapshot.delete();
+        eventually("the old copy is purged", || {
+            rig.operate("beside", &format!("orphans purge {} --yes", source.volume), "").is_ok()
+        });
         hosts.reclaim(&[&source, &clone, &restored]);
     }
 }
