@@ -1,7 +1,5 @@
 //! Lets go of the PVs of a node that is gone for good.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
@@ -28,12 +26,9 @@ pub async fn survey(kube: &KubeApi, node: &str) -> Result<NodeRemains> {
              `kubectl delete node {node}` first"
         )));
     }
-    let (adverts, mut leases, mut moves) = (kube.adverts(None).await?, Vec::new(), Vec::new());
-    for namespace in adverts.iter().map(|(namespace, ..)| namespace).collect::<BTreeSet<_>>() {
-        let is_left = |found: &Move| found.from == node && [Phase::Aborting, Phase::Switched].contains(&found.phase);
-        let all = Records::within(kube, namespace).all().await?;
-        moves.extend(all.into_iter().filter(is_left).map(|found| (namespace.clone(), found)));
-    }
+    let (adverts, mut leases) = (kube.adverts(None).await?, Vec::new());
+    let mut moves = Records::across(kube, adverts.iter().map(|(namespace, ..)| namespace)).await?;
+    moves.retain(|(_, found)| found.from == node && [Phase::Aborting, Phase::Switched].contains(&found.phase));
     for (namespace, advert, age) in adverts.into_iter().filter(|(_, advert, _)| advert.node == node) {
         if !Advert::is_silent(age) {
             return Err(

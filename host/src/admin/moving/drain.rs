@@ -67,10 +67,8 @@ struct Planner<'a> {
 
 pub async fn plan(kube: &KubeApi, node: &str) -> Result<Vec<Item>> {
     let hosts = Hosts::read(kube).await?;
-    let mut moves = Vec::new();
-    for namespace in hosts.0.iter().map(|host| &host.namespace).collect::<BTreeSet<_>>() {
-        moves.extend(Records::within(kube, namespace).all().await?);
-    }
+    let records = Records::across(kube, hosts.0.iter().map(|host| &host.namespace)).await?;
+    let mut moves: Vec<Move> = records.into_iter().map(|(_, found)| found).collect();
     moves.retain(|found| !found.is_clone() && !found.phase.has_ended());
     // After the moves, since one that ends meanwhile has a PV again.
     let all = kube.pvs("", |pv| pv.node().is_some()).await?;

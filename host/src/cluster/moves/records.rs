@@ -1,6 +1,8 @@
 //! Each move's record lies in a Lease in the hosts' namespace, since for a while its volume has no PV. A volume has
 //! one at most, and no write to it succeeds unless it is still in the phase that the writer saw.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::coordination::v1;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, Preconditions};
 use kube::{Api, ResourceExt};
@@ -49,6 +51,16 @@ impl Records {
             }
         }
         Ok(None)
+    }
+
+    /// Each with its namespace. `namespaces` are the hosts', and may repeat.
+    pub async fn across(kube: &KubeApi, namespaces: impl Iterator<Item = &String>) -> Result<Vec<(String, Move)>> {
+        let mut moves = Vec::new();
+        for namespace in namespaces.collect::<BTreeSet<_>>() {
+            let all = Self::within(kube, namespace).all().await?;
+            moves.extend(all.into_iter().map(|found| (namespace.clone(), found)));
+        }
+        Ok(moves)
     }
 
     fn leases(&self) -> Api<Lease> {
