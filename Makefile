@@ -103,7 +103,7 @@ soak: test-build
 	WHARFINGER_SOAK_SECONDS=1200 WHARFINGER_SOAK_SEED=$(or $(SEED),$$$$) $(E2E) --nocapture soak::
 
 ## With DRIVER='command' or SOCKET=path, csi-forward too; with PEER=path, external-provisioner too. FLAGS=--help has more.
-bench: build
+bench: build $(TARGET)/debug/plugins/python.wasm
 	$(TOOLS) cargo build --locked --release --package wharfinger-tests --bin bench
 	$(TOOLS) $(TARGET)/release/bench $(if $(SOCKET),--socket '$(SOCKET)') $(if $(value DRIVER),--driver '$(value DRIVER)') \
 		$(if $(PEER),--peer '$(PEER)') $(FLAGS)

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use wharfinger_tests::{Api, ControlPlane, Daemon, peak_kib, register_node, repository, run, wait_for};
 
-use crate::median::median;
+use crate::median::{median, spread};
 
 const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -164,10 +164,7 @@ pub fn compare(rounds: u8) -> Result<()> {
             of(|run| 100.0 * run.last_share),
             of(|run| run.more_mib)
         );
-        let ratio = |pick: fn(&Figures) -> f64| {
-            let (least, most) = runs.iter().map(pick).fold((f64::MAX, 0.0), |(a, b), one| (one.min(a), one.max(b)));
-            format!("{:.2} ({least:.2} to {most:.2})", of(pick))
-        };
+        let ratio = |pick: fn(&Figures) -> f64| spread(runs.iter().map(pick));
         let first = ratio(|run| run.tar / run.first_pass);
         let all = ratio(|run| run.tar / (run.first_pass + run.last_passes));
         let change = if is_changed { "1% changed" } else { "unchanged" };
