@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use wharfinger_storage::model::error::Kind;
 use wharfinger_storage::model::text::{clip, sha256};
 
-use super::api::ask;
+use super::api::{ask, create_unread};
 use super::fair_queue::FairQueue;
 
 /// The API server forgets an event after an hour, so a lasting Warning is sent again before that.
@@ -156,10 +156,10 @@ impl Recorder {
             last_timestamp: Some(now.clone()),
             ..Default::default()
         };
-        let mut sent = ask("send an event", api.create(&Default::default(), &event)).await;
+        let mut sent = ask("send an event", create_unread(&self.client, api.resource_url(), &event)).await;
         if sent.as_ref().is_err_and(|error| error.kind == Kind::Busy) {
             let patch = Patch::Merge(json!({ "lastTimestamp": now }));
-            sent = ask("renew an event", api.patch(&name, &Default::default(), &patch)).await;
+            sent = ask("renew an event", api.patch(&name, &Default::default(), &patch)).await.map(drop);
         }
         sent.inspect_err(|error| tracing::warn!("{error}")).is_ok()
     }

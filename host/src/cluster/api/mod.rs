@@ -13,6 +13,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::client::Body;
 use kube::core::Request;
 use kube::{Api, Client};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wharfinger_storage::fault;
@@ -22,6 +23,7 @@ use wharfinger_storage::model::request::ClaimRef;
 use super::objects::{
     ADVERT_LABEL, Advert, CLONE_FINALIZER, Claim, Class, FINALIZER, Lease, Node, Pv, SELECTED_NODE, advert_label,
 };
+use super::trim::Unread;
 
 /// kube sets no read time-out of its own.
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -81,6 +83,14 @@ where
             None => return Ok(()),
         }
     }
+}
+
+/// Creates an object in this collection, and spares the host the parsing of the reply.
+pub async fn create_unread(client: &Client, collection: &str, object: &impl Serialize) -> kube::Result<()> {
+    let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+    let mut request = Request::new(collection).create(&Default::default(), body).map_err(kube::Error::BuildRequest)?;
+    request.extensions_mut().insert(Unread);
+    client.request_text(request).await.map(drop)
 }
 
 fn finalizer_patch(version: &str, finalizer: &str, wanted: bool) -> Value {
@@ -226,14 +236,8 @@ impl KubeApi {
         list("list the PVs", &self.volumes(), labels, |pv| Some(Pv::from(pv)).filter(&wanted)).await
     }
 
-    /// The reply is not parsed, since the watch brings the PV.
     pub async fn create_pv(&self, pv: &PersistentVolume) -> Result<()> {
-        let create = async {
-            let body = serde_json::to_vec(pv).map_err(kube::Error::SerdeError)?;
-            let request = Request::new(self.volumes().resource_url()).create(&Default::default(), body);
-            self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await
-        };
-        ask("create the PV", create).await.map(drop)
+        ask("create the PV", create_unread(&self.client, self.volumes().resource_url(), pv)).await
     }
 
     /// Deletes exactly the version that was read. `false` if it was gone already.

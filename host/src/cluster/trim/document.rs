@@ -4,13 +4,12 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
 use hyper::body::{Buf, Bytes};
-use serde::de::DeserializeSeed;
 use serde_json::Deserializer;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
+use super::copy::{Trimmed, trim};
 use super::shape::Shape;
-use crate::cluster::objects::caps::MORE;
 
 /// Up to this size a text is gathered first, which spares it a thread.
 const SMALL: usize = 64 << 10;
@@ -21,12 +20,6 @@ pub struct Document {
     turns: Option<Arc<Semaphore>>,
     start: Vec<u8>,
     parser: Option<Parser>,
-}
-
-pub struct Trimmed {
-    pub text: Vec<u8>,
-    /// Set for a page that is too large even now: how many of its items would fit. It then has no text.
-    pub only_room_for: Option<usize>,
 }
 
 /// Its thread ends when this is dropped.
@@ -65,20 +58,11 @@ impl Document {
     pub async fn finish(self) -> kube::Result<Trimmed> {
         let Some(Parser { chunks, trimmed }) = self.parser else {
             let trimmed = trim(self.shape, Deserializer::from_slice(&self.start));
-            return Ok(trimmed.unwrap_or(Trimmed { text: self.start, only_room_for: None }));
+            return Ok(trimmed.unwrap_or_else(|_| Trimmed::as_it_came(self.start)));
         };
         drop(chunks);
         trimmed.await.map_err(|error| kube::Error::Service(error.into()))?.map_err(kube::Error::SerdeError)
     }
-}
-
-fn trim<'de>(shape: Shape, mut json: Deserializer<impl serde_json::de::Read<'de>>) -> serde_json::Result<Trimmed> {
-    let trimmed = shape.deserialize(&mut json)?;
-    json.end()?;
-    Ok(match trimmed["items"].as_array().and_then(|items| items.split_last()) {
-        Some((last, fitting)) if last == MORE => Trimmed { text: Vec::new(), only_room_for: Some(fitting.len()) },
-        Some(_) | None => Trimmed { text: serde_json::to_vec(&trimmed)?, only_room_for: None },
-    })
 }
 
 struct Chunks {

@@ -1,6 +1,7 @@
 //! Trims the API server's replies while they arrive. kube would hold each one whole, and then parse all of it: a page
 //! of claims can be most of a gigabyte of JSON.
 
+mod copy;
 mod document;
 mod kinds;
 mod shape;
@@ -19,11 +20,16 @@ use kube::Client;
 use kube::client::Body;
 use tokio::sync::Semaphore;
 
-use self::document::{Document, Trimmed};
+use self::copy::Trimmed;
+use self::document::Document;
 use self::shape::Shape;
 
 /// How many large replies are parsed at once. Each may take a page's memory, and twice its longest string.
 const LARGE_AT_ONCE: usize = 4;
+
+/// An extension of a request whose reply is not read, unless it tells of a failure.
+#[derive(Clone)]
+pub struct Unread;
 
 /// Keeps only what a running host reads.
 pub fn for_host(client: Client) -> Client {
@@ -53,6 +59,7 @@ fn trimming(client: Client, shape_of: fn(&str, bool) -> Option<&'static Shape>) 
 impl Trimmer {
     async fn send(self, request: Request<Body>) -> kube::Result<Response<UnsyncBoxBody<Bytes, kube::Error>>> {
         let is_watch = parameter(request.uri(), "watch") == Some("true");
+        let is_unread = request.extensions().get::<Unread>().is_some();
         let limit = parameter(request.uri(), "limit").and_then(|limit| limit.parse().ok()).filter(|_| !is_watch);
         let shape = resource(request.uri().path()).and_then(|resource| (self.shape_of)(resource, limit.is_some()));
         let Some(shape) = shape else { return Ok(self.client.send(request).await?.map(BodyExt::boxed_unsync)) };
@@ -62,6 +69,10 @@ impl Trimmer {
                 let (head, body) = self.client.send(request).await?.into_parts();
                 let body = if is_watch && head.status.is_success() {
                     StreamBody::new(lines(body, Shape::Reply(shape)).map_ok(Frame::data)).boxed_unsync()
+                } else if is_unread && head.status.is_success() {
+                    // To its end, so that the connection can be used again.
+                    body.into_data_stream().try_for_each(|_| std::future::ready(Ok(()))).await?;
+                    Body::empty().boxed_unsync()
                 } else {
                     Body::from(self.whole(body, Shape::Reply(shape)).await?.text).boxed_unsync()
                 };
@@ -118,7 +129,7 @@ fn lines(body: Body, shape: Shape) -> impl Stream<Item = kube::Result<Bytes>> {
     stream::try_unfold((body.into_data_stream(), Bytes::new()), move |(mut chunks, mut chunk)| async move {
         let mut document = Document::new(shape, None);
         loop {
-            if let Some(end) = chunk.iter().position(|byte| *byte == b'\n') {
+            if let Some(end) = memchr::memchr(b'\n', &chunk) {
                 document.push(chunk.split_to(end)).await;
                 let mut line = document.finish().await?.text;
                 line.push(b'\n');
