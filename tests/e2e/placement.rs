@@ -1,5 +1,7 @@
 //! Three hosts on one control plane.
 
+mod liveness;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use wharfinger_tests::{Host, eventually, run};

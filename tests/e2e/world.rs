@@ -14,6 +14,7 @@ use wharfinger_tests::{
 pub const PVS: &str = "/api/v1/persistentvolumes";
 pub const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/wharfinger/leases";
+pub const QUIET: &str = "wharfinger.dev/quiet";
 pub const SELECTED: &str = "volume.kubernetes.io/selected-node";
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
@@ -177,6 +178,13 @@ impl World {
         let start = format!("wharfinger-host-{node}-{}-", self.name);
         let names = API.list(LEASES, "").unwrap().into_iter().map(|lease| text(&lease["metadata"]["name"]));
         names.into_iter().find(|name| name.starts_with(&start)).expect("the host has a Lease")
+    }
+
+    /// Waits until a node's host has renewed with nothing to tell its peers. Returns its Lease's name.
+    pub fn wait_until_quiet(&self, node: &str) -> String {
+        let lease = self.lease_of(node);
+        eventually("its Lease is quiet", || API.get(LEASES, &lease).unwrap()["metadata"]["labels"][QUIET] == "true");
+        lease
     }
 
     /// Runs `wharfinger` as an admin, in this namespace. The error holds its output.

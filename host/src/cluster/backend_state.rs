@@ -28,6 +28,8 @@ pub struct BackendStatus {
     /// The cache's round in which it was found.
     pub round: u64,
     pub room: u64,
+    /// As the peers know it.
+    pub told_room: u64,
     pub pools: Vec<Pool>,
     pub leadership: Leadership,
     pub fence: Fence,
@@ -57,7 +59,9 @@ pub struct BackendState {
     pub backend: watch::Sender<Arc<Backend>>,
     /// Asks for the node and the store to be checked now.
     pub recheck: Notify,
-    /// Whether the watch of peers has failed to show the renewals of this backend's Lease.
+    /// Says that the advert may have changed.
+    pub readvertise: Notify,
+    /// Whether the watch has failed to show the renewals of this backend's Lease.
     pub is_unheard: AtomicBool,
     pub index: VolumeIndex,
     /// What the last sweep found.
@@ -70,6 +74,7 @@ impl BackendState {
         Self {
             backend: watch::Sender::new(backend),
             recheck: Notify::new(),
+            readvertise: Notify::new(),
             is_unheard: AtomicBool::new(false),
             index: VolumeIndex::default(),
             last_sweep: Default::default(),
@@ -91,5 +96,6 @@ impl BackendState {
 
     pub fn set_status(&self, status: Arc<BackendStatus>) {
         self.status.send_replace(Some(status));
+        self.readvertise.notify_one();
     }
 }

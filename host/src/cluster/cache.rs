@@ -35,8 +35,10 @@ pub struct Cache {
     pub classes: Table<Class>,
     /// This host's node alone.
     pub nodes: Table<Node>,
-    /// The hosts of the provisioners that this one serves, by Lease name.
+    /// The hosts of the provisioners that this one serves, by Lease name. Quiet renewals do not show here.
     pub peers: Table<Peer>,
+    /// This host's among those, with every renewal.
+    pub own_leases: Table<Peer>,
     pub renewals: Renewals,
     /// These two are of the backends with `csiDriver`. No other work waits for them.
     pub attachments: Table<Attachment>,
@@ -119,13 +121,14 @@ impl Cache {
         self.reserved().retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < BINDING));
     }
 
-    fn flags(&self) -> [&watch::Sender<bool>; 5] {
+    fn flags(&self) -> [&watch::Sender<bool>; 6] {
         [
             &self.claims.is_synced,
             &self.pvs.is_synced,
             &self.classes.is_synced,
             &self.nodes.is_synced,
             &self.peers.is_synced,
+            &self.own_leases.is_synced,
         ]
     }
 
@@ -223,7 +226,7 @@ mod tests {
             events.iter_mut().for_each(|event| cache.renewals.observe("me", event));
 
             let [_, Event::InitApply(listed), _] = events else { unreachable!() };
-            assert!(listed.alive().is_none() && listed.keeper.is_some());
+            assert!(listed.alive().is_none() && listed.keeper().is_some());
             cache.peers.set("dead", Some(listed));
         }
     }

@@ -24,6 +24,7 @@ pub mod moves;
 pub mod objects;
 mod old_data;
 mod origins;
+mod peer_watch;
 mod placement;
 pub mod pv_index;
 mod queue;
@@ -45,6 +46,7 @@ mod volume_index;
 mod waiting_room;
 mod watch_length;
 mod watches;
+mod witness;
 mod workers;
 
 pub use controller::Controller;

@@ -1,6 +1,7 @@
 //! Holds back a claim whose data lies in a store, since the cluster has forgotten its volume.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use kube::runtime::watcher::Event;
 use wharfinger_storage::model::error::{Kind, Result};
@@ -124,10 +125,11 @@ pub fn check_none_for(context: &Context, claim: &Claim) -> Result<()> {
         keepers.extend(status.awaited.includes(&digest).then(|| (me.clone(), Advert::lease_of(me, name))));
     }
     // Under cluster scope every host has the same store, so a silent one knows nothing more.
-    for peer in context.cache.peers.all() {
-        let counts =
-            |host: &&Advert| host.provisioner == *provisioner && (host.leadership.is_none() || peer.alive().is_some());
-        let keeper = peer.keeper.as_ref().filter(|host| counts(host) && host.awaited.includes(&digest));
+    for peer in context.cache.peers.filter(|peer| peer.keeper().is_some()) {
+        let counts = |host: &&Arc<Advert>| {
+            host.provisioner == *provisioner && (host.leadership.is_none() || peer.alive().is_some())
+        };
+        let keeper = peer.keeper().filter(|host| counts(host) && host.awaited.includes(&digest));
         keepers.extend(keeper.map(|host| (host.node.clone(), peer.lease.clone())));
     }
     keepers.into_iter().min().map_or(Ok(()), |(node, lease)| {

@@ -1,6 +1,8 @@
 //! Decides which host serves a waiting claim. Each host works it out alone, from the same adverts.
 //! Should two disagree and both act, creating the PV picks the winner.
 
+use std::sync::Arc;
+
 use sha2::{Digest, Sha256};
 use wharfinger_storage::model::request::Parameters;
 use wharfinger_storage::model::text::{comma_list, sha256};
@@ -40,7 +42,7 @@ pub fn kind_of(spec: &ClaimSpec, class: &Parameters) -> String {
     sha256(serde_json::json!(traits).to_string())[..16].into()
 }
 
-pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
+pub fn place<'a>(case: &Case, hosts: &'a [Arc<Advert>]) -> Verdict<'a> {
     let spec = case.spec;
     let bytes = spec.bytes();
     // A host that has begun has taken the room that it needs. What it has refused since were other claims.
@@ -79,8 +81,8 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
     // One that is behind starts no work, and nothing says for how long.
     let rank =
         |host: &Advert| (has_begun(host), !is_shunned(host), host.room >= bytes, !host.is_behind, score(case.id, host));
-    let able = hosts.iter().filter(|host| hindrance(host).is_none());
-    if let Some(host) = able.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)) {
+    let able = hosts.iter().filter(|host| hindrance(host).is_none()).map(|host| (rank(host), host));
+    if let Some((_, host)) = able.max_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal)) {
         return Verdict::Host(&host.node, Chooser::Room);
     }
     let mut reasons: Vec<String> =
@@ -91,7 +93,7 @@ pub fn place<'a>(case: &Case, hosts: &'a [Advert]) -> Verdict<'a> {
 }
 
 /// Whether a clone that any of these hosts could make is left to its source's.
-pub fn stays_beside(case: &Case, hosts: &[Advert], source: &str) -> bool {
+pub fn stays_beside(case: &Case, hosts: &[Arc<Advert>], source: &str) -> bool {
     let is_free = case.spec.node.is_none() && (case.spec.selected_node.is_none() || !case.is_local);
     let is_able = |host: &Advert| {
         let is_full = host.refusals.get(case.kind).is_some_and(|refusal| case.spec.bytes() >= refusal.bytes);
@@ -101,7 +103,7 @@ pub fn stays_beside(case: &Case, hosts: &[Advert], source: &str) -> bool {
 }
 
 /// The one host that looks after a claim that none can take. One that is behind might not know of it.
-pub fn speaker<'a>(id: &str, hosts: &'a [Advert]) -> Option<&'a str> {
+pub fn speaker<'a>(id: &str, hosts: &'a [Arc<Advert>]) -> Option<&'a str> {
     hosts.iter().max_by_key(|host| (!host.is_behind, draw(id, host))).map(|host| host.node.as_str())
 }
 
@@ -136,7 +138,7 @@ const LEFT_OUT: &str = "the class's `nodes` or allowedTopologies leave that node
 const CORDONED: &str = "the node is cordoned: uncordon it, or name it in the claim's wharfinger.dev/node";
 
 /// A host that knows no cordons would leave a claim to a cordoned one, which would leave it to that host.
-fn heeds_cordons(case: &Case, hosts: &[Advert]) -> bool {
+fn heeds_cordons(case: &Case, hosts: &[Arc<Advert>]) -> bool {
     !names_one_node(case.nodes) && hosts.iter().all(|host| host.is_cordoned.is_some())
 }
 
@@ -172,6 +174,10 @@ mod tests {
 
     fn host(node: &str, gibibytes: u64) -> Advert {
         Advert { node: node.into(), room: gibibytes << 30, ..Default::default() }
+    }
+
+    fn place(case: &Case, hosts: &[Advert]) -> Verdict<'static> {
+        super::place(case, Vec::leak(hosts.iter().cloned().map(Arc::new).collect()))
     }
 
     fn spec() -> ClaimSpec {

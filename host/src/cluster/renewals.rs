@@ -39,6 +39,15 @@ struct State {
 }
 
 impl State {
+    fn waits_after_list(&self, own_node: &str) -> bool {
+        // A host that stops deletes its Lease. So it was killed, or the Lease has come back from a backup.
+        self.is_due || (!self.has_listed && self.listed.values().any(|host| host.node == own_node))
+    }
+
+    fn is_waiting(&self) -> bool {
+        !self.awaited.is_empty() && self.since.is_some_and(|since| since.elapsed() < Advert::DURATION)
+    }
+
     fn note_silent(&mut self, known: &[Arc<Peer>]) {
         let silent = known.iter().filter(|peer| peer.alive().is_none());
         self.silent.extend(silent.map(|peer| (peer.lease.clone(), peer.version.clone())));
@@ -73,7 +82,7 @@ impl Renewals {
         }
     }
 
-    /// Takes in all that the watch of peers brings, and takes the advert from a peer that is known to be silent.
+    /// Takes in all that the watch of peers brings, and marks a peer that is known to be silent.
     pub fn observe(&self, own_node: &str, event: &mut Event<Peer>) {
         let state = &mut *self.state();
         match event {
@@ -83,13 +92,14 @@ impl Renewals {
             }
             Event::InitApply(peer) if state.silent.get(&peer.lease) == Some(&peer.version) => {
                 state.still_silent.insert(peer.lease.clone(), peer.version.clone());
-                peer.advert = None;
+                peer.is_silent = true;
+            }
+            Event::InitApply(peer) if peer.is_silent => {
+                state.listed.extend(Host::of(peer).filter(|(_, host)| host.node == own_node));
             }
             Event::InitApply(peer) => state.listed.extend(Host::of(peer)),
             Event::InitDone => {
-                // A host that stops deletes its Lease. So it was killed, or the Lease has come back from a backup.
-                let has_found_own = !state.has_listed && state.listed.values().any(|host| host.node == own_node);
-                if state.is_due || has_found_own {
+                if state.waits_after_list(own_node) {
                     state.awaited.append(&mut state.listed);
                     state.awaited.retain(|_, host| host.node != own_node);
                     state.since = Some(Instant::now());
@@ -98,7 +108,9 @@ impl Renewals {
                 state.is_due = false;
                 state.has_listed = true;
             }
-            Event::Apply(peer) if peer.advert.as_ref().is_some_and(|advert| advert.is_behind) => {}
+            // A witness wrote these, and may not know of the restore.
+            Event::Apply(peer) | Event::Delete(peer) if peer.advert.is_none() => {}
+            Event::Apply(peer) if peer.alive().is_none_or(|advert| advert.is_behind) => {}
             Event::Apply(peer) | Event::Delete(peer) => drop(state.awaited.remove(&peer.lease)),
         }
     }
@@ -106,8 +118,14 @@ impl Renewals {
     /// A node whose host has yet to renew. It is waited for no longer than it takes to count as gone.
     pub fn awaited_node(&self, provisioner: &str) -> Option<String> {
         let state = self.state();
-        state.since.filter(|since| since.elapsed() < Advert::DURATION)?;
-        state.awaited.values().find(|host| host.provisioner == provisioner).map(|host| host.node.clone())
+        let host = state.awaited.values().find(|host| host.provisioner == provisioner);
+        host.filter(|_| state.is_waiting()).map(|host| host.node.clone())
+    }
+
+    /// Whether a watch of peers that begins now must bring their quiet renewals too.
+    pub fn are_needed(&self, own_node: &str) -> bool {
+        let state = self.state();
+        state.waits_after_list(own_node) || state.is_waiting()
     }
 }
 
@@ -136,6 +154,20 @@ mod tests {
         list(&renewals, &["a"]);
         list(&renewals, &["a", "me"]);
         assert_eq!(renewals.awaited_node("p"), None);
+        assert!(!renewals.are_needed("me"));
+    }
+
+    #[test]
+    fn what_a_witness_writes_is_no_renewal() {
+        let renewals = Renewals::default();
+        list(&renewals, &["a", "me"]);
+
+        renewals.observe("me", &mut Event::Apply(Peer { is_silent: true, ..peer("a", false) }));
+        renewals.observe("me", &mut Event::Apply(Peer { advert: None, ..peer("a", false) }));
+        renewals.observe("me", &mut Event::Delete(Peer { advert: None, ..peer("a", false) }));
+
+        assert_eq!(renewals.awaited_node("p").as_deref(), Some("a"));
+        assert!(renewals.are_needed("me"));
     }
 
     #[test]

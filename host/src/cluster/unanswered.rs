@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::events::Note;
-use super::objects::{Advert, Content};
+use super::objects::Content;
 use super::placement;
 
 /// A content gets its Warning if it has waited at two looks in a row.
@@ -52,5 +52,5 @@ fn explain(context: &Context, content: &Content) -> Option<String> {
 fn is_speaker(context: &Context, content: &Content) -> bool {
     let peers = context.cache.peers.all();
     let hosts = peers.iter().filter_map(|peer| peer.alive()).filter(|host| host.provisioner == content.driver);
-    placement::speaker(&content.uid, &hosts.cloned().collect::<Vec<Advert>>()) == Some(&context.node_name)
+    placement::speaker(&content.uid, &hosts.cloned().collect::<Vec<_>>()) == Some(&context.node_name)
 }

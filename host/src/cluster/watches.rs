@@ -4,25 +4,23 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
 use kube::runtime::watcher::Event;
-use wharfinger_storage::model::csi::OriginKind;
 use wharfinger_storage::model::request::ClaimRef;
 
 use super::context::Context;
 use super::events::Note;
 use super::listing::{Pauses, Query};
-use super::objects::{
-    ADVERT_LABEL, Claim, Class, DataSource, Lean, Lease, Node, Peer, Pv, advert_label, claim_reference, volume_name,
-};
-use super::placement::Change;
+use super::objects::{Claim, Class, Lean, Node, Pv, claim_reference, volume_name};
 use super::queue::Urgency;
 use super::relocation;
 use super::waiting_room;
 use super::workers::Workers;
-use super::{driver_watches, move_watch, old_data};
+use super::{driver_watches, move_watch, old_data, peer_watch, witness};
 
 /// After a round that has lasted this long, the next begins with the shortest pause.
 const STEADY: Duration = Duration::from_secs(30);
@@ -52,15 +50,18 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
             pauses.wait().await;
         }
     };
-    tokio::join!(
-        follow_for_ever,
-        driver_watches::watch(&workers, resync),
-        move_watch::watch(&workers, resync),
-        tend_waiting_room(context),
-        notice_silent_peers(&workers),
-        warn_of_unserved(context, &served),
-        relocation::warn_for_ever(&workers.context)
-    );
+    // Unlike `join!`, this polls only the one that an event is for.
+    let all = FuturesUnordered::from_iter([
+        follow_for_ever.boxed(),
+        driver_watches::watch(&workers, resync).boxed(),
+        move_watch::watch(&workers, resync).boxed(),
+        tend_waiting_room(context).boxed(),
+        peer_watch::notice_silent_peers(&workers).boxed(),
+        witness::check_for_ever(context, &served).boxed(),
+        warn_of_unserved(context, &served).boxed(),
+        relocation::warn_for_ever(&workers.context).boxed(),
+    ]);
+    all.collect().await
 }
 
 /// Returns when any watch breaks, with the cause. What broke one may have fooled the others.
@@ -148,43 +149,10 @@ async fn follow_all(workers: &Arc<Workers>, served: &BTreeSet<String>, query: &Q
             workers.enqueue_waiting(|_| true, Urgency::Now);
         },
     );
-    let labels: Vec<String> = served.iter().map(|provisioner| advert_label(provisioner)).collect();
-    let theirs = all().labels(&format!("{ADVERT_LABEL} in ({})", labels.join(",")));
-    let keep_peer = |peer: &Peer| (peer.lease.clone(), peer.advert.is_some() || peer.keeper.is_some());
-    let note_renewal = |event: &mut Event<Peer>| context.cache.renewals.observe(&context.node_name, event);
-    let peers = context.cache.peers.follow_once(
-        Api::<Lease>::default_namespaced(client()),
-        theirs,
-        note_renewal,
-        keep_peer,
-        |old, new| enqueue_moved(workers, old, new),
-    );
-    tokio::select! {
-        cause = claims => cause,
-        cause = pvs => cause,
-        cause = classes => cause,
-        cause = nodes => cause,
-        cause = peers => cause,
-    }
-}
-
-/// Queues the waiting claims whose fate a change of a peer's Lease may alter.
-fn enqueue_moved(workers: &Arc<Workers>, old: Option<&Peer>, new: Option<&Peer>) {
-    let [awaited_before, awaited] = [old, new].map(|peer| Some(&peer?.keeper.as_ref()?.awaited));
-    let (old, new) = (old.and_then(Peer::alive), new.and_then(Peer::alive));
-    if awaited_before == awaited && old == new {
-        return;
-    }
-    if let Some(peer) = new.or(old).filter(|_| old.map(|old| &old.moves) != new.map(|new| &new.moves)) {
-        workers.enqueue_moves(|found| [&found.from, &found.to].contains(&&peer.node), Urgency::Now);
-    }
-    let change = old.zip(new).filter(|_| awaited_before == awaited).map(|(old, new)| Change::new(old, new));
-    let may_move = |claim: &Claim| {
-        let lacks_source = matches!(&claim.spec.data_source, Some(DataSource::Copy(OriginKind::Claim, name))
-            if !workers.context.cache.bound_claims.includes(&claim.id.namespace, name));
-        change.as_ref().is_none_or(|change| change.may_move(&volume_name(&claim.id.uid), &claim.spec, lacks_source))
-    };
-    workers.enqueue_waiting(may_move, Urgency::InTurn);
+    let peers = peer_watch::follow(workers, served, query);
+    let mut all =
+        FuturesUnordered::from_iter([claims.boxed(), pvs.boxed(), classes.boxed(), nodes.boxed(), peers.boxed()]);
+    all.select_next_some().await
 }
 
 /// Warns of the claims for which there was no room, and fetches them once there is.
@@ -209,7 +177,7 @@ async fn tend_waiting_room(context: &Context) {
 async fn warn_of_unserved(context: &Context, served: &BTreeSet<String>) {
     loop {
         tokio::time::sleep(Duration::from_secs(15)).await;
-        for pv in context.cache.pvs.all().iter().filter(|pv| !served.contains(&pv.provisioner)) {
+        for pv in context.cache.pvs.filter(|pv| !served.contains(&pv.provisioner)) {
             // Another host on this node may serve it.
             let adverts = context.kube.adverts_of(&pv.provisioner).await;
             if adverts.is_ok_and(|adverts| adverts.iter().all(|advert| advert.node != context.node_name)) {
@@ -225,26 +193,6 @@ async fn warn_of_unserved(context: &Context, served: &BTreeSet<String>) {
                     })
                     .await;
             }
-        }
-    }
-}
-
-/// A host that dies sends no event, but its claims must move on.
-async fn notice_silent_peers(workers: &Arc<Workers>) {
-    let context = &workers.context;
-    let mut silent = BTreeSet::new();
-    loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        let now = context
-            .cache
-            .peers
-            .all()
-            .iter()
-            .filter(|peer| peer.alive().is_none())
-            .map(|peer| peer.lease.clone())
-            .collect();
-        if std::mem::replace(&mut silent, now) != silent {
-            workers.enqueue_waiting(|_| true, Urgency::InTurn);
         }
     }
 }

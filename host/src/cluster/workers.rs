@@ -102,6 +102,7 @@ impl Workers {
                     reconcile::attempt(&self.context, &state, &key.volume, failures),
                 ));
                 let next = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or(Next::BackOff);
+                state.readvertise.notify_one();
                 put_off = slot.put_off();
                 if put_off.is_some() && next == Next::Soon {
                     continue;

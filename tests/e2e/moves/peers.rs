@@ -16,7 +16,7 @@ use crate::world::*;
 /// For a node whose host has been killed.
 fn publish(world: &World, node: &Node, moves: Value) {
     let advert = merged(node.advert(world), json!({ "moves": moves })).to_string();
-    let patch = json!({ "metadata": { "annotations": { "wharfinger.dev/host": advert } } });
+    let patch = json!({ "metadata": { "labels": { QUIET: null }, "annotations": { "wharfinger.dev/host": advert } } });
     API.patch(LEASES, &world.lease_of(&node.name), &patch).unwrap();
 }
 

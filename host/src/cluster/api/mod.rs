@@ -158,7 +158,7 @@ impl KubeApi {
         self.patch_claim(claim, None, json!({ "metadata": { "annotations": { SELECTED_NODE: null } } })).await.map(drop)
     }
 
-    /// Every host's adverts, each with its Lease's namespace and its age. `None` looks in all namespaces.
+    /// Every host's adverts, each with its Lease's namespace, its exact room and its age. `None` looks in all namespaces.
     pub async fn adverts(&self, namespace: Option<&str>) -> Result<Vec<(String, Advert, i64)>> {
         self.adverts_labelled(namespace, ADVERT_LABEL).await
     }
@@ -174,7 +174,8 @@ impl KubeApi {
         let read = |lease: Lease| {
             let times = now.zip(lease.written_by(Advert::MANAGER));
             let age = times.map_or(0, |(now, renewed)| now.as_second() - renewed.as_second()).max(0);
-            Some((lease.metadata.namespace.clone()?, Advert::read(&lease)?, age))
+            let advert = Advert::read(&lease)?;
+            Some((lease.metadata.namespace?, Advert { room: advert.exact_room.unwrap_or(advert.room), ..advert }, age))
         };
         list("list the hosts' Leases", &leases, labels, read).await
     }

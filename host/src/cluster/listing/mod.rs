@@ -46,6 +46,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + '
 #[derive(Clone)]
 pub struct Query {
     labels: Option<String>,
+    watch_labels: Option<Arc<dyn Fn() -> String + Send + Sync>>,
     fields: Option<String>,
     length: Arc<WatchLength>,
     lists: Arc<Mutex<Lists>>,
@@ -70,11 +71,23 @@ impl Drop for RunningList<'_> {
 
 impl Query {
     pub fn all(resync: Duration) -> Self {
-        Self { labels: None, fields: None, length: Arc::new(WatchLength::new(resync)), lists: Arc::default() }
+        Self {
+            labels: None,
+            watch_labels: None,
+            fields: None,
+            length: Arc::new(WatchLength::new(resync)),
+            lists: Arc::default(),
+        }
     }
 
     pub fn labels(self, selector: &str) -> Self {
         Self { labels: Some(selector.into()), ..self }
+    }
+
+    /// `selector` is asked as each watch begins, in place of the list's labels. An object that a change takes out of
+    /// the selection comes as deleted.
+    pub fn watch_labels(self, selector: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self { watch_labels: Some(Arc::new(selector)), ..self }
     }
 
     pub fn fields(self, selector: &str) -> Self {
@@ -191,7 +204,7 @@ impl<K: Listable> Watch<K> {
     async fn open(api: &Api<K>, query: &Query, version: String) -> Result<Self> {
         let length = query.length.get();
         let params = WatchParams {
-            label_selector: query.labels.clone(),
+            label_selector: query.watch_labels.as_ref().map(|labels| labels()).or_else(|| query.labels.clone()),
             field_selector: query.fields.clone(),
             timeout: Some(length.time.as_secs() as u32),
             ..Default::default()

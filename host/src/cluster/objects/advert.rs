@@ -1,7 +1,7 @@
 //! What each host tells the others and the operator about one backend, in a Lease of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,6 +18,10 @@ use crate::runtime::Plugin;
 
 /// A hash of the provisioner's name.
 pub const ADVERT_LABEL: &str = "wharfinger.dev/provisioner";
+/// A hash of the node's name, by which a host watches its own Leases.
+pub const ADVERTISER_LABEL: &str = "wharfinger.dev/advertiser";
+/// On a version of the Lease that tells the peers nothing new. Their watches leave such versions out.
+pub const QUIET_LABEL: &str = "wharfinger.dev/quiet";
 const ANNOTATION: &str = "wharfinger.dev/host";
 
 /// Hosts of different releases read each other's, so every field is optional.
@@ -28,7 +32,14 @@ pub struct Advert {
     pub provisioner: String,
     /// Why it cannot serve.
     pub problem: Option<String>,
+    /// What placement goes by, on every host. See [`Self::room_to_tell`].
     pub room: u64,
+    /// As it was last measured.
+    #[serde(rename = "exactRoom", skip_serializing_if = "Option::is_none")]
+    pub exact_room: Option<u64>,
+    /// Its peers do not see it renew, and a witness tells them if it stops.
+    #[serde(rename = "quiet", skip_serializing_if = "std::ops::Not::not")]
+    pub renews_quietly: bool,
     /// The classes whose allowedTopologies leave its node out.
     pub outside: Vec<String>,
     /// The volumes that it has been making for a while.
@@ -203,8 +214,9 @@ pub struct Refusal {
     pub reason: String,
 }
 
-pub fn advert_label(provisioner: &str) -> String {
-    sha256(provisioner)[..32].into()
+/// For a provisioner's name, or a node's.
+pub fn advert_label(name: &str) -> String {
+    sha256(name)[..32].into()
 }
 
 /// A valid name that people can read, and that differs for any two `words`.
@@ -223,6 +235,17 @@ impl Advert {
 
     pub fn read(lease: &Lease) -> Option<Self> {
         serde_json::from_str(lease.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
+    }
+
+    /// Without what is only for people. A change of the rest goes to every peer.
+    pub fn for_peers(self) -> Self {
+        Self { plugin: None, exact_room: None, unhealthy: Vec::new(), unhealthy_count: 0, ..self }
+    }
+
+    /// Free space changes all the time. So `told` stays until it is off by a twentieth, or weighs otherwise.
+    pub fn room_to_tell(told: u64, measured: u64) -> u64 {
+        let is_near = told.abs_diff(measured) <= told / 20 && told.checked_ilog2() == measured.checked_ilog2();
+        if is_near { told } else { measured }
     }
 
     pub fn is_silent(age: i64) -> bool {
@@ -251,7 +274,7 @@ impl Advert {
             "kind": "Lease",
             "metadata": {
                 "name": self.lease_name(),
-                "labels": { ADVERT_LABEL: advert_label(&self.provisioner) },
+                "labels": { ADVERT_LABEL: advert_label(&self.provisioner), ADVERTISER_LABEL: advert_label(&self.node) },
                 "annotations": { ANNOTATION: json!(self).to_string() },
             },
             "spec": {
@@ -263,33 +286,15 @@ impl Advert {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Peer {
-    pub lease: String,
-    pub version: String,
-    pub advert: Option<Advert>,
-    /// For a host with old data. That is there however long the host is silent.
-    pub keeper: Option<Advert>,
-    /// When this version came, by this host's clock.
-    pub seen: Instant,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl From<Lease> for Peer {
-    fn from(lease: Lease) -> Self {
-        // Placement needs nothing of the plugin.
-        let advert = Advert::read(&lease).map(|advert| Advert { plugin: None, ..advert });
-        Self {
-            lease: lease.metadata.name.unwrap_or_default(),
-            version: lease.metadata.resource_version.unwrap_or_default(),
-            keeper: advert.clone().filter(|advert| !advert.awaited.is_empty()),
-            advert: advert.map(|advert| Advert { awaited: Awaited::default(), ..advert }),
-            seen: Instant::now(),
+    #[test]
+    fn peers_hear_of_room_only_when_it_has_changed_enough() {
+        let cases = [(1000, 960, 1000), (1000, 940, 940), (800, 841, 841), (1020, 1030, 1030), (5, 0, 0), (0, 1, 1)];
+        for (told, measured, expected) in cases {
+            assert_eq!(Advert::room_to_tell(told, measured), expected, "{told} and {measured}");
         }
-    }
-}
-
-impl Peer {
-    pub fn alive(&self) -> Option<&Advert> {
-        self.advert.as_ref().filter(|_| self.seen.elapsed() < Advert::DURATION)
     }
 }

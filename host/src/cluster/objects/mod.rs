@@ -14,6 +14,7 @@ mod moves;
 mod new_pv;
 mod node;
 mod own_csi;
+mod peer;
 mod pod;
 mod pv;
 mod quantity;
@@ -21,7 +22,8 @@ pub mod resize;
 mod verdicts;
 
 pub use advert::{
-    ADVERT_LABEL, Advert, Awaited, Leadership, Offered, Peer, Refusal, advert_label, claim_digest, lease_name,
+    ADVERT_LABEL, ADVERTISER_LABEL, Advert, Awaited, Leadership, Offered, QUIET_LABEL, Refusal, advert_label,
+    claim_digest, lease_name,
 };
 pub use attachment::{ATTACHMENT_FINALIZER, Attachment};
 pub use claim::{
@@ -38,6 +40,7 @@ pub use moves::{MOVE, Move, Mover, Options, Order, Phase, Progress, SeenMove};
 pub use new_pv::{new_csi_pv, new_pv, source_in_spec};
 pub use node::{HOSTNAME_LABEL, Node};
 pub use own_csi::{Export, Mounter};
+pub use peer::{Peer, SILENT_SINCE};
 pub use pod::{claims_of, has_ended, may_use_claim, uses_claim};
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv};
 pub use verdicts::Verdicts;

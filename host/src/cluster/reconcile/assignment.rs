@@ -1,7 +1,7 @@
 //! Whether a waiting claim is this host's to serve.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use wharfinger_storage::Cloning;
 use wharfinger_storage::model::class_match;
@@ -48,13 +48,13 @@ pub async fn take(
     }
     match config.taker(&class.parameters) {
         Ok(name) if name == config.name && !is_for_a_peer(context, &class, Some(&config.class_match.when)) => {}
-        Err(problem) if choice.minds && !is_for_a_peer(context, &class, None) => {
+        Err(problem) if choice.minds() && !is_for_a_peer(context, &class, None) => {
             return Err(Kind::Invalid.error(problem));
         }
         _ => return Ok(None),
     }
     if let Err(refusal) = claim.check(&config.class_match) {
-        return if choice.minds { Err(refusal) } else { Ok(None) };
+        return if choice.minds() { Err(refusal) } else { Ok(None) };
     }
     let mut claim = claim.clone();
     if !config.class_match.aliases.is_empty() {
@@ -92,7 +92,7 @@ async fn warn_of_cordon(context: &Context, claim: &Claim) {
 /// The host must have begun nothing for it.
 pub fn may_concern(context: &Context, state: &BackendState, status: &BackendStatus, claim: &Claim) -> bool {
     let choice = Choice::new(context, state, status, claim, false);
-    if choice.minds {
+    if choice.minds() {
         return true;
     }
     let Some(class) = context.cache.classes.get(&claim.spec.class) else { return false };
@@ -118,7 +118,7 @@ pub fn may_concern(context: &Context, state: &BackendState, status: &BackendStat
 
 /// Hosts with different configs may share a provisioner.
 fn is_for_a_peer(context: &Context, class: &Class, own: Option<&Parameters>) -> bool {
-    let asks_more = |host: &Advert| {
+    let asks_more = |host: &Arc<Advert>| {
         let when = &host.class_match.when;
         host.provisioner == class.provisioner
             && own.is_none_or(|own| when.len() > own.len())
@@ -139,11 +139,10 @@ struct Choice<'a> {
     status: &'a BackendStatus,
     volume: String,
     /// Those that serve the backend. This host is the last.
-    hosts: Vec<Advert>,
+    hosts: Vec<Arc<Advert>>,
     has_begun: bool,
-    /// Whether this host looks after the claim while none can take it. The others ask the API server nothing
-    /// about it, and warn of nothing: their watches tell them when that changes.
-    minds: bool,
+    /// It takes a hash for each host, which a claim that the scheduler has placed is spared.
+    is_speaker: OnceLock<bool>,
     /// The node of its source, where a copy is cheapest.
     beside: Option<&'a str>,
 }
@@ -157,7 +156,7 @@ impl<'a> Choice<'a> {
         has_begun: bool,
     ) -> Self {
         let (me, peers, name) = (context.node_name.as_str(), context.cache.peers.all(), status.backend.config.key());
-        let is_rival = |host: &&Advert| {
+        let is_rival = |host: &&Arc<Advert>| {
             host.node != me
                 && host.leadership.is_none()
                 && class_match::backend_key(&host.provisioner, &host.class_match.when) == name
@@ -165,16 +164,21 @@ impl<'a> Choice<'a> {
         let (volume, mut own) = (volume_name(&claim.id.uid), context.advert(state, status));
         // The advert tells only of slow volumes, and not of all.
         own.making.extend(has_begun.then(|| volume.clone()));
-        let hosts: Vec<Advert> =
-            peers.iter().filter_map(|peer| peer.alive()).filter(is_rival).cloned().chain([own]).collect();
-        let minds =
-            has_begun || status.backend.scope() == Scope::Cluster || placement::speaker(&volume, &hosts) == Some(me);
-        Self { context, status, volume, hosts, has_begun, minds, beside: None }
+        let hosts =
+            peers.iter().filter_map(|peer| peer.alive()).filter(is_rival).cloned().chain([own.into()]).collect();
+        Self { context, status, volume, hosts, has_begun, is_speaker: OnceLock::new(), beside: None }
+    }
+
+    /// Whether this host looks after the claim while none can take it. The others ask the API server nothing
+    /// about it, and warn of nothing: their watches tell them when that changes.
+    fn minds(&self) -> bool {
+        let is_speaker = || placement::speaker(&self.volume, &self.hosts) == Some(&self.context.node_name);
+        self.has_begun || self.status.backend.scope() == Scope::Cluster || *self.is_speaker.get_or_init(is_speaker)
     }
 
     async fn class_named(&self, name: &str) -> Result<Option<Arc<Class>>> {
         let cached = self.context.cache.classes.get(name);
-        if cached.is_some() || !self.minds {
+        if cached.is_some() || !self.minds() {
             return Ok(cached);
         }
         // It may be newer than the cache.
@@ -219,7 +223,7 @@ impl<'a> Choice<'a> {
                 let problem = format!(
                     "a clone is made on its source's node, unless both hosts have `moves`: ask for {node}, or for none"
                 );
-                if self.minds { Err(Kind::Invalid.error(problem)) } else { Ok(None) }
+                if self.minds() { Err(Kind::Invalid.error(problem)) } else { Ok(None) }
             }
             (node, asked) => {
                 self.place(&ClaimSpec { node: node.or(asked.as_ref()).cloned(), ..claim.spec.clone() }, class)
@@ -227,7 +231,7 @@ impl<'a> Choice<'a> {
         };
         let is_worth_a_read = match cached {
             Some(node) => place_beside(node.as_ref())?.is_some(),
-            None => self.minds,
+            None => self.minds(),
         };
         if !is_worth_a_read {
             return Ok(None);
@@ -294,7 +298,7 @@ impl<'a> Choice<'a> {
     async fn place_drivers_clone(&self, claim: &Claim, class: &Class, name: &str) -> Result<Option<Outcome>> {
         let (context, namespace) = (self.context, &claim.id.namespace);
         if let (Scope::Node, Some(csi_state)) = (self.status.backend.scope(), &self.status.csi_state) {
-            if !self.minds && !context.cache.bound_claims.includes(namespace, name) {
+            if !self.minds() && !context.cache.bound_claims.includes(namespace, name) {
                 return Ok(None);
             }
             let (_, source) = origins::bound_claim(&context.kube, namespace, name).await?;

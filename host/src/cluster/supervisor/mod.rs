@@ -244,6 +244,7 @@ impl Supervisor {
             awaited,
             round,
             room,
+            told_room: self.state.status().map_or(room, |old| Advert::room_to_tell(old.told_room, room)),
             pools,
             csi_state,
             leadership,
@@ -255,7 +256,7 @@ impl Supervisor {
     /// After a restart, what this host's Lease says, so that a failed health check frees no claim.
     fn last_awaited(&self, backend: &Backend) -> Awaited {
         let lease = || self.context.cache.peers.get(&Advert::lease_of(&self.context.node_name, &backend.config.key()));
-        let from_lease = || Some(lease()?.keeper.as_ref()?.awaited.clone());
+        let from_lease = || Some(lease()?.keeper()?.awaited.clone());
         self.state.status().map(|status| status.awaited.clone()).or_else(from_lease).unwrap_or_default()
     }
 

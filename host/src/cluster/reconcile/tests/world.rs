@@ -192,6 +192,7 @@ impl World {
             awaited,
             round: 0,
             room: 0,
+            told_room: 0,
             pools: Vec::new(),
             leadership: Leadership::Leading,
             fence: self.fence.clone(),

@@ -12,7 +12,7 @@ use crate::cluster::backend_state::BackendState;
 use crate::cluster::context::Context;
 use crate::cluster::objects::Verdicts;
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// The verdicts, and the version of the backend that gave them.
