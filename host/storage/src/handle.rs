@@ -140,6 +140,17 @@ impl StoreHandle {
         self.any_marks(access, reading, move |mark| mark.snapshot.is_none() && is_wanted(mark)).await
     }
 
+    /// Those of volumes. See [`Store::marks_among`].
+    pub async fn marks_among(
+        &self,
+        access: Access,
+        is_picked: impl Fn(&str) -> bool + Send + 'static,
+        is_wanted: impl Fn(&Mark) -> bool + Send + 'static,
+    ) -> Result<Vec<Mark>> {
+        let is_wanted = move |mark: &Mark| mark.snapshot.is_none() && is_wanted(mark);
+        self.run(PATIENCE * 10, move |store| store.marks_among(&access, &is_picked, &is_wanted)).await
+    }
+
     /// Of any cluster.
     pub async fn snapshot_marks(&self, access: Access) -> Result<Vec<Mark>> {
         self.any_marks(access, Reading::Fresh, |mark| mark.snapshot.is_some()).await

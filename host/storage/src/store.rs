@@ -63,6 +63,16 @@ pub trait Store: Any + Send + Sync {
     /// Those of the backend's marks that `is_wanted` picks, whichever cluster's. An archive's is `kept`.
     fn marks(&self, access: &Access, reading: Reading, is_wanted: &dyn Fn(&Mark) -> bool) -> Result<Vec<Mark>>;
 
+    /// Like [`Self::marks`] after a health check, for the volumes whose names are picked. The others need not be read.
+    fn marks_among(
+        &self,
+        access: &Access,
+        is_picked: &dyn Fn(&str) -> bool,
+        is_wanted: &dyn Fn(&Mark) -> bool,
+    ) -> Result<Vec<Mark>> {
+        self.marks(access, Reading::AfterHealthCheck, &|mark| is_picked(&mark.volume) && is_wanted(mark))
+    }
+
     /// Takes no lock, so it waits for no work on the volume.
     fn peek_mark(&self, access: &Access, volume: &str) -> Result<Option<Mark>> {
         Ok(self.marks(access, Reading::Fresh, &|mark| mark.volume == volume)?.pop())

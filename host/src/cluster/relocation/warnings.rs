@@ -2,16 +2,17 @@
 //! from one that is down, nor a moved root from a stale copy.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tracing::warn;
-use wharfinger_storage::Reading;
+use wharfinger_storage::Rota;
 use wharfinger_storage::model::error::Result;
 use wharfinger_storage::model::mark::{Mark, State};
 
 use super::change::{Change, Relocation};
 use super::successor::Successors;
+use crate::backend::Backend;
 use crate::cluster::backend_state::BackendStatus;
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
@@ -26,6 +27,9 @@ struct Look {
     store: VerifiedStore,
     node: Arc<Node>,
     time: Instant,
+    /// How many came before it with the same store, node and config.
+    count: u64,
+    backend: Weak<Backend>,
 }
 
 pub async fn warn_for_ever(context: &Arc<Context>) {
@@ -34,26 +38,40 @@ pub async fn warn_for_ever(context: &Arc<Context>) {
         tokio::time::sleep(TICK).await;
         let Some(node) = context.cache.nodes.get(&context.node_name) else { continue };
         let mut earlier = std::mem::take(&mut looks);
-        for status in context.all_backends().iter().filter_map(|state| state.status()) {
+        for state in context.all_backends() {
+            let Some(status) = state.status() else { continue };
             let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else { continue };
             if status.backend.features().is_forwarded() || !context.is_current(&status) {
                 continue;
             }
             let (key, resync) = (status.backend.config.key(), status.backend.settings.resync);
-            let is_recent = |look: &Look| look.store == *store && look.node == node && look.time.elapsed() < resync;
-            if let Some(look) = earlier.remove(&key).filter(is_recent) {
-                looks.insert(key, look);
-                continue;
-            }
-            if let Err(error) = look(context, &status, store, &node).await {
+            let backend = Arc::downgrade(&status.backend);
+            let is_alike = |look: &Look| look.store == *store && look.node == node && look.backend.ptr_eq(&backend);
+            let count = match earlier.remove(&key).filter(is_alike) {
+                Some(last) if last.time.elapsed() < resync => {
+                    looks.insert(key, last);
+                    continue;
+                }
+                Some(last) => last.count + 1,
+                None => 0,
+            };
+            // After a change, any volume may be affected.
+            let rota = (count > 0).then(|| Rota::new(count, state.last_sweep.borrow().len()));
+            if let Err(error) = look(context, &status, store, &node, rota).await {
                 warn!("{error}");
             }
-            looks.insert(key, Look { store: store.clone(), node: node.clone(), time: Instant::now() });
+            looks.insert(key, Look { store: store.clone(), node: node.clone(), time: Instant::now(), count, backend });
         }
     }
 }
 
-async fn look(context: &Arc<Context>, status: &BackendStatus, store: &VerifiedStore, node: &Arc<Node>) -> Result<()> {
+async fn look(
+    context: &Arc<Context>,
+    status: &BackendStatus,
+    store: &VerifiedStore,
+    node: &Arc<Node>,
+    rota: Option<Rota>,
+) -> Result<()> {
     let (backend, cluster) = (&status.backend, store.cluster.clone());
     let may_be_relocated = {
         let (context, backend, node) = (context.clone(), backend.clone(), node.clone());
@@ -71,7 +89,11 @@ async fn look(context: &Arc<Context>, status: &BackendStatus, store: &VerifiedSt
         let (context, cluster) = (context.clone(), store.cluster.clone());
         move |mark: &Mark| may_be_relocated(mark) || (mark.cluster == cluster && lacks_pv(&context, mark))
     };
-    let marks = store.handle.marks(status.access(store), Reading::AfterHealthCheck, is_wanted).await?;
+    let is_picked = {
+        let context = context.clone();
+        move |volume: &str| rota.is_none_or(|rota| rota.includes(volume)) || context.cache.pvs.get(volume).is_none()
+    };
+    let marks = store.handle.marks_among(status.access(store), is_picked, is_wanted).await?;
     let (bare, marks): (Vec<Mark>, Vec<Mark>) = marks.into_iter().partition(|mark| lacks_pv(context, mark));
     warn_of_cut_short(context, &bare, store.is_node_bound.then_some(&node.name)).await?;
     for mark in marks {

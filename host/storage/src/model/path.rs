@@ -17,6 +17,15 @@ const MAX_DEPTH: usize = 16;
 pub struct SubPath(String);
 
 impl SubPath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it is `other`, or a parent of that.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.split('/')
     }

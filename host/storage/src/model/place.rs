@@ -33,7 +33,7 @@ impl Place {
 
     /// Whether it is this path of its root, holds it or lies inside it.
     pub fn overlaps(&self, path: &SubPath) -> bool {
-        self.path().is_ok_and(|own| own.names().zip(path.names()).all(|(own, other)| own == other))
+        self.path().is_ok_and(|own| own.covers(path) || path.covers(own))
     }
 
     /// What a PV that was written by hand would hold, if not the volume's name.

@@ -26,9 +26,29 @@ pub fn open(path: &str, Access { ids, .. }: &Access) -> Result<Root> {
 
 /// The backend's, of any cluster.
 pub fn marks<'a>(root: &'a Root, access: &'a Access) -> Result<impl Iterator<Item = Mark> + 'a> {
-    let current = root.volumes()?.into_iter().filter_map(|name| access.own_mark(root.mark(&name), &name));
-    let archived = root.archives()?.into_iter().filter_map(|name| access.own_mark(root.archived_mark(&name), &name));
-    Ok(current.chain(archived.map(|mark| Mark { state: State::Kept, ..mark })))
+    marks_among(root, access, &|_| true)
+}
+
+/// Reads only those whose volume's name is picked.
+pub fn marks_among<'a>(
+    root: &'a Root,
+    access: &'a Access,
+    is_picked: &'a dyn Fn(&str) -> bool,
+) -> Result<impl Iterator<Item = Mark> + 'a> {
+    let names = root.volumes()?.into_iter().filter(|name| is_picked(name));
+    Ok(names
+        .filter_map(|name| access.own_mark(root.mark(&name), &name))
+        .chain(archived_marks(root, access, is_picked)?))
+}
+
+pub fn archived_marks<'a>(
+    root: &'a Root,
+    access: &'a Access,
+    is_picked: &'a dyn Fn(&str) -> bool,
+) -> Result<impl Iterator<Item = Mark> + 'a> {
+    let names = root.archives()?.into_iter().filter(|name| is_picked(name));
+    let marks = names.filter_map(|name| access.own_mark(root.archived_mark(&name), &name));
+    Ok(marks.map(|mark| Mark { state: State::Kept, ..mark }))
 }
 
 pub fn peek_mark(path: &str, access: &Access, volume: &str) -> Result<Option<Mark>> {

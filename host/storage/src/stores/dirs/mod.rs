@@ -7,5 +7,8 @@ mod limits;
 mod snapshots;
 mod storage;
 mod store;
+mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub(super) use store::DirStore;

@@ -1,40 +1,36 @@
 //! A root, and all its volumes.
 
-use tracing::{debug, warn};
+use std::sync::{Mutex, PoisonError};
+
+use tracing::debug;
 
 use super::copy;
 use super::import::DirImporter;
-use super::limits;
 use super::snapshots::DirSnapshotter;
 use super::storage::DirStorage;
+use super::sweep::{self, Memory};
 use crate::access::Access;
 use crate::config::grants::{DirsGrant, Grants, Quota, Shares};
-use crate::exports::nfs;
 use crate::features::{Cloning, Features, MarkHome, Snapshots};
 use crate::health::{Finding, Pool, StoreHealth};
 use crate::import::Importer;
 use crate::model::error::{Error, Result};
-use crate::model::fill::{Fill, Usage};
-use crate::model::mark::{Mark, State};
-use crate::model::place::Place;
+use crate::model::mark::Mark;
 use crate::snapshots::Snapshotter;
 use crate::storage::Storage;
 use crate::store::{Chaps, Lender, Listed, Reading, Store};
 use crate::stores::roots;
-use crate::system::root::{self, Root, RootEntry};
-use crate::system::{ceph, mounts, quota};
+use crate::system::root::{self, RootEntry};
+use crate::system::{ceph, quota};
 
 pub struct DirStore {
     path: String,
+    memory: Mutex<Memory>,
 }
 
 impl DirStore {
     pub fn new(grant: &DirsGrant) -> Self {
-        Self { path: grant.root.clone() }
-    }
-
-    fn repair(&self, access: &Access, volume: &str) -> Result<()> {
-        RootEntry::take(roots::open(&self.path, access)?, volume)?.repair()
+        Self { path: grant.root.clone(), memory: Mutex::default() }
     }
 }
 
@@ -102,37 +98,25 @@ impl Store for DirStore {
         Ok(roots::marks(&roots::open(&self.path, access)?, access)?.filter(is_wanted).collect())
     }
 
+    fn marks_among(
+        &self,
+        access: &Access,
+        is_picked: &dyn Fn(&str) -> bool,
+        is_wanted: &dyn Fn(&Mark) -> bool,
+    ) -> Result<Vec<Mark>> {
+        Ok(roots::marks_among(&roots::open(&self.path, access)?, access, is_picked)?.filter(is_wanted).collect())
+    }
+
     fn peek_mark(&self, access: &Access, volume: &str) -> Result<Option<Mark>> {
         roots::peek_mark(&self.path, access, volume)
     }
 
     fn sweep(&self, access: &Access, cluster: &str, _: &str, _: &Chaps) -> Result<Vec<Listed>> {
-        let root = roots::open(&self.path, access)?;
-        root.sweep()?;
-        let is_served = nfs::restore_root(&root, &access.backend).inspect_err(|error| warn!("{error}")).is_ok();
-        let quota = access.backend.grants.quota();
-        let (mut listed, mut places, mut contested) = (Vec::new(), Vec::new(), Vec::new());
-        for mark in roots::marks(&root, access)?.filter(|mark| mark.cluster == cluster) {
-            if let Some(snapshot) = Listed::if_snapshot(&mark) {
-                places.push(None);
-                listed.push(snapshot);
-                continue;
-            }
-            // Here too, since no worker comes for a volume that has no PV.
-            if root.needs_repair(&mark) != Ok(false) && self.repair(access, &mark.volume).is_err() {
-                contested.extend(mark.path_in_root().cloned());
-            }
-            let is_whole = mark.state == State::Published
-                && mark.place.as_ref().is_some_and(|place| root.has(place) == Ok(true))
-                && !limits::is_lost(&root, &mark, quota);
-            let usage = if is_whole { fill(&root, &mark, quota).map(Usage::Filesystem) } else { None };
-            places.push(mark.place.clone());
-            listed.push(Listed::new(mark, is_served && is_whole, usage));
-        }
-        // Of two volumes that overlap, one may have its link. Both are to get a Warning.
-        for (volume, place) in listed.iter_mut().zip(places) {
-            volume.is_sound &= !place.is_some_and(|place| contested.iter().any(|path| place.overlaps(path)));
-        }
+        // A sweep that hangs must hold up no later one, which then does without.
+        let memory = || self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = std::mem::take(&mut *memory());
+        let listed = sweep::sweep(&self.path, access, cluster, &mut known)?;
+        *memory() = known;
         Ok(listed)
     }
 
@@ -157,13 +141,4 @@ impl Store for DirStore {
     fn importer(&self) -> Option<&'static dyn Importer> {
         Some(&DirImporter)
     }
-}
-
-/// Only a quota makes this cheap to learn.
-fn fill(root: &Root, mark: &Mark, quota: Quota) -> Option<Fill> {
-    let Some(Place::Directory(path)) = &mark.place else { return None };
-    if quota == Quota::Ceph {
-        return Some(Fill { used: ceph::used(&path.below(&root.path))?, bytes: mark.offer.as_ref()?.bytes });
-    }
-    mark.project.and_then(|_| mounts::fill(&path.below(&root.path)))
 }

@@ -11,7 +11,7 @@ use cap_std::fs::Dir;
 
 use super::folder::{DATA, DOCK, MARK_FILE, PRIVATE, RENAMED_MARKS, RESERVED, Root, VOLUMES};
 use super::layout::{Holder, SHARE, held, taken};
-use super::marked::Overlap;
+use super::marked::{Listing, Overlap};
 use crate::fault;
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::Mark;
@@ -100,7 +100,7 @@ impl RootEntry {
             files::sync(&volumes)
         };
         let written = write().during(format_args!("write the volume's mark in {}", self.root.path));
-        self.root.forget_place(&self.volume);
+        self.root.note_place(&self.volume, mark.place.as_ref().filter(|_| written.is_ok()));
         written
     }
 
@@ -123,8 +123,10 @@ impl RootEntry {
         let may_overlap = |other: &Place| {
             is_share && matches!(other, Place::Share(_)) && (self.nests_shares || is_linked || other == place)
         };
+        // A share would show a volume that it was opened around.
+        let listing = if is_share { Listing::Fresh } else { Listing::Recent };
         if let Some(Overlap { volume, place }) =
-            self.root.find_overlap(path, &self.volume, |other| !may_overlap(other))?
+            self.root.find_overlap(path, &self.volume, listing, |other| !may_overlap(other))?
         {
             let is_share = matches!(place, Place::Share(_));
             return Err(held(path, &place.path()?.to_string(), if is_share { SHARE } else { &volume }));

@@ -1,10 +1,12 @@
 //! A root's id, and the folders in its `.wharfinger/`.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, MetadataExt};
+use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::model::error::{Error, IoResult, Kind, Result};
@@ -35,6 +37,10 @@ struct IdFile {
     version: u32,
     id: String,
 }
+
+/// Differs once a mark's file has been replaced or changed.
+#[derive(Clone, Copy, PartialEq)]
+pub struct MarkStamp(u64);
 
 /// An open root. If its mount goes away, this still refers to the mount, never to the bare directory.
 pub struct Root {
@@ -121,6 +127,14 @@ impl Root {
 
     pub fn mark(&self, volume: &str) -> Result<Option<Mark>> {
         self.mark_in(format!("{VOLUMES}/{volume}"))
+    }
+
+    /// It takes one system call. `None` if there is no such file, as for a mark that has been renamed.
+    pub fn mark_stamp(&self, volume: &str) -> Option<MarkStamp> {
+        let path = format!("{VOLUMES}/{volume}/{MARK_FILE}");
+        let file = rustix::fs::statat(&self.reserved, path, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let traits = (file.st_ino, file.st_size, file.st_ctime, file.st_ctime_nsec);
+        Some(MarkStamp(BuildHasherDefault::<DefaultHasher>::new().hash_one(traits)))
     }
 
     pub fn archived_mark(&self, volume: &str) -> Result<Option<Mark>> {

@@ -2,7 +2,7 @@
 
 use super::entry::RootEntry;
 use super::folder::{ARCHIVE, RESERVED, VOLUMES};
-use super::marked::{Dock, Overlap};
+use super::marked::{Dock, Listing, Overlap};
 use crate::model::error::{Error, IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
@@ -51,7 +51,7 @@ impl RootEntry {
                 "a symlink or a file lies at {whole}, in place of its directory: put the directory back, or remove that"
             )));
         }
-        if let Some(overlap) = self.root.find_overlap(path, &self.volume, |_| true)? {
+        if let Some(overlap) = self.root.find_overlap(path, &self.volume, Listing::Fresh, |_| true)? {
             return Err(stays(self.explain_overlap(path, &overlap)));
         }
         if self.root.dock_of(&self.volume)? != Dock::Empty {

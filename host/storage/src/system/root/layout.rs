@@ -9,7 +9,7 @@ use std::io;
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
-use rustix::fs::RenameFlags;
+use rustix::fs::{AtFlags, FileType, RenameFlags};
 use rustix::io::Errno;
 
 use super::folder::{PRIVATE, RESERVED, Root, VOLUMES};
@@ -55,6 +55,12 @@ impl Root {
     /// Whether a directory lies at this place.
     pub fn has(&self, place: &Place) -> Result<bool> {
         Ok(self.look_at(place.path()?)?.is_some_and(|metadata| metadata.is_dir()))
+    }
+
+    /// Like [`Self::has`] in one system call, which follows a symlink on the way.
+    pub fn seems_to_have(&self, place: &Place) -> bool {
+        let look = |path: &SubPath| rustix::fs::statat(&self.dir, path.as_str(), AtFlags::SYMLINK_NOFOLLOW).ok();
+        place.path().ok().and_then(look).is_some_and(|found| FileType::from_raw_mode(found.st_mode).is_dir())
     }
 
     /// Follows no symlink. `None` if it is not there.

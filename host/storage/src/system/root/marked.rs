@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
@@ -15,12 +16,28 @@ use crate::model::request::ClaimRef;
 use crate::model::snapshot;
 use crate::system::files;
 
-/// By volume.
-type Places = HashMap<String, Place>;
+#[derive(Default)]
+struct Places {
+    by_volume: HashMap<String, Place>,
+    /// When the records were last listed, and how many more looks that may serve.
+    listed: Option<(Instant, usize)>,
+}
 
 /// By root, so that a look at all the marks costs one listing. A mark's place does not change, and one that
 /// matters is read again.
 static KNOWN: Mutex<BTreeMap<String, Arc<Mutex<Places>>>> = Mutex::new(BTreeMap::new());
+
+const RECENT: Duration = Duration::from_secs(1);
+/// A listing serves one more look for each this many records, so a new volume costs the same in a root of any size.
+const RECORDS_PER_LOOK: usize = 100;
+
+/// How new the listing of the records must be.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Listing {
+    Fresh,
+    /// It may lack a record that another process has just written. A host writes the link too, which does show.
+    Recent,
+}
 
 /// What a volume's record says of its directory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,10 +98,11 @@ impl Root {
         &self,
         path: &SubPath,
         own_volume: &str,
+        listing: Listing,
         counts: impl Fn(&Place) -> bool,
     ) -> Result<Option<Overlap>> {
         let is_in_the_way = |place: &Place| place.overlaps(path) && counts(place);
-        for volume in self.volumes_at(is_in_the_way)?.into_iter().filter(|volume| volume != own_volume) {
+        for volume in self.volumes_at(listing, is_in_the_way)?.into_iter().filter(|volume| volume != own_volume) {
             let Some(mark) = self.mark(&volume)? else { continue };
             if let Some(place) = mark.place.clone().filter(is_in_the_way)
                 && self.is_in_place(&volume, &mark)?
@@ -98,30 +116,39 @@ impl Root {
     /// The mark of the volume at this very place, if its last claim had the name of this one.
     pub fn left_by(&self, claim: &ClaimRef, place: &Place, own_volume: &str) -> Result<Option<Mark>> {
         let Place::Directory(path) = place else { return Ok(None) };
-        let Some(Overlap { volume, .. }) = self.find_overlap(path, own_volume, |other| other == place)? else {
+        let Some(Overlap { volume, .. }) =
+            self.find_overlap(path, own_volume, Listing::Fresh, |other| other == place)?
+        else {
             return Ok(None);
         };
         Ok(self.mark(&volume)?.filter(|mark| mark.state == State::Published && mark.last_claim() == claim.full_name()))
     }
 
-    fn volumes_at(&self, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {
-        let volumes = self.volumes()?;
+    fn volumes_at(&self, listing: Listing, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {
         let known = self.known_places();
         let mut known = locked(&known);
-        let mut wanted = Vec::new();
-        // A snapshot has no place, and would be read again each time.
-        for volume in volumes.into_iter().filter(|name| !snapshot::is_name(name)) {
-            if !known.contains_key(&volume)
-                && let Ok(Some(Mark { place: Some(place), .. })) = self.mark(&volume)
-            {
-                known.insert(volume.clone(), place);
-            }
-            if known.get(&volume).is_some_and(&is_wanted) {
-                wanted.push(volume);
-            }
+        match &mut known.listed {
+            Some((time, looks @ 1..)) if listing == Listing::Recent && time.elapsed() < RECENT => *looks -= 1,
+            Some(_) | None => self.list_places(&mut known)?,
         }
+        let wanted = known.by_volume.iter().filter(|(_, place)| is_wanted(place));
+        let mut wanted: Vec<String> = wanted.map(|(volume, _)| volume.clone()).collect();
         wanted.sort();
         Ok(wanted)
+    }
+
+    fn list_places(&self, known: &mut Places) -> Result<()> {
+        let (began, volumes) = (Instant::now(), self.volumes()?);
+        known.listed = Some((began, volumes.len() / RECORDS_PER_LOOK));
+        // A snapshot has no place, and would be read again each time.
+        for volume in volumes.into_iter().filter(|name| !snapshot::is_name(name)) {
+            if !known.by_volume.contains_key(&volume)
+                && let Ok(Some(Mark { place: Some(place), .. })) = self.mark(&volume)
+            {
+                known.by_volume.insert(volume, place);
+            }
+        }
+        Ok(())
     }
 
     /// Fails while a volume has neither a link nor a mark that can be read, since any directory may be that one's.
@@ -140,8 +167,13 @@ impl Root {
     }
 
     /// For when its mark is written or removed. One that has been undone may be made again, at another place.
-    pub(super) fn forget_place(&self, volume: &str) {
-        locked(&self.known_places()).remove(volume);
+    pub(super) fn note_place(&self, volume: &str, place: Option<&Place>) {
+        let known = self.known_places();
+        let by_volume = &mut locked(&known).by_volume;
+        match place {
+            Some(place) => by_volume.insert(volume.into(), place.clone()),
+            None => by_volume.remove(volume),
+        };
     }
 
     /// Lets go of the places of volumes that are no more.

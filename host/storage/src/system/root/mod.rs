@@ -12,5 +12,5 @@ mod repair;
 mod tests;
 
 pub use entry::RootEntry;
-pub use folder::Root;
+pub use folder::{MarkStamp, Root};
 pub use probe::check_writable;

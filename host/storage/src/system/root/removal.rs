@@ -103,7 +103,7 @@ impl RootEntry {
             tree::remove(&scratch, &self.volume)
         };
         self.root.with_ballast(|| remove().during("remove the volume's record"))?;
-        self.root.forget_place(&self.volume);
+        self.root.note_place(&self.volume, None);
         Ok(())
     }
 

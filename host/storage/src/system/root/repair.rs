@@ -3,7 +3,7 @@
 use super::entry::RootEntry;
 use super::folder::{DOCK, PRIVATE, Root};
 use super::layout::Holder;
-use super::marked::Dock;
+use super::marked::{Dock, Listing};
 use crate::model::error::{IoResult, Kind, Result};
 use crate::model::mark::{Mark, State};
 use crate::model::path::SubPath;
@@ -58,7 +58,7 @@ impl RootEntry {
     pub fn check_alone(&self, mark: &Mark) -> Result<()> {
         let Some((path, holder)) = held_by(mark) else { return Ok(()) };
         let counts = |other: &Place| !matches!((holder, other), (Holder::Share { .. }, Place::Share(_)));
-        match self.root.find_overlap(path, &self.volume, counts)? {
+        match self.root.find_overlap(path, &self.volume, Listing::Fresh, counts)? {
             Some(overlap) => Err(Kind::Failed.error(self.explain_overlap(path, &overlap))),
             None => Ok(()),
         }
