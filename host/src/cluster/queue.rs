@@ -44,6 +44,10 @@ impl Queue {
         self.entries().keys().filter(|key| key.backend == backend).count()
     }
 
+    pub fn has(&self, key: &Key) -> bool {
+        self.entries().contains_key(key)
+    }
+
     /// Returns whether the caller must start a worker.
     pub fn add(&self, key: &Key, urgency: Urgency) -> bool {
         let mut entries = self.entries();

@@ -45,8 +45,12 @@ impl Workers {
 
     /// Each backend of the provisioner sees for itself whether the volume is its own.
     pub fn enqueue_for(self: &Arc<Self>, provisioner: &str, volume: &str, urgency: Urgency) {
-        for (key, _) in self.context.backends_of(provisioner) {
-            self.enqueue(Key::new(&key, volume), urgency);
+        for (backend, state) in self.context.backends_of(provisioner) {
+            let key = Key::new(&backend, volume);
+            // A worker that is under way may yet change what the host knows of the volume.
+            if self.queue.has(&key) || !reconcile::is_idle(&self.context, &state, volume) {
+                self.enqueue(key, urgency);
+            }
         }
     }
 

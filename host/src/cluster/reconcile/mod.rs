@@ -64,6 +64,21 @@ fn is_unsettled(state: &BackendState, status: &BackendStatus, volume: &str) -> b
     state.index.get(volume) == Some(Condition::Unsettled) || forwarded::begun(status, volume).is_some()
 }
 
+/// Whether a look at a PV's volume would find nothing to do. Most are so, and need no worker.
+pub fn is_idle(context: &Context, state: &BackendState, volume: &str) -> bool {
+    let Some(status) = state.status().filter(|status| context.is_current(status)) else { return false };
+    let config = &status.backend.config;
+    let subject = Subject::of(context, config, volume);
+    let (Subject::Pv(pv, None), Ok(store), Leadership::Leading) = (&subject, &status.store, status.leadership) else {
+        return false;
+    };
+    !snapshots::is_snapshot(context, volume)
+        && match config.grants.csi {
+            Some(_) => forwarded::is_idle(context, state, &status, pv),
+            None => !marked::needs_lock(context, state, &status, store, volume, &subject, false),
+        }
+}
+
 pub async fn attempt(context: &Context, state: &BackendState, volume: &str, failures: u32) -> Next {
     let Some(status) = state.status().filter(|status| status.leadership != Leadership::Following) else {
         return Next::Rest;

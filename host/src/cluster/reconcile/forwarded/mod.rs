@@ -19,10 +19,20 @@ use super::task::Task;
 use crate::cluster::backend_state::{BackendState, BackendStatus};
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
+use crate::cluster::objects::Pv;
 
 /// The volume that the journal has for the claim of this key.
 pub fn begun(status: &BackendStatus, key: &str) -> Option<String> {
     status.csi_state.as_ref()?.journal.find(|intent| key.strip_prefix("pvc-") == Some(&intent.mark.request.claim.uid))
+}
+
+/// Whether [`look`] would neither ask nor change anything.
+pub fn is_idle(context: &Context, state: &BackendState, status: &BackendStatus, pv: &Pv) -> bool {
+    is_at_rest(pv)
+        && !retain::may_leave_volume(pv)
+        && !context.cache.rewound.includes(pv)
+        && state.index.get(&pv.name).is_none()
+        && status.csi_state.as_ref().is_some_and(|csi_state| !csi_state.journal.may_hold(&pv.name))
 }
 
 /// `key` is a PV's name, or `pvc-<uid>` for a claim. The two differ where the grant names volumes otherwise.

@@ -23,6 +23,7 @@ use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 use crate::cluster::known_volumes::KnownVolumes;
 use crate::cluster::objects::{Leadership, Move};
+use crate::cluster::verified_store::VerifiedStore;
 use crate::cluster::volume_index::Condition;
 
 pub async fn look(
@@ -70,10 +71,7 @@ async fn take_steps(
     let (Ok(store), Leadership::Leading) = (&status.store, status.leadership) else {
         return explain_idleness(status, subject, demand);
     };
-    let has_attachments_due = matches!((subject, known), (Subject::Pv(pv, _), Some(Condition::Sound(summary)))
-        if attach::are_due(context, &status.backend.config, pv, summary));
-    let is_due = has_attachments_due || moving::is_due(context, status, volume, subject);
-    if !is_due && !decide::must_read_mark(subject, matches!(demand, Demand::Wanted(_)), known, &store.ids) {
+    if !needs_lock(context, state, status, store, volume, subject, matches!(demand, Demand::Wanted(_))) {
         return demand.wanted().map(drop);
     }
     if !matches!(known, Some(Condition::Missing | Condition::Unserved)) {
@@ -93,6 +91,23 @@ async fn take_steps(
         task.refuse_attachments(error).await?;
     }
     result
+}
+
+pub fn needs_lock(
+    context: &Context,
+    state: &BackendState,
+    status: &BackendStatus,
+    store: &VerifiedStore,
+    volume: &str,
+    subject: &Subject,
+    is_assigned: bool,
+) -> bool {
+    let known = state.index.get(volume);
+    let has_attachments_due = matches!((subject, known), (Subject::Pv(pv, _), Some(Condition::Sound(summary)))
+        if attach::are_due(context, &status.backend.config, pv, summary));
+    has_attachments_due
+        || moving::is_due(context, status, volume, subject)
+        || decide::must_read_mark(subject, is_assigned, known, &store.ids)
 }
 
 /// Nothing can be done, but whoever waits for this host is told why.

@@ -97,7 +97,7 @@ impl Task<'_> {
         self.keep_shares_out_of_volumes()?;
         let abandoned = CancellationToken::new();
         let (signal, claims, name) = (abandoned.clone(), &self.context.cache.claims, self.name);
-        self.locked.step(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal))).await?;
+        self.locked.touch(|volume| volume.begin(mark).map(|()| volume.abandon_on(signal)))?;
         // A copy may take hours, and its claim go meanwhile.
         let watch = async {
             while claims.get(name).is_some_and(|claim| claim.is_waiting()) {
