@@ -35,7 +35,7 @@ use clap::{CommandFactory, Parser};
 use self::here::NodeArgs;
 use self::output::print;
 use crate::registry;
-use crate::runtime::child;
+use crate::runtime::{child, return_freed_memory};
 
 /// A Kubernetes storage provisioner whose backends are WebAssembly plugins.
 #[derive(Parser)]
@@ -86,6 +86,7 @@ enum Command {
 /// To be called before any thread is started.
 pub fn main() -> ExitCode {
     proxy::tidy_environment();
+    return_freed_memory();
     // No subcommand, since completion scripts offer even the hidden ones.
     let result = match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
         Some(child::COMMAND) => child::main(&child::Args::parse_from(std::env::args_os().skip(1))),

@@ -17,6 +17,7 @@ use super::engine::Engine;
 use super::guest::Guest;
 use super::imports::VolumeHandle;
 use super::memory::{Allowance, CallMemory, Reservation};
+use super::ticker::Ticker;
 use super::trace::{Tracer, Transcript};
 use super::versions::misfit;
 use crate::capabilities::{Call, Operation, StoreCall};
@@ -52,6 +53,7 @@ pub struct Component {
     loaded: Arc<Loaded>,
     description_memory: Option<Reservation>,
     tracer: Option<Tracer>,
+    ticker: Ticker,
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +103,7 @@ impl Component {
             loaded,
             description_memory: None,
             tracer: engine.tracer.clone(),
+            ticker: engine.ticker.clone(),
         };
 
         let (runtime, digest) = (tokio::runtime::Handle::current(), &plugin.loaded.digest);
@@ -173,7 +176,7 @@ impl Component {
         deadline: Instant,
         work: impl AsyncFnOnce(&mut Store<Guest>, Instance) -> wasmtime::Result<T>,
     ) -> (Result<T>, Guest) {
-        let mut store = Guest::store(&self.loaded, call, memory, deadline);
+        let mut store = Guest::store(&self.loaded, call, memory, deadline, self.ticker.clone());
         store.data_mut().trace =
             self.tracer.clone().map(|tracer| (tracer, Transcript { export, ..Default::default() }));
         // The epoch stops running code, and this timer a plugin that sleeps in WASI.

@@ -3,7 +3,6 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use wasmtime::component::{HasSelf, Linker};
 use wharfinger_storage::config::RuntimeConfig;
@@ -12,17 +11,16 @@ use wharfinger_storage::model::error::Result;
 use super::compile::{Library, Loaded, engine_config};
 use super::guest::Guest;
 use super::imports;
-use super::memory::{Budget, return_freed_memory};
+use super::memory::Budget;
+use super::ticker::Ticker;
 use super::trace::{MAX_FRAMES, Tracer};
-
-/// How often running code looks at its deadline.
-const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Engine {
     pub(super) linker: Arc<Linker<Guest>>,
     pub(super) budget: Budget,
     pub(super) tracer: Option<Tracer>,
+    pub(super) ticker: Ticker,
     library: Arc<Library>,
     config: RuntimeConfig,
 }
@@ -43,22 +41,16 @@ impl Engine {
     }
 
     fn new(config: &RuntimeConfig, writes_cache: bool, tracer: Option<Tracer>) -> anyhow::Result<Self> {
-        return_freed_memory();
         let frames = tracer.as_ref().and(NonZeroUsize::new(MAX_FRAMES));
         let engine = wasmtime::Engine::new(engine_config().wasm_backtrace_max_frames(frames))?;
-        let weak = engine.weak();
-        std::thread::Builder::new().name("wasm-epoch".into()).spawn(move || {
-            while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                std::thread::sleep(TICK);
-            }
-        })?;
+        let ticker = Ticker::start(&engine)?;
         // Everything is linked for every plugin, since some toolchains import the whole world.
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         imports::Host_::add_to_linker::<Guest, HasSelf<Guest>>(&mut linker, |guest| guest)?;
         let budget = Budget::new(config.memory);
         let library = Arc::new(Library::new(engine, budget.clone(), writes_cache));
-        Ok(Self { linker: Arc::new(linker), budget, tracer, library, config: config.clone() })
+        Ok(Self { linker: Arc::new(linker), budget, tracer, ticker, library, config: config.clone() })
     }
 
     pub fn config(&self) -> &RuntimeConfig {

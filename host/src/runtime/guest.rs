@@ -12,6 +12,7 @@ use super::audit::Audit;
 use super::compile::Loaded;
 use super::memory::{Allowance, Reservation};
 use super::output::Output;
+use super::ticker::Ticker;
 use super::trace::{Tracer, Transcript};
 use crate::capabilities::{Call, StoreCall};
 
@@ -42,7 +43,13 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn store(code: &Loaded, call: Option<Call>, memory: Allowance, deadline: Instant) -> Store<Self> {
+    pub fn store(
+        code: &Loaded,
+        call: Option<Call>,
+        memory: Allowance,
+        deadline: Instant,
+        ticker: Ticker,
+    ) -> Store<Self> {
         let output = Output::default();
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
@@ -72,7 +79,9 @@ impl Guest {
         store.set_hostcall_fuel(MAX_ARGUMENT_BYTES);
         store.set_max_component_handles(MAX_COMPONENT_HANDLES);
         store.set_epoch_deadline(1);
+        ticker.ask_for_tick();
         store.epoch_deadline_callback(move |_| {
+            ticker.ask_for_tick();
             Ok(if Instant::now() < deadline { UpdateDeadline::Continue(1) } else { UpdateDeadline::Interrupt })
         });
         store

@@ -10,6 +10,7 @@ mod imports;
 mod memory;
 mod output;
 mod plugin;
+mod ticker;
 mod trace;
 mod versions;
 
@@ -18,9 +19,9 @@ pub use code::Code;
 pub use code::{Outcome, Question, Refusal, Room};
 pub use compile::{MAX_FILE_BYTES, child, memory_file, private_folder, sha256_of};
 pub use engine::Engine;
-pub use memory::Allowance;
 #[cfg(test)]
 pub use memory::CallMemory;
+pub use memory::{Allowance, return_freed_memory};
 pub use plugin::Plugin;
 pub use trace::{Tracer, Transcript};
 pub use versions::{WIT_VERSION, parse_version};

@@ -24,6 +24,8 @@ use crate::backend::loaded::Backends;
 use crate::runtime::Engine;
 
 const POLL: Duration = Duration::from_millis(250);
+/// While nothing changes or loads.
+const IDLE_POLL: Duration = Duration::from_secs(1);
 
 /// What the host is to do.
 #[derive(Clone)]
@@ -107,12 +109,18 @@ impl Catalog {
         std::thread::Builder::new().name("catalog".into()).spawn(move || {
             let _runtime = runtime.enter();
             while !sender.is_closed() {
-                std::thread::sleep(POLL);
+                std::thread::sleep(if self.is_settled() { IDLE_POLL } else { POLL });
                 let new = self.poll(&cluster);
                 sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
             }
         })?;
         Ok(receiver)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.last_read == self.applied
+            && self.slots.values().all(Slot::is_settled)
+            && !self.pullers.values().any(Puller::is_running)
     }
 
     fn poll(&mut self, cluster: &Arc<dyn Cluster>) -> Plan {

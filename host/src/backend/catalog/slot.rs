@@ -147,6 +147,11 @@ impl Slot {
         self.serve(entry, settings, Err(cause), cluster)
     }
 
+    /// Whether its file, as it was last seen, has been tried.
+    pub fn is_settled(&self) -> bool {
+        self.loading.is_none() && self.last_seen == self.attempted
+    }
+
     /// Why what serves is not what the config asks for.
     pub fn setback(&self) -> Option<&String> {
         self.refusal.as_ref().or(self.complaint.as_ref())

@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolumeSpec};
 use serde_json::json;
 use wharfinger_storage::exports;
 use wharfinger_storage::model::place::Place;
-use wharfinger_storage::model::request::TopologyTerm;
 use wharfinger_storage::model::source::Source;
 
 use super::node::{HOSTNAME_LABEL, Node};
@@ -44,12 +43,15 @@ pub struct Recorded {
     pub place: Place,
 }
 
+/// Each label with its values. A map would take ten times the memory.
+type Term = Box<[(String, Vec<String>)]>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Leads {
     pub record: Option<Recorded>,
     pub addresses: Vec<Address>,
     /// Its node affinity, with only the `In` expressions.
-    nodes: Vec<TopologyTerm>,
+    nodes: Box<[Term]>,
 }
 
 impl Leads {
@@ -73,12 +75,12 @@ impl Leads {
         let label =
             |key: &str| if key == HOSTNAME_LABEL { Some(node.hostname()) } else { node.labels.get(key).map(|v| &**v) };
         let allows =
-            |(key, values): (&String, &Vec<String>)| label(key).is_none_or(|own| values.iter().any(|v| v == own));
+            |(key, values): &(String, Vec<String>)| label(key).is_none_or(|own| values.iter().any(|v| v == own));
         self.nodes.is_empty() || self.nodes.iter().any(|term| term.iter().all(allows))
     }
 }
 
-fn known_part(term: &NodeSelectorTerm) -> TopologyTerm {
+fn known_part(term: &NodeSelectorTerm) -> Term {
     let expressions = term.match_expressions.iter().flatten().filter(|expression| expression.operator == "In");
     expressions.map(|expression| (expression.key.clone(), expression.values.clone().unwrap_or_default())).collect()
 }

@@ -11,7 +11,6 @@ use wharfinger_storage::model::text::{clip, sha256};
 
 use super::confine::confine;
 use super::footprint::Footprint;
-use crate::runtime::memory::return_freed_memory;
 
 /// The first argument that runs [`main`].
 pub const COMMAND: &str = "compile-plugin";
@@ -58,7 +57,6 @@ fn is_out_of_memory(error: &(dyn std::error::Error + 'static)) -> bool {
 }
 
 fn compile(Args { digest, memory, cpu_seconds }: &Args) -> Result<Report> {
-    return_freed_memory();
     let engine = wasmtime::Engine::new(&engine_config())?;
     let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
