@@ -20,6 +20,7 @@ use crate::staging::Backing;
 use crate::store::{Chaps, Lender, Listed, Reader, Reading, Store};
 use crate::system::csi::Driver;
 use crate::threads::{PATIENCE, Threads};
+use crate::unlocker::Unlocker;
 use crate::{exports, mounted, stores};
 
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub struct StoreHandle {
     store: Arc<dyn Store>,
     threads: Threads,
     probe: Probe,
+    unlocker: Unlocker,
 }
 
 impl PartialEq for StoreHandle {
@@ -38,7 +40,7 @@ impl PartialEq for StoreHandle {
 
 impl StoreHandle {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { threads: Threads::new(store.name()), probe: Probe::default(), store }
+        Self { threads: Threads::new(store.name()), probe: Probe::default(), unlocker: Unlocker::default(), store }
     }
 
     /// `None` if no grant is for storage.
@@ -181,8 +183,10 @@ impl StoreHandle {
     /// Locks a volume, and reads its mark.
     pub async fn lock_volume(&self, access: Access, volume: &str) -> Result<LockedVolume> {
         let name = volume.to_string();
-        let volume = self.run(PATIENCE, move |store| store.open_volume(&access, &name)).await?;
-        Ok(LockedVolume::new(self.threads.clone(), volume))
+        self.unlocker.wait_for(volume).await;
+        let opened = self.run(PATIENCE, move |store| store.open_volume(&access, &name)).await?;
+        let unlocker = self.store.folder().map(|_| &self.unlocker);
+        Ok(LockedVolume::new(self.threads.clone(), volume, opened, unlocker))
     }
 
     /// The CSI driver, provided that it still is the one that a health check found.

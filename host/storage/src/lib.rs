@@ -36,6 +36,7 @@ mod rota;
 mod storage;
 mod store;
 mod threads;
+mod unlocker;
 mod volume;
 
 pub use access::Access;

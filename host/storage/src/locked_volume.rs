@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::model::error::{Kind, Result};
 use crate::model::mark::Mark;
 use crate::threads::{PATIENCE, Threads};
+use crate::unlocker::{UnlockLater, Unlocker};
 use crate::volume::Volume;
 
 /// The lock outlives this for as long as a thread still works on the volume.
@@ -15,11 +16,16 @@ pub struct LockedVolume {
     threads: Threads,
     volume: Arc<Mutex<Volume>>,
     mark: Option<Mark>,
+    /// After `volume`, so that it has the last reference.
+    _unlock: Option<UnlockLater>,
 }
 
 impl LockedVolume {
-    pub(crate) fn new(threads: Threads, volume: Volume) -> Self {
-        Self { threads, mark: volume.stored_mark().cloned(), volume: Arc::new(Mutex::new(volume)) }
+    /// Without an `unlocker`, the lock ends on the thread that drops this.
+    pub(crate) fn new(threads: Threads, name: &str, volume: Volume, unlocker: Option<&Unlocker>) -> Self {
+        let mark = volume.stored_mark().cloned();
+        let volume = Arc::new(Mutex::new(volume));
+        Self { threads, mark, _unlock: unlocker.map(|unlocker| unlocker.guard(name, volume.clone())), volume }
     }
 
     /// The mark as it is stored.

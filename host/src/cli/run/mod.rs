@@ -63,8 +63,12 @@ pub fn run(args: Args) -> Result<()> {
     let listener = args.listen.bind()?;
     listener.set_nonblocking(true)?;
     args.here.work(|| {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        // All that blocks or runs long has a thread of its own. More workers would only wake each other.
+        builder.worker_threads(1);
         // Each store caps its own threads. A shared cap would let one dead NAS starve the rest.
-        let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(1 << 16).enable_all().build()?;
+        builder.max_blocking_threads(1 << 16);
+        let runtime = builder.enable_all().build()?;
         let result = runtime.block_on(serve(&args, cluster, listener));
         // A thread that hangs in the kernel must not hold up the exit.
         runtime.shutdown_background();
