@@ -94,9 +94,8 @@ impl Renewals {
                 state.still_silent.insert(peer.lease.clone(), peer.version.clone());
                 peer.is_silent = true;
             }
-            Event::InitApply(peer) if peer.is_silent => {
-                state.listed.extend(Host::of(peer).filter(|(_, host)| host.node == own_node));
-            }
+            // In a first list the witness's word may be from a backup, and that host may have served since.
+            Event::InitApply(peer) if peer.is_silent && state.has_listed => {}
             Event::InitApply(peer) => state.listed.extend(Host::of(peer)),
             Event::InitDone => {
                 if state.waits_after_list(own_node) {
@@ -155,6 +154,23 @@ mod tests {
         list(&renewals, &["a", "me"]);
         assert_eq!(renewals.awaited_node("p"), None);
         assert!(!renewals.are_needed("me"));
+    }
+
+    #[test]
+    fn a_host_that_a_backup_calls_silent_is_awaited_only_at_the_start() {
+        let renewals = Renewals::default();
+        let list_with_silent_peer = || {
+            let rows = [peer("me", false), Peer { is_silent: true, ..peer("a", false) }].map(Event::InitApply);
+            let events = [Event::Init].into_iter().chain(rows).chain([Event::InitDone]);
+            events.for_each(|mut event| renewals.observe("me", &mut event));
+        };
+        list_with_silent_peer();
+        assert_eq!(renewals.awaited_node("p").as_deref(), Some("a"));
+
+        renewals.state().since = Some(Instant::now() - Advert::DURATION);
+        renewals.expect(&[]);
+        list_with_silent_peer();
+        assert_eq!(renewals.awaited_node("p"), None);
     }
 
     #[test]

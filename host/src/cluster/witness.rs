@@ -1,6 +1,6 @@
-//! Checks that the next host, in the order of the nodes' names, still renews its Leases, and tells the others if not.
+//! Checks that the next hosts, in the order of the nodes' names, still renew their Leases, and tells the others if not.
 //!
-//! That host's renewals are quiet: no other host's watch brings them.
+//! Their renewals are quiet: no other host's watch brings them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,8 +14,10 @@ use wharfinger_storage::model::error::{Kind, Result};
 
 use super::api::{ask, find, visit};
 use super::context::Context;
-use super::objects::{ADVERT_LABEL, Advert, Lease, Peer, QUIET_LABEL, SILENT_SINCE, advert_label};
+use super::objects::{ADVERT_LABEL, Advert, Lease, Peer, QUIET_LABEL, SILENT_TIME, advert_label};
 
+/// Of each host. One that keeps losing touch with the API server never counts a silence to its end.
+const WITNESSES: usize = 2;
 const TICK: Duration = Duration::from_secs(5);
 /// A renewal may have come a tick before it was first read.
 const SILENT_AFTER: Duration = Advert::DURATION.saturating_sub(TICK);
@@ -71,20 +73,28 @@ impl<'a> Witness<'a> {
         }
     }
 
-    /// Goes on to the first host that can be a witness itself.
+    /// Goes round until it has met enough hosts that can be witnesses themselves.
     async fn check(&mut self) -> Result<()> {
-        let is_ours = |peer: &Peer| peer.witnessed().is_some_and(|host| host.provisioner == self.provisioner);
-        let peers = self.context.cache.peers.filter(is_ours);
-        let (mut worst, mut checked) = (Finding::Gone, BTreeSet::new());
-        for node in in_ring_order(&self.context.node_name, peers).chunk_by(|a, b| node_of(a) == node_of(b)) {
+        let me = &self.context.node_name;
+        let backends = self.context.backends_of(self.provisioner);
+        // This node's other Leases may be left from backends that it no longer has.
+        let own: Vec<String> = backends.iter().map(|(key, _)| Advert::lease_of(me, key)).collect();
+        let is_watched = |peer: &Peer| {
+            peer.witnessed().is_some_and(|host| host.provisioner == self.provisioner) && !own.contains(&peer.lease)
+        };
+        let ring = in_ring_order(me, self.context.cache.peers.filter(is_watched));
+        let (mut worst, mut checked, mut witnesses) = (Finding::Gone, BTreeSet::new(), 0);
+        for node in ring.chunk_by(|a, b| node_of(a) == node_of(b)) {
             let mut can_witness = false;
             for peer in node {
                 let finding = self.check_lease(peer).await?;
-                can_witness |= finding != Finding::Gone && peer.alive().is_some_and(|host| !host.is_behind);
+                let is_able = peer.alive().is_some_and(|host| !host.is_behind && host.node != *me);
+                can_witness |= finding != Finding::Gone && is_able;
                 worst = worst.max(finding);
                 checked.insert(peer.lease.clone());
             }
-            if can_witness {
+            witnesses += usize::from(can_witness);
+            if witnesses == WITNESSES {
                 break;
             }
         }
@@ -101,7 +111,7 @@ impl<'a> Witness<'a> {
     }
 
     async fn check_lease(&mut self, known: &Peer) -> Result<Finding> {
-        let Some(lease) = find("read the next host's Lease", self.leases.get(&known.lease)).await? else {
+        let Some(lease) = find("read another host's Lease", self.leases.get(&known.lease)).await? else {
             return unless_changed(self.tell_of_deletion(&known.lease).await);
         };
         let found = Peer::from(lease.clone());
@@ -127,11 +137,8 @@ impl<'a> Witness<'a> {
 
     async fn tell_of_silence(&self, lease: &Lease) -> Result<()> {
         let patch = Patch::Merge(json!({
-            "metadata": {
-                "resourceVersion": lease.metadata.resource_version,
-                "labels": { QUIET_LABEL: null },
-                "annotations": { SILENT_SINCE: lease.spec.renew_time },
-            },
+            "metadata": { "resourceVersion": lease.metadata.resource_version, "labels": { QUIET_LABEL: null } },
+            "spec": { "renewTime": SILENT_TIME },
         }));
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() };
         find("tell of a silent host", self.leases.patch(&lease.name_any(), &params, &patch)).await?;
@@ -165,9 +172,8 @@ fn node_of(peer: &Peer) -> &str {
     peer.advert.as_ref().map_or("", |advert| &advert.node)
 }
 
-/// Those of the other nodes, beginning after this one.
+/// Beginning with this node.
 fn in_ring_order(own_node: &str, mut peers: Vec<Arc<Peer>>) -> Vec<Arc<Peer>> {
-    peers.retain(|peer| node_of(peer) != own_node);
     peers.sort_unstable_by(|a, b| (node_of(a) < own_node, node_of(a)).cmp(&(node_of(b) < own_node, node_of(b))));
     peers
 }
@@ -177,12 +183,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_ring_begins_after_this_node_and_comes_round() {
+    fn the_ring_begins_with_this_node_and_comes_round() {
         let peer = |node: &str| {
             let lease = Advert { node: node.into(), ..Default::default() }.lease();
             Arc::new(Peer::from(serde_json::from_value::<Lease>(lease).unwrap()))
         };
         let ring = in_ring_order("c", ["e", "a", "c", "d", "b", "d"].map(peer).into());
-        assert_eq!(ring.iter().map(|peer| node_of(peer)).collect::<String>(), "ddeab");
+        assert_eq!(ring.iter().map(|peer| node_of(peer)).collect::<String>(), "cddeab");
     }
 }

@@ -12,7 +12,7 @@ use crate::world::*;
 const ADVERT: &str = "wharfinger.dev/host";
 
 fn is_marked_silent(lease: &Value) -> bool {
-    lease["metadata"]["annotations"]["wharfinger.dev/silent-since"] == lease["spec"]["renewTime"]
+    lease["spec"]["renewTime"] == "1970-01-01T00:00:00.000000Z"
 }
 
 /// Returns the time of the next renewal that is quiet.
@@ -48,6 +48,8 @@ fn hosts_that_freeze_together_are_passed_over_and_get_their_share_again_when_the
 
     eventually("both are marked", || leases.iter().all(|lease| is_marked_silent(&API.get(LEASES, lease).unwrap())));
     assert_eq!(homes(&world, &world.name, 12), "c");
+    // The witness's write is no renewal to the command line.
+    crate::health::wait_for_status(&world, &node(&world, 'a'), "down: silent for");
 
     hosts[..2].iter().for_each(|host| host.daemon.signal(Signal::CONT).unwrap());
     for letter in ['a', 'b'] {
@@ -70,6 +72,26 @@ fn a_dead_host_whose_quiet_lease_is_deleted_is_passed_over() {
 
     assert_eq!(homes(&world, &world.name, 30), "ac");
     eventually("nothing is left of its Lease", || API.get(LEASES, &lease).unwrap().is_null());
+}
+
+#[test]
+fn a_lone_host_passes_over_the_lease_of_a_backend_that_it_has_lost() {
+    let mut world = World::new("local");
+    world.class(json!({ "parameters": { "onDelete": "archive" } }));
+    let plain = world.config.clone();
+    let mut sibling = merged(plain["backends"][&world.name].clone(), json!({ "when": { "onDelete": "archive" } }));
+    sibling["provisioner"] = json!(world.provisioner());
+    world.config["backends"]["sibling"] = sibling;
+    world.configure(json!({}));
+    let killed = world.host();
+    world.wait_for_hosts(2);
+    drop(killed);
+
+    world.config = plain;
+    world.configure(json!({}));
+    let _host = world.host();
+
+    world.claim("data").bound();
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub use moves::{MOVE, Move, Mover, Options, Order, Phase, Progress, SeenMove};
 pub use new_pv::{new_csi_pv, new_pv, source_in_spec};
 pub use node::{HOSTNAME_LABEL, Node};
 pub use own_csi::{Export, Mounter};
-pub use peer::{Peer, SILENT_SINCE};
+pub use peer::{Peer, SILENT_TIME};
 pub use pod::{claims_of, has_ended, may_use_claim, uses_claim};
 pub use pv::{FINALIZER, LOCATION_LABEL, Pv};
 pub use verdicts::Verdicts;

@@ -6,8 +6,8 @@ use std::time::Instant;
 use super::advert::Advert;
 use super::lease::Lease;
 
-/// A witness sets it to the `renewTime` that has stood still. So a renewal voids it, whichever release writes that.
-pub const SILENT_SINCE: &str = "wharfinger.dev/silent-since";
+/// The `renewTime` that a witness gives a silent host. Hosts of release 0.1.0 take that for long dead too.
+pub const SILENT_TIME: &str = "1970-01-01T00:00:00.000000Z";
 
 #[derive(Debug, PartialEq)]
 pub struct Peer {
@@ -23,9 +23,8 @@ pub struct Peer {
 
 impl From<Lease> for Peer {
     fn from(lease: Lease) -> Self {
-        let since = lease.metadata.annotations.as_ref().and_then(|all| all.get(SILENT_SINCE));
         Self {
-            is_silent: since.is_some_and(|since| lease.spec.renew_time == **since),
+            is_silent: lease.spec.renew_time == SILENT_TIME,
             advert: Advert::read(&lease).map(|advert| advert.for_peers().into()),
             lease: lease.metadata.name.unwrap_or_default(),
             version: lease.metadata.resource_version.unwrap_or_default(),
@@ -67,7 +66,7 @@ mod tests {
         let mut lease = Advert { renews_quietly: true, ..Default::default() }.lease();
         assert!(long_after(&lease).alive().is_some());
 
-        lease["metadata"]["annotations"][SILENT_SINCE] = lease["spec"]["renewTime"].clone();
+        lease["spec"]["renewTime"] = json!(SILENT_TIME);
         assert!(long_after(&lease).alive().is_none());
 
         lease["spec"]["renewTime"] = json!("2020-01-01T00:00:00.000000Z");
