@@ -30,6 +30,8 @@ const MAX_INTENT_BYTES: usize = 64 << 10;
 const MAX_NAMESPACE_BYTES: usize = 192 << 10;
 const MAX_BYTES: usize = 768 << 10;
 
+const LONGEST_REST: Duration = Duration::from_millis(250);
+
 /// What a host knows of a volume. That may be more than it has written.
 #[derive(Clone)]
 pub struct Intent {
@@ -51,6 +53,8 @@ struct Entries {
     dirty: BTreeSet<String>,
     /// No other host has served a claim that came after this.
     since: Option<Instant>,
+    /// Until then, changes gather for the next write.
+    rests_until: Option<Instant>,
 }
 
 pub struct Journal {
@@ -162,7 +166,13 @@ impl Journal {
         let intents: BTreeMap<String, Intent> = wanted.iter().filter_map(inherit).collect();
         info!(journal = self.name, intents = intents.len(), "taking over the journal");
         // First, since the write may succeed and its reply be lost.
-        *self.entries() = Entries { intents, wanted, dirty: BTreeSet::new(), since: Some(Instant::now() + MAX_LAG) };
+        *self.entries() = Entries {
+            intents,
+            wanted,
+            dirty: BTreeSet::new(),
+            since: Some(Instant::now() + MAX_LAG),
+            rests_until: None,
+        };
         *version = self.patch(json!({ "metadata": claim })).await?;
         Ok(true)
     }
@@ -264,6 +274,10 @@ impl Journal {
         if !is_due(&self.entries().dirty) {
             return Ok(());
         }
+        if let Some(time) = { self.entries().rests_until } {
+            tokio::time::sleep_until(time.into()).await;
+        }
+        let began = Instant::now();
         let known = match version.take() {
             Some(known) => Some(known),
             None => self.reread().await?,
@@ -276,7 +290,9 @@ impl Journal {
             Some(known) => self.patch(json!({ "metadata": { "resourceVersion": known }, "data": changes })).await?,
             None => self.create().await?,
         };
-        let Entries { wanted, dirty, .. } = &mut *self.entries();
+        let Entries { wanted, dirty, rests_until, .. } = &mut *self.entries();
+        // A busy API server gets fewer writes, with more in each.
+        *rests_until = Some(Instant::now() + (began.elapsed() * 3).min(LONGEST_REST));
         dirty.retain(|key| changes.get(key).is_none_or(|written| written.as_ref() != wanted.get(key)));
         Ok(())
     }
