@@ -17,12 +17,17 @@ pub fn sync(dir: &Dir) -> io::Result<()> {
     dir.open(".")?.sync_all()
 }
 
+/// Makes the file's contents durable, but not its name.
+pub fn create(dir: &Dir, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let mut file = dir.create(name)?;
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
 /// Replaces a file in one durable step. The caller must be its only writer.
 pub fn replace(dir: &Dir, name: &str, bytes: &[u8]) -> io::Result<()> {
     let draft = format!("{name}.new");
-    let mut file = dir.create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
+    create(dir, &draft, bytes)?;
     dir.rename(&draft, dir, name)?;
     sync(dir)
 }

@@ -93,8 +93,10 @@ impl RootEntry {
             let scratch = self.root.clear_scratch(&self.volume)?;
             scratch.create_dir_all(format!("{}/{DOCK}/{DATA}", self.volume))?;
             let draft = scratch.open_dir(&self.volume)?;
+            // With no change in between, a journalling filesystem makes these three durable in one commit.
+            files::create(&draft, MARK_FILE, &json)?;
             files::sync(&draft.open_dir(DOCK)?)?;
-            files::replace(&draft, MARK_FILE, &json)?;
+            files::sync(&draft)?;
             let volumes = self.root.folder(VOLUMES)?;
             scratch.rename(&self.volume, &volumes, &self.volume)?;
             files::sync(&volumes)
