@@ -13,6 +13,7 @@ use super::pv_index::PvIndex;
 use super::renewals::Renewals;
 use super::rewound::Rewound;
 use super::table::Table;
+use super::waiting_clones::WaitingClones;
 use super::waiting_room::WaitingRoom;
 use crate::metrics;
 
@@ -28,6 +29,7 @@ pub struct Cache {
     /// Claims that wait, grow or are being cloned, by `pvc-<uid>`.
     pub claims: Table<Claim>,
     pub bound_claims: BoundClaims,
+    pub waiting_clones: WaitingClones,
     pub waiting_room: WaitingRoom,
     pub pvs: Table<Pv>,
     pub all_pvs: PvIndex,

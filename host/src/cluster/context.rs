@@ -17,7 +17,7 @@ use super::backend_state::{BackendState, BackendStatus};
 use super::cache::Cache;
 use super::events::Recorder;
 use super::moves::server::Server;
-use super::objects::{Advert, Leadership, Node, Offered};
+use super::objects::{Advert, Leadership, Node};
 use super::trim;
 use super::verified_store::is_node_bound;
 use super::vitals::Vitals;
@@ -128,7 +128,7 @@ impl Context {
         }
     }
 
-    /// What this host tells the others about a backend.
+    /// What this host tells the others about a backend, but for its plugin, which placement does not need.
     pub(super) fn advert(&self, state: &BackendState, status: &BackendStatus) -> Advert {
         let (node, provisioner) = (self.node(), &status.backend.config.provisioner);
         let classes = self.cache.classes.all();
@@ -155,7 +155,7 @@ impl Context {
             backend: status.backend.config.name.clone(),
             leadership: (status.backend.scope() == Scope::Cluster).then_some(status.leadership),
             release: env!("CARGO_PKG_VERSION").into(),
-            plugin: status.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, status.backend.features())),
+            plugin: None,
             class_match: status.backend.config.class_match.clone(),
             awaited: status.awaited.clone(),
             is_behind: !self.is_current(status),

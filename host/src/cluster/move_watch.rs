@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use kube::Api;
 use tracing::warn;
 
+use super::beat::sleep_about;
 use super::context::Context;
 use super::listing::Query;
 use super::moves::records::Records;
@@ -27,7 +28,7 @@ pub async fn watch(workers: &Arc<Workers>, resync: Duration) {
         let (round, was_on) = (context.cache.round(), are_on());
         let switch = async {
             while are_on() == was_on {
-                tokio::time::sleep(TICK).await;
+                sleep_about(TICK).await;
             }
         };
         if !was_on {

@@ -8,6 +8,7 @@ use kube::Api;
 use kube::runtime::watcher::Event;
 use wharfinger_storage::model::csi::OriginKind;
 
+use super::beat::sleep_about;
 use super::listing::Query;
 use super::objects::{
     ADVERT_LABEL, ADVERTISER_LABEL, Claim, DataSource, Lease, Peer, QUIET_LABEL, advert_label, volume_name,
@@ -72,7 +73,7 @@ fn enqueue_moved(workers: &Arc<Workers>, old: Option<&Peer>, new: Option<&Peer>)
 pub async fn notice_silent_peers(workers: &Arc<Workers>) {
     let mut silent = BTreeSet::new();
     loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        sleep_about(Duration::from_secs(2)).await;
         let now = workers.context.cache.peers.filter(|peer| peer.alive().is_none());
         if std::mem::replace(&mut silent, now.iter().map(|peer| peer.lease.clone()).collect()) != silent {
             workers.enqueue_waiting(|_| true, Urgency::InTurn);

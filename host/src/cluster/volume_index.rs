@@ -82,8 +82,8 @@ impl VolumeIndex {
     /// Takes in a sweep. Only a look at the volume itself clears a doubt, since the sweep may be older than that.
     pub fn absorb(&self, listed: &[Listed]) {
         let served = listed.iter().filter(|found| found.is_for_a_host() && found.snapshot_bytes.is_none());
-        let swept: HashMap<String, Option<MarkSummary>> =
-            served.map(|found| (found.volume.clone(), found.is_sound.then_some(found.summary))).collect();
+        let swept: HashMap<&String, Option<MarkSummary>> =
+            served.map(|found| (&found.volume, found.is_sound.then_some(found.summary))).collect();
         let volumes = &mut self.entries().volumes;
         for (volume, condition) in volumes.iter_mut() {
             if matches!(condition, Condition::Sound(_)) && !matches!(swept.get(volume), Some(Some(_))) {
@@ -91,7 +91,9 @@ impl VolumeIndex {
             }
         }
         for (volume, summary) in swept {
-            volumes.entry(volume).or_insert(summary.map_or(Condition::Unsettled, Condition::Sound));
+            if !volumes.contains_key(volume) {
+                volumes.insert(volume.clone(), summary.map_or(Condition::Unsettled, Condition::Sound));
+            }
         }
     }
 

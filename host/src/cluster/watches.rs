@@ -12,6 +12,7 @@ use kube::Api;
 use kube::runtime::watcher::Event;
 use wharfinger_storage::model::request::ClaimRef;
 
+use super::beat::sleep_about;
 use super::context::Context;
 use super::events::Note;
 use super::listing::{Pauses, Query};
@@ -67,7 +68,11 @@ pub async fn watch(workers: Arc<Workers>, served: BTreeSet<String>, resync: Dura
 /// Returns when any watch breaks, with the cause. What broke one may have fooled the others.
 async fn follow_all(workers: &Arc<Workers>, served: &BTreeSet<String>, query: &Query) -> String {
     let context = &*workers.context;
-    let wake_clones_of = |source: &ClaimRef| workers.enqueue_waiting(|claim| claim.is_clone_of(source), Urgency::Now);
+    let wake_clones_of = |source: &ClaimRef| {
+        let clones =
+            context.cache.waiting_clones.of(source).into_iter().filter_map(|key| context.cache.claims.get(&key));
+        clones.for_each(|clone| workers.enqueue_claim(&clone, Urgency::Now));
+    };
     let (client, all) = (|| context.kube.client.clone(), || query.clone());
     let is_ours = |claim: &Claim| claim.is_waiting() && served.contains(&claim.spec.provisioner);
     let keep_claim = |claim: &Claim| {
@@ -89,6 +94,7 @@ async fn follow_all(workers: &Arc<Workers>, served: &BTreeSet<String>, query: &Q
         keep_claim,
         |old, new| {
             context.cache.note_arrival(old, new);
+            context.cache.waiting_clones.note(old, new);
             // Our own writes to a claim's status must not cut its backoff short.
             let is_same_spec = old.zip(new).is_some_and(|(old, new)| old.spec == new.spec);
             let urgency = if is_same_spec { Urgency::InTurn } else { Urgency::Now };
@@ -161,7 +167,7 @@ async fn tend_waiting_room(context: &Context) {
     const BETWEEN_LISTS: Duration = Duration::from_secs(60);
     let (room, mut listed) = (&context.cache.waiting_room, None::<Instant>);
     loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        sleep_about(Duration::from_secs(2)).await;
         for (claim, provisioner) in room.take_untold() {
             let (about, message) = (claim_reference(&claim), &waiting_room::refusal());
             context.events.warning(Note { about, from: &provisioner, reason: "ProvisioningFailed", message }).await;
@@ -176,7 +182,7 @@ async fn tend_waiting_room(context: &Context) {
 /// A Released PV of this node's waits for ever if its backend has left the config.
 async fn warn_of_unserved(context: &Context, served: &BTreeSet<String>) {
     loop {
-        tokio::time::sleep(Duration::from_secs(15)).await;
+        sleep_about(Duration::from_secs(15)).await;
         for pv in context.cache.pvs.filter(|pv| !served.contains(&pv.provisioner)) {
             // Another host on this node may serve it.
             let adverts = context.kube.adverts_of(&pv.provisioner).await;

@@ -14,6 +14,7 @@ use super::change::{Change, Relocation};
 use super::successor::Successors;
 use crate::backend::Backend;
 use crate::cluster::backend_state::BackendStatus;
+use crate::cluster::beat::sleep_about;
 use crate::cluster::context::Context;
 use crate::cluster::events::Note;
 use crate::cluster::objects::{Leadership, Node, Pv, claim_reference};
@@ -35,7 +36,7 @@ struct Look {
 pub async fn warn_for_ever(context: &Arc<Context>) {
     let mut looks: HashMap<String, Look> = HashMap::new();
     loop {
-        tokio::time::sleep(TICK).await;
+        sleep_about(TICK).await;
         let Some(node) = context.cache.nodes.get(&context.node_name) else { continue };
         let mut earlier = std::mem::take(&mut looks);
         for state in context.all_backends() {

@@ -16,8 +16,9 @@ use wharfinger_storage::model::error::{Kind, Result};
 use self::class_checks::ClassChecks;
 use crate::cluster::api::{ask, find};
 use crate::cluster::backend_state::BackendState;
+use crate::cluster::beat::sleep_about;
 use crate::cluster::context::{Context, UNHEARD};
-use crate::cluster::objects::{Advert, Lease, QUIET_LABEL, Verdicts};
+use crate::cluster::objects::{Advert, Lease, Offered, QUIET_LABEL, Verdicts};
 
 /// Changes that come closer together than this go out as one.
 const TICK: Duration = Duration::from_millis(250);
@@ -72,7 +73,7 @@ impl Advertiser {
             tokio::select! {
                 () = self.state.readvertise.notified() => {}
                 () = self.context.cache.round_ends(round) => {}
-                () = tokio::time::sleep(IDLE_TICK) => {}
+                () = sleep_about(IDLE_TICK) => {}
             }
             tokio::time::sleep_until(rested).await;
         }
@@ -82,7 +83,8 @@ impl Advertiser {
         let cache = &self.context.cache;
         let (round, is_listening) = (cache.round(), cache.is_synced());
         let Some(status) = self.state.status() else { return Ok(()) };
-        let advert = self.context.advert(&self.state, &status);
+        let plugin = status.backend.plugin.as_ref().ok().map(|plugin| Offered::new(plugin, status.backend.features()));
+        let advert = Advert { plugin, ..self.context.advert(&self.state, &status) };
         let verdicts = checks.verdicts(&status.backend);
         let last = self.written.as_ref().filter(|last| last.round == round);
         // Only an echo shows that the trouble is over.

@@ -89,8 +89,7 @@ async fn tidy_for_ever(context: &Context, state: &BackendState, csi_state: &CsiS
 /// protected. One that fails holds up no other.
 async fn release_unused(context: &Context, status: &BackendStatus, csi_state: &CsiState) -> Result<()> {
     let (guard, mut result) = (&csi_state.guard, Ok(()));
-    let mut sources = context.cache.claims.all();
-    sources.retain(|claim| claim.is_protected && claim.resize.is_some());
+    let sources = context.cache.claims.filter(|claim| claim.is_protected && claim.resize.is_some());
     let uids: BTreeSet<&String> = sources.iter().map(|claim| &claim.id.uid).collect();
     guard.protected().others.retain(|uid| uids.contains(uid));
     for claim in &sources {

@@ -29,6 +29,7 @@ use self::csi_tasks::CsiTasks;
 use self::lease::Lease;
 use crate::backend::Backend;
 use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::beat::sleep_about;
 use crate::cluster::context::Context;
 use crate::cluster::csi::CsiState;
 use crate::cluster::objects::{Advert, Awaited, Leadership, volume_name};
@@ -97,7 +98,7 @@ pub async fn supervise(workers: Arc<Workers>, leases: TaskTracker, state: Arc<Ba
 /// Returns when a store that passes for sound stops answering. The next resync may be far off, or stuck in that store.
 async fn store_hangs(state: &BackendState) {
     loop {
-        sleep(PROBE_AFTER).await;
+        sleep_about(PROBE_AFTER).await;
         let store = state.status().and_then(|status| status.store.clone().ok());
         if let Some(store) = store
             && store.handle.check_answers().await.is_err()

@@ -13,6 +13,7 @@ use wharfinger_storage::model::size;
 use wharfinger_storage::model::text::comma_list;
 
 use crate::cluster::backend_state::{BackendState, BackendStatus};
+use crate::cluster::beat::sleep_about;
 use crate::cluster::capacities::{Capacities, Figures};
 use crate::cluster::context::Context;
 use crate::cluster::objects::{Class, HOSTNAME_LABEL, Node};
@@ -30,7 +31,7 @@ pub async fn report_for_ever(context: Arc<Context>, state: Arc<BackendState>) {
     let (mut last, mut failures): (Option<(Report, Instant)>, u32) = (None, 0);
     loop {
         let backoff = state.backend.borrow().settings.backoff.after(failures);
-        tokio::time::sleep(TICK.max(backoff)).await;
+        sleep_about(TICK.max(backoff)).await;
         let status = state.status().filter(|status| context.cache.is_synced() && context.is_current(status));
         let Some((status, report)) = status.and_then(|status| Some((status.clone(), Report::of(&context, &status)?)))
         else {

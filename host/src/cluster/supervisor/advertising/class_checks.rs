@@ -9,6 +9,7 @@ use wharfinger_storage::model::error::{Cause, Kind};
 
 use crate::backend::Backend;
 use crate::cluster::backend_state::BackendState;
+use crate::cluster::beat::sleep_about;
 use crate::cluster::context::Context;
 use crate::cluster::objects::Verdicts;
 
@@ -36,7 +37,7 @@ impl ClassChecks {
                 Some(backend) => self.check_next(context, &backend).await,
                 None => POLL,
             };
-            tokio::time::sleep(pause).await;
+            if pause.is_zero() { tokio::task::yield_now().await } else { sleep_about(pause).await }
         }
     }
 
