@@ -104,7 +104,7 @@ soak: test-build
 
 ## With DRIVER='command' or SOCKET=path, csi-forward too; with PEER=path, external-provisioner too. FLAGS=--help has more.
 bench: build $(TARGET)/debug/plugins/python.wasm
-	$(TOOLS) cargo build --locked --release --package wharfinger-tests --bin bench
+	$(TOOLS) cargo build --locked --profile bench --package wharfinger-tests --bin bench
 	$(TOOLS) $(TARGET)/release/bench $(if $(SOCKET),--socket '$(SOCKET)') $(if $(value DRIVER),--driver '$(value DRIVER)') \
 		$(if $(PEER),--peer '$(PEER)') $(FLAGS)
 

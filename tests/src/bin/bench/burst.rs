@@ -39,13 +39,16 @@ pub struct Burst {
     pub per_second: f64,
     pub cpu_ms: f64,
     pub peak_mib: f64,
+    /// At the end.
+    pub anonymous_mib: f64,
     pub requests: f64,
 }
 
 impl fmt::Display for Burst {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { per_second, cpu_ms, peak_mib, requests } = self;
-        write!(out, "{per_second:6.1} Bound/s {cpu_ms:6.2} ms CPU {peak_mib:6.1} MiB {requests:5.2} requests")
+        let Self { per_second, cpu_ms, peak_mib, anonymous_mib, requests } = self;
+        write!(out, "{per_second:6.1} Bound/s {cpu_ms:6.2} ms CPU {peak_mib:6.1} MiB at its peak")?;
+        write!(out, " {anonymous_mib:6.1} MiB anonymous {requests:5.2} requests")
     }
 }
 
@@ -95,6 +98,7 @@ impl Run {
             per_second: count / took.as_secs_f64(),
             cpu_ms: (provisioner.cpu_ms()? - cpu) / count,
             peak_mib: provisioner.peak_mib()?.max(self.starting_mib),
+            anonymous_mib: provisioner.anonymous_mib()?,
             requests: (cluster.requests()? - requests) as f64 / count,
         })
     }
@@ -196,6 +200,7 @@ pub fn compare(args: &Args) -> Result<()> {
             per_second: of(|run| run.per_second),
             cpu_ms: of(|run| run.cpu_ms),
             peak_mib: of(|run| run.peak_mib),
+            anonymous_mib: of(|run| run.anonymous_mib),
             requests: of(|run| run.requests),
         };
         let speeds = spread(runs.iter().map(|run| run.per_second));

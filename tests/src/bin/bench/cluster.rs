@@ -76,7 +76,9 @@ impl Cluster {
     /// Unless `config` has a cache of its own, its plugins have been compiled by an earlier host, if there was one.
     pub fn host_via(&self, kubeconfig: &Path, node: &str, mut config: Value) -> Result<Process> {
         register_node(&self.plane.admin_kubeconfig(), node)?;
-        config["plugins"] = json!(repository().join("dist/plugins"));
+        if config["plugins"].is_null() {
+            config["plugins"] = json!(repository().join("dist/plugins"));
+        }
         if config["runtime"].is_null() {
             config["runtime"] = json!({ "cache": warm_cache() });
         }

@@ -53,12 +53,11 @@ pub fn many_backends(rounds: u8) -> Result<()> {
 pub fn python(rounds: u8) -> Result<()> {
     let cluster = Cluster::start(false)?;
     cluster.add_class("python.wharfinger.dev")?;
-    let mut backend = cluster.backend_in("root")?;
-    backend["plugin"] = json!(built("debug/plugins/python.wasm"));
+    let config = json!({ "plugins": built("debug/plugins"), "backends": { "python": cluster.backend_in("root")? } });
     let mut starts = 0;
     let mut restart = || {
         let started = Instant::now();
-        let mut host = cluster.host(NODE, json!({ "backends": { "python": backend } }))?;
+        let mut host = cluster.host(NODE, config.clone())?;
         host.wait_for_backends(1)?;
         let took = started.elapsed().as_secs_f64();
         starts += 1;

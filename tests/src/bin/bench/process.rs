@@ -32,6 +32,11 @@ impl Process {
         read_mib(&self.0.id().to_string(), "status", "VmRSS:")
     }
 
+    /// Without the pages of files, such as its own program.
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        read_mib(&self.0.id().to_string(), "status", "RssAnon:")
+    }
+
     pub fn threads(&self) -> Result<usize> {
         Ok(self.entries("task")?.count())
     }
@@ -49,7 +54,8 @@ impl Process {
     pub fn wait_for_backends(&self, count: usize) -> Result<f64> {
         let (started, mut peak) = (Instant::now(), 0.0);
         while self.0.log().matches("the backend is ready").count() < count {
-            ensure!(started.elapsed() < Duration::from_mins(5), "the host is not ready:\n{}", self.0.log());
+            let is_starting = self.resident_mib().is_ok() && started.elapsed() < Duration::from_mins(5);
+            ensure!(is_starting, "the host is not ready:\n{}", self.0.log());
             let children =
                 self.entries("task")?.filter_map(|task| fs::read_to_string(task.ok()?.path().join("children")).ok());
             let children: String = children.collect();
