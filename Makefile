@@ -14,7 +14,7 @@ E2E := $(TOOLS) cargo test --locked --test e2e --
 RUN_TESTS := $(TOOLS) python scripts/run_tests.py --only='$(ONLY)'
 PREFIX ?= /usr/local
 SCRIPTS := .ci/run $(addprefix scripts/,with-tools build-image clippy render-manifest publish) host/storage/src/stop-clients.sh \
-	$(addprefix tests/,guest/build-image guest/init guest/configure-node guest/load-images ceph/install filesystems/install languages/install debian-program)
+	$(addprefix tests/,guest/build-image guest/init guest/configure-node guest/load-images ceph/install filesystems/install languages/install debian-program build-commit)
 
 .PHONY: build install dist image manifest reference demo lint format clean debug-build test-build
 .PHONY: check test test-all test-local test-languages test-filesystems test-ceph test-guest test-kubelet test-cluster soak bench

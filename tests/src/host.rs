@@ -29,10 +29,22 @@ impl Host {
         flags: &[&str],
         faults: Option<&str>,
     ) -> Result<Self> {
+        Self::start_program(&built("wharfinger"), kubeconfig, config, node, flags, faults)
+    }
+
+    /// For a build of another commit.
+    pub fn start_program(
+        program: &Path,
+        kubeconfig: &Path,
+        config: &Path,
+        node: &str,
+        flags: &[&str],
+        faults: Option<&str>,
+    ) -> Result<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         register_node(kubeconfig, node)?;
         let mut command = Command::new("sh");
-        command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(built("wharfinger"));
+        command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(program);
         command.args(["run", "--listen=127.0.0.1:0", "--node", node, "--config"]).arg(config).args(flags);
         command.env("KUBECONFIG", kubeconfig).envs(faults.map(|faults| ("WHARFINGER_FAULTS", faults)));
         // The hosts of one cluster share a cache, as those of one machine would.

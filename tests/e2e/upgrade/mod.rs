@@ -4,6 +4,7 @@
 mod driver;
 pub mod objects;
 pub mod release;
+mod rolling;
 pub mod root;
 mod scene;
 mod tree;
