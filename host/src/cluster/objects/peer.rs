@@ -55,6 +55,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::cluster::objects::QUIET_LABEL;
 
     fn long_after(lease: &Value) -> Peer {
         let peer = Peer::from(serde_json::from_value::<Lease>(lease.clone()).unwrap());
@@ -71,6 +72,24 @@ mod tests {
 
         lease["spec"]["renewTime"] = json!("2020-01-01T00:00:00.000000Z");
         assert!(long_after(&lease).alive().is_some());
+    }
+
+    #[test]
+    fn the_sample_is_read_and_written_as_it_was() {
+        let mut sample: Value =
+            serde_json::from_str(include_str!("../../../../tests/fixtures/host-lease-v1.json")).unwrap();
+        assert_eq!(long_after(&sample).witnessed().map(|host| host.room), Some(1 << 30));
+
+        let advert = Advert::read(&serde_json::from_value(sample.clone()).unwrap()).unwrap();
+        assert_eq!(advert.exact_room, Some(1_100_000_000));
+        let mut written = advert.lease();
+        written["spec"]["renewTime"] = sample["spec"]["renewTime"].clone();
+        assert!(sample["metadata"]["labels"].as_object_mut().unwrap().remove(QUIET_LABEL).is_some());
+        assert_eq!(
+            (&written["metadata"]["labels"], &written["spec"]),
+            (&sample["metadata"]["labels"], &sample["spec"])
+        );
+        assert_eq!(written["metadata"]["name"], sample["metadata"]["name"]);
     }
 
     #[test]
