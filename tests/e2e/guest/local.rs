@@ -58,6 +58,33 @@ fn a_filesystem_is_held_to_its_size_cloned_in_use_and_kept_while_it_is_mounted()
 }
 
 #[test]
+fn a_volume_is_made_and_deleted_with_few_lvm_calls() {
+    let rig = rig();
+    let host = Beside::start(&rig, &backends());
+    let world = world_of("lvm-local", json!({ "fsType": "ext4" }));
+    eventually("the plugin is loaded", || host.log().contains("the backend is ready"));
+    let claim = sized(&world, "data", "16Mi", json!({}));
+    claim.bound();
+    rig.reclaim(&[&claim]);
+    // A later look at the first volume would have begun by the time this is Bound.
+    let next = sized(&world, "next", "16Mi", json!({}));
+    next.bound();
+
+    let log = host.log();
+    let calls: Vec<&str> = log
+        .lines()
+        .filter(|line| line.contains(&format!("volume=\"{}\"", claim.volume)))
+        .filter_map(|line| line.split_once("running lvm ")?.1.split(' ').next())
+        .collect();
+    eprintln!("One volume took {} lvm calls: {calls:?}", calls.len());
+    let changes: Vec<&str> = calls.iter().copied().filter(|call| call.starts_with("lv")).collect();
+    assert_eq!(changes, ["lvcreate", "lvchange", "lvchange", "lvchange", "lvchange", "lvremove"]);
+    // Four reports, and one more each for a PV that the watch is late to show as made, and as gone.
+    assert!(calls.len() - changes.len() <= 6);
+    rig.reclaim(&[&next]);
+}
+
+#[test]
 fn a_striped_block_volume_stays_striped_and_reads_as_zeros_when_it_grows() {
     let rig = rig();
     let _host = Beside::start(&rig, &backends());

@@ -357,9 +357,13 @@ impl<'a> Beside<'a> {
         guest.sh(&format!("cat >/etc/beside.yaml <<'EOF'\n{config}\nEOF")).unwrap();
         let command = &format!(
             "echo $$ >/run/beside.pid; KUBECONFIG={kubeconfig} exec /opt/wharfinger run \
-                       --config /etc/beside.yaml --node server --listen 127.0.0.1:{port}"
+                       --config /etc/beside.yaml --node server --listen 127.0.0.1:{port} --log-level debug"
         );
         Self(guest, guest.start(command, "beside.log").unwrap())
+    }
+
+    pub fn log(&self) -> String {
+        self.1.log()
     }
 }
 
