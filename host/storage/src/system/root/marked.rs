@@ -1,6 +1,7 @@
 //! Which paths the marks lead to. The links in `paths` say the same, but a copy or a restore may drop or change those.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -18,9 +19,26 @@ use crate::system::files;
 
 #[derive(Default)]
 struct Places {
-    by_volume: HashMap<String, Place>,
+    by_volume: HashMap<String, KnownPlace>,
     /// When the records were last listed, and how many more looks that may serve.
     listed: Option<(Instant, usize)>,
+}
+
+struct KnownPlace {
+    place: Place,
+    /// From [`top_of`]. It spares a search the reading of most paths.
+    top: Option<u64>,
+}
+
+impl From<Place> for KnownPlace {
+    fn from(place: Place) -> Self {
+        Self { top: place.path().ok().map(top_of), place }
+    }
+}
+
+/// A hash of its first name, which any two paths that overlap have in common.
+fn top_of(path: &SubPath) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(path.names().next())
 }
 
 /// By root, so that a look at all the marks costs one listing. A mark's place does not change, and one that
@@ -102,7 +120,8 @@ impl Root {
         counts: impl Fn(&Place) -> bool,
     ) -> Result<Option<Overlap>> {
         let is_in_the_way = |place: &Place| place.overlaps(path) && counts(place);
-        for volume in self.volumes_at(listing, is_in_the_way)?.into_iter().filter(|volume| volume != own_volume) {
+        let suspects = self.volumes_under(top_of(path), listing, is_in_the_way)?;
+        for volume in suspects.into_iter().filter(|volume| volume != own_volume) {
             let Some(mark) = self.mark(&volume)? else { continue };
             if let Some(place) = mark.place.clone().filter(is_in_the_way)
                 && self.is_in_place(&volume, &mark)?
@@ -124,14 +143,14 @@ impl Root {
         Ok(self.mark(&volume)?.filter(|mark| mark.state == State::Published && mark.last_claim() == claim.full_name()))
     }
 
-    fn volumes_at(&self, listing: Listing, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {
+    fn volumes_under(&self, top: u64, listing: Listing, is_wanted: impl Fn(&Place) -> bool) -> Result<Vec<String>> {
         let known = self.known_places();
         let mut known = locked(&known);
         match &mut known.listed {
             Some((time, looks @ 1..)) if listing == Listing::Recent && time.elapsed() < RECENT => *looks -= 1,
             Some(_) | None => self.list_places(&mut known)?,
         }
-        let wanted = known.by_volume.iter().filter(|(_, place)| is_wanted(place));
+        let wanted = known.by_volume.iter().filter(|(_, known)| known.top == Some(top) && is_wanted(&known.place));
         let mut wanted: Vec<String> = wanted.map(|(volume, _)| volume.clone()).collect();
         wanted.sort();
         Ok(wanted)
@@ -145,7 +164,7 @@ impl Root {
             if !known.by_volume.contains_key(&volume)
                 && let Ok(Some(Mark { place: Some(place), .. })) = self.mark(&volume)
             {
-                known.by_volume.insert(volume, place);
+                known.by_volume.insert(volume, place.into());
             }
         }
         Ok(())
@@ -171,7 +190,7 @@ impl Root {
         let known = self.known_places();
         let by_volume = &mut locked(&known).by_volume;
         match place {
-            Some(place) => by_volume.insert(volume.into(), place.clone()),
+            Some(place) => by_volume.insert(volume.into(), place.clone().into()),
             None => by_volume.remove(volume),
         };
     }
