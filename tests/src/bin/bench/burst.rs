@@ -172,15 +172,20 @@ fn lineup(args: &Args, round: u8) -> impl Iterator<Item = Contender> {
 }
 
 pub fn one_claim(args: &Args) -> Result<()> {
-    println!("\nOne claim on an idle cluster, the median of 15:");
-    for contender in lineup(args, 1).filter(|contender| *contender != CsiUncached) {
+    let mut results: BTreeMap<Contender, Vec<f64>> = BTreeMap::new();
+    let contenders = (0..args.rounds).flat_map(|round| lineup(args, round));
+    for contender in contenders.filter(|contender| ![CsiUncached, Peer].contains(contender)) {
         let run = Run::start(args, contender)?;
         let one = |index| {
             std::thread::sleep(Duration::from_millis(200));
             anyhow::Ok(run.cluster.bind(&format!("one{index}"), 1)?.as_secs_f64() * 1000.0)
         };
         let times = (0..15).map(one).collect::<Result<Vec<_>>>()?;
-        println!("{:16} {:6.1} ms", format!("{contender:?}"), median(times.into_iter()));
+        results.entry(contender).or_default().push(median(times.into_iter()));
+    }
+    println!("\nOne claim on an idle cluster, in ms. Each run gives the median of 15:");
+    for (contender, times) in results {
+        println!("{:16} {}", format!("{contender:?}"), spread(times.into_iter()));
     }
     Ok(())
 }
