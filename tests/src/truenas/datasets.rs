@@ -79,7 +79,10 @@ impl State {
         let extra = &options["extra"];
         // With no filter and no children, TrueNAS never looks below the pool's own dataset.
         let descends = extra["retrieve_children"] != false || !items(filters).is_empty();
-        let names = self.datasets.keys().filter(|name| descends || !name.contains('/'));
+        // An entry is slow to build. With a hundred for each query, a crowd of volumes runs out of time for ever.
+        let rules_out = |filter: &Value, name: &str| ["id", "name"].contains(&text(&filter[0])) && filter[2] != name;
+        let may_match = |name: &str| !items(filters).iter().any(|filter| rules_out(filter, name));
+        let names = self.datasets.keys().filter(|name| (descends || !name.contains('/')) && may_match(name));
         query::run(names.map(|name| self.dataset_entry(name, extra)), filters, options)
     }
 
