@@ -32,6 +32,11 @@ impl Host {
         Self::start_program(&built("wharfinger"), kubeconfig, config, node, flags, faults)
     }
 
+    /// A call that a fault has stopped keeps its memory for ever. A sweep stops about as many as fit the chart's limit.
+    pub fn memory_limit_for(faults: &str) -> &'static str {
+        if faults.is_empty() { "512Mi" } else { "16Gi" }
+    }
+
     /// For a build of another commit.
     pub fn start_program(
         program: &Path,
@@ -47,6 +52,7 @@ impl Host {
         command.args(["-c", r#"umask 022 && exec "$@""#, "sh"]).arg(program);
         command.args(["run", "--listen=127.0.0.1:0", "--node", node, "--config"]).arg(config).args(flags);
         command.env("KUBECONFIG", kubeconfig).envs(faults.map(|faults| ("WHARFINGER_FAULTS", faults)));
+        command.envs(faults.map(|faults| ("WHARFINGER_MEMORY_LIMIT", Self::memory_limit_for(faults))));
         // The hosts of one cluster share a cache, as those of one machine would.
         command.env("XDG_CACHE_HOME", kubeconfig.with_file_name("caches"));
         command.env("WHARFINGER_NODE_STATE", config.with_file_name(format!("{node}.state")));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
-use wharfinger_tests::{Api, Daemon, Guest, allow_waits_of, eventually, run};
+use wharfinger_tests::{Api, Daemon, Guest, Host, allow_waits_of, eventually, run};
 
 use crate::world::*;
 
@@ -90,8 +90,10 @@ pub fn start_host_with_faults(guest: &Guest, node: &str, port: u16, config: &Val
     wharfinger_tests::register_node(&PLANE.admin_kubeconfig(), node).unwrap();
     configure(guest, node, config);
     guest.sh(&format!("echo '{faults}' >/run/faults")).unwrap();
+    let memory = Host::memory_limit_for(faults);
     let command = format!(
-        "echo $$ >/run/{node}.pid; WHARFINGER_FAULTS=$(cat /run/faults) KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run --config /etc/{node}.yaml \
+        "echo $$ >/run/{node}.pid; WHARFINGER_FAULTS=$(cat /run/faults) WHARFINGER_MEMORY_LIMIT={memory} \
+         KUBECONFIG=/opt/kubeconfig exec /opt/wharfinger run --config /etc/{node}.yaml \
          --node {node} --listen 127.0.0.1:{port} --log-level trace"
     );
     guest.start(&command, &format!("{node}.{}.log", COUNT.fetch_add(1, Ordering::Relaxed))).unwrap()
