@@ -52,6 +52,32 @@ fn a_burst_spreads_over_the_hosts_and_each_claim_is_made_once() {
 }
 
 #[test]
+fn no_storage_is_made_for_a_claim_that_only_waits_to_be_bound_to_its_pv_on_another_node() {
+    let world = World::new("local");
+    world.class(json!({}));
+    let other = world.host_with_own_root(&node(&world, 'b'));
+    let model = world.claim("model");
+    let model_pv = model.bound();
+    drop(other);
+    let claim = world.claim_setting("data", "node", &world.name);
+    let uid = |claim: &Claim| claim.volume.replace("pvc-", "");
+    let copy: Value = model_pv.to_string().replace(&uid(&model), &uid(&claim)).parse().unwrap();
+    // Kubernetes does not bind one that is too small, as it may not for minutes when it is busy.
+    let spec = merged(copy["spec"].clone(), json!({ "capacity": { "storage": "1" }, "claimRef": { "name": "data" } }));
+    let metadata = json!({ "name": claim.volume, "annotations": copy["metadata"]["annotations"] });
+    API.create(PVS, &json!({ "metadata": metadata, "spec": spec })).unwrap();
+
+    let host = world.host();
+    for later in ["second", "third"] {
+        world.claim_setting(later, "node", &world.name).bound();
+    }
+    assert!(!host.daemon.log().contains(&claim.volume), "{}", host.daemon.log());
+
+    API.delete(PVS, &claim.volume).unwrap();
+    assert!(text(&claim.bound()["spec"]["local"]["path"]).starts_with(world.root.to_str().unwrap()));
+}
+
+#[test]
 fn the_annotation_the_class_and_its_topology_choose_the_node() {
     let (world, _hosts) = three_hosts(json!({}), "");
     for letter in ['a', 'b', 'c'] {

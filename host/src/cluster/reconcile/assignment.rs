@@ -39,6 +39,8 @@ pub async fn take(
     if has_begun {
         // As a refusal, this would start an undo.
         context.check_node(status)?;
+    } else if has_pv_elsewhere(context, claim) {
+        return Ok(None);
     }
     let config = &status.backend.config;
     let choice = Choice::new(context, state, status, claim, has_begun);
@@ -76,6 +78,13 @@ pub async fn take(
         }
         Outcome::BackToScheduler(reason) => context.kube.reschedule(&claim).await.and(Err(Kind::Invalid.error(reason))),
     }
+}
+
+/// A busy cluster takes long to bind it. Meanwhile any news may place the claim anew, and each host that got it would
+/// make storage only to undo it.
+fn has_pv_elsewhere(context: &Context, claim: &Claim) -> bool {
+    let pv = context.cache.all_pvs.get(&volume_name(&claim.id.uid));
+    pv.and_then(|pv| pv.node).is_some_and(|node| node != context.node_name)
 }
 
 async fn warn_of_cordon(context: &Context, claim: &Claim) {
