@@ -87,6 +87,8 @@ impl Cluster {
         let mut command = Command::new(repository().join("dist/bin/wharfinger"));
         command.args(["run", "--node", node, "--listen=127.0.0.1:0", "--config"]).arg(file);
         command.env("KUBECONFIG", kubeconfig);
+        // As the image and the systemd unit set it.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=1");
         self.spawn(node, command)
     }
 
