@@ -68,7 +68,8 @@ pub fn of_others(args: &Args) -> Result<()> {
 /// One run.
 pub fn on_forty_hosts() -> Result<()> {
     const HOSTS: usize = 40;
-    const BATCH: usize = 2000;
+    /// Forty hosts on one small machine cannot keep up with their watches in a much larger burst.
+    const BATCH: usize = 100;
     const VOLUMES: usize = 20_000;
     let cluster = Cluster::start(false)?;
     cluster.add_class(LOCAL)?;
@@ -80,7 +81,9 @@ pub fn on_forty_hosts() -> Result<()> {
     let mut took = Duration::ZERO;
     for batch in 1..=VOLUMES / BATCH {
         took += cluster.bind(&format!("batch{batch}"), BATCH)?;
-        eprintln!("{} are Bound after {} s", batch * BATCH, took.as_secs());
+        if batch % 10 == 0 {
+            eprintln!("{} are Bound after {} s", batch * BATCH, took.as_secs());
+        }
     }
     std::thread::sleep(MINUTE);
     let busy = each(Process::cpu_ms)?;
@@ -109,7 +112,7 @@ pub fn soak(length: Duration) -> Result<()> {
     let host = cluster.local_host(NODE)?;
     cluster.bind("stays", BATCH)?;
     let records = cluster.plane.file(NODE).join(".wharfinger/volumes");
-    println!("\nSoak:\nminute volumes    MiB threads files");
+    println!("\nSoak:\nminute volumes resident MiB anonymous MiB threads files");
     let (started, mut volumes) = (Instant::now(), 0);
     for twelfth in 1..=12 {
         while started.elapsed() < length * twelfth / 12 {
@@ -119,8 +122,9 @@ pub fn soak(length: Duration) -> Result<()> {
             wait_for("they are reclaimed", || (fs::read_dir(&records).ok()?.count() == BATCH).then_some(()))?;
             volumes += BATCH;
         }
-        let (minute, memory) = (started.elapsed().as_secs() / 60, host.resident_mib()?);
-        println!("{minute:6} {volumes:7} {memory:6.1} {:7} {:5}", host.threads()?, host.open_files()?);
+        let minute = started.elapsed().as_secs() / 60;
+        let memory = format!("{:12.1} {:13.1}", host.resident_mib()?, host.anonymous_mib()?);
+        println!("{minute:6} {volumes:7} {memory} {:7} {:5}", host.threads()?, host.open_files()?);
     }
     Ok(())
 }
