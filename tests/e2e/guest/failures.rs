@@ -147,7 +147,7 @@ fn a_secret_reaches_no_log_event_pv_metric_or_argv_whatever_fails() {
     let canary = "canary-canary-canary";
     set_password(canary);
     eventually("the target has it", || {
-        rig.on_server(&format!("cat {TARGETS}/{target}/tpgt_1/auth/password")) == canary
+        rig.server.sh(&format!("cat {TARGETS}/{target}/tpgt_1/auth/password")).is_ok_and(|found| found == canary)
     });
 
     let ban = Ban::on("secrets", "CREATE", "true");

@@ -30,15 +30,20 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
              node --login || {{ node -o delete; exit 1; }}"
         ))
     };
-    let admitted = || rig.on_server(&format!("cd {TARGETS}/{iqn}/tpgt_1; cat attrib/generate_node_acls; ls acls"));
+    // `None` until the target is up: the host closes an open target by making its portal group anew.
+    let admitted = || {
+        rig.server
+            .sh(&format!("cd {TARGETS}/{iqn}/tpgt_1; grep -q 1 enable; cat attrib/generate_node_acls; ls acls"))
+            .ok()
+    };
     assert!(log_in("192.0.2.1", "iqn.2026-01.test.example:client").is_err());
     log_in("192.0.2.1", &own).unwrap();
     logout(&rig.client, &iqn);
 
     let acl = format!("{TARGETS}/{iqn}/tpgt_1/acls/{own}");
     rig.on_server(&format!("find {acl}/lun_0 -type l -delete; rmdir {acl}/lun_0 {acl}; {}", remove_target(&iqn)));
-    eventually("the target is back", || rig.server.sh(&format!("grep 1 {TARGETS}/{iqn}/tpgt_1/enable")).is_ok());
-    assert_eq!(admitted(), format!("0\n{own}"));
+    eventually("the target is back", || admitted().is_some());
+    assert_eq!(admitted().unwrap(), format!("0\n{own}"));
 
     // With no host, the old node cannot be shut out, so the attachment stays.
     drop(host);
@@ -48,7 +53,7 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     let _host = Beside::start(&rig, &config("fd00::1"));
     wait_for_hosts_of("fenced.wharfinger.dev", 1);
     eventually("it is detached", || API.get(ATTACHMENTS, &attachment).unwrap().is_null());
-    assert_eq!(admitted(), "0");
+    assert_eq!(admitted().unwrap(), "0");
     let told = attached(&attach(&claim, "client"));
     assert!(told["portal"] == "[fd00::1]:3260" && log_in("[fd00::1]", &own).is_err());
     log_in("[fd00::1]", &text(&told["initiator"])).unwrap();
@@ -57,7 +62,7 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     detach(&attachment);
 
     world.cli("claim convert data --back --yes").unwrap();
-    eventually("any initiator is let in", || admitted() == "1");
+    eventually("any initiator is let in", || admitted().as_deref() == Some("1"));
     log_in("192.0.2.1", "iqn.2026-01.test.example:client").unwrap();
     claim.bound();
     let tell_in_use =
@@ -68,6 +73,6 @@ fn a_target_lets_in_only_its_attachment_through_a_conversion_a_loss_and_a_new_ad
     world.cli("claim convert data --yes").unwrap();
     wait_for_pv_warning(&claim.volume, "VolumeUnhealthy", "while a node is logged in");
     logout(&rig.client, &iqn);
-    eventually("nobody is let in", || admitted() == "0");
+    eventually("nobody is let in", || admitted().as_deref() == Some("0"));
     rig.reclaim(&[&claim]);
 }

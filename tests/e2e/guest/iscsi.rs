@@ -142,7 +142,7 @@ fn an_ipv6_portal_admits_only_listed_initiators_and_keep_data_keeps_the_lv() {
     let other = json!({ "grants": { "iscsi": { "initiators": ["iqn.2026-01.test.example:other"] } } });
     configure(&rig.server, "server", &merged(config(), json!({ "backends": { "strict": other } })));
     eventually("the list has changed", || {
-        rig.on_server(&format!("ls {TARGETS}/{target}/tpgt_1/acls")).ends_with("other")
+        rig.server.sh(&format!("ls {TARGETS}/{target}/tpgt_1/acls")).is_ok_and(|names| names.ends_with("other"))
     });
     assert!(login_with(&rig.client, &claim, &chap(&claim)).is_err());
     configure(&rig.server, "server", &config());
