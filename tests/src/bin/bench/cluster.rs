@@ -20,6 +20,14 @@ use crate::process::Process;
 
 pub const LOCAL: &str = "local.wharfinger.dev";
 
+/// Runs the release's host, with the allocator's setting that the image and the systemd unit give it.
+pub fn host_command(node: &str, config: &Path) -> Command {
+    let mut command = Command::new(repository().join("dist/bin/wharfinger"));
+    command.args(["run", "--node", node, "--listen=127.0.0.1:0", "--config"]).arg(config);
+    command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=1");
+    command
+}
+
 pub struct Cluster {
     pub api: Api,
     pub client: Client,
@@ -84,11 +92,8 @@ impl Cluster {
         }
         let file = self.plane.file(&format!("{node}.yaml"));
         fs::write(&file, config.to_string())?;
-        let mut command = Command::new(repository().join("dist/bin/wharfinger"));
-        command.args(["run", "--node", node, "--listen=127.0.0.1:0", "--config"]).arg(file);
+        let mut command = host_command(node, &file);
         command.env("KUBECONFIG", kubeconfig);
-        // As the image and the systemd unit set it.
-        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=1");
         self.spawn(node, command)
     }
 

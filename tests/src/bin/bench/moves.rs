@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use wharfinger_tests::{Api, ControlPlane, Daemon, peak_kib, register_node, repository, run, wait_for};
 
+use crate::cluster::host_command;
 use crate::median::{median, spread};
 
 const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
@@ -87,8 +88,8 @@ fn start_host(plane: &ControlPlane, node: &str) -> Result<Daemon> {
     let config = json!({ "plugins": repository().join("dist/plugins"), "moves": moves, "backends": backends });
     let file = plane.file(&format!("{node}.yaml"));
     fs::write(&file, config.to_string())?;
-    let mut command = Command::new(repository().join("dist/bin/wharfinger"));
-    command.args(["run", "--listen=127.0.0.1:0", "--log-format=json", "--node", node, "--config"]).arg(file);
+    let mut command = host_command(node, &file);
+    command.arg("--log-format=json");
     command.env("KUBECONFIG", plane.host_kubeconfig()).env("XDG_CACHE_HOME", plane.file("caches"));
     let mut host = Daemon::start(command, &plane.file(&format!("{node}.log")))?;
     host.wait_for("it serves", |host| host.log().contains("the backend is ready").then_some(()))?;
