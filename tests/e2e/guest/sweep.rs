@@ -26,6 +26,8 @@ struct Disks {
     backend: &'static str,
     world: World,
     is_driver: bool,
+    /// A struck volume keeps its slot until the host is killed, so there must be more slots than strikes.
+    concurrency: usize,
 }
 
 impl Disks {
@@ -70,7 +72,7 @@ impl Stage for Disks {
     fn start(&mut self, faults: &str) {
         let mut config = config();
         config["backends"]["lvm-local"] = super::local::backend();
-        let own = json!({ "csiDriver": self.is_driver, "limits": { "concurrency": 64 } });
+        let own = json!({ "csiDriver": self.is_driver, "limits": { "concurrency": self.concurrency } });
         let entry = merged(config["backends"][self.backend].take(), own);
         config["kubeletRoot"] = json!("none");
         config["backends"] = json!({ self.backend: entry });
@@ -147,7 +149,7 @@ fn sweep_disks(backend: &'static str, effects: &Effects) {
     let mut rig = rig();
     rig.kill_host();
     let world = world_of(backend, json!({ "fsType": "ext4" }));
-    let mut disks = Disks { rig, backend, world, is_driver: false };
+    let mut disks = Disks { rig, backend, world, is_driver: false, concurrency: 64 };
     sweep(&mut disks, effects);
     disks.kill();
     disks.rig.start_host();
@@ -175,7 +177,8 @@ fn sweep_lv_snapshots(parameters: serde_json::Value, expected: &str) {
     rig.on_server("lvcreate -qy --type thin-pool -L 600M -n swept vg-a");
     let world = world_of("lvm-local", merged(json!({ "fsType": "ext4" }), parameters));
     let snapshots = Snapshots::with_class(&world, "lvm-local.wharfinger.dev");
-    let mut disks = Disks { rig, backend: "lvm-local", world, is_driver: true };
+    // One namespace's copies get only 3 slots in 16, and 16 copies are stopped at once.
+    let mut disks = Disks { rig, backend: "lvm-local", world, is_driver: true, concurrency: 256 };
     let effects = ["make-the-LV", "cut", "copy-a-piece", "remove-the-spare", "mark-Deleting", "remove-the-LV"];
     let swept = sweep_snapshots(&mut disks, &snapshots, &|effect| effects.contains(&effect));
     assert!(swept.contains(expected), "{swept:?}");
