@@ -33,6 +33,8 @@ stop KILL 10
 
 losetup --noheadings --output NAME,BACK-FILE | grep -F "$(signs)" | cut -d ' ' -f 1 | xargs -r losetup --detach
 echo "$mounts" | xargs -r umount
+# udev reads a disk that a writer has just closed, and a logout would end that in I/O errors.
+udevadm settle --timeout=30
 for target in /sys/class/iscsi_session/*/targetname; do
   if grep -qsF "$iqn" "$target"; then iscsiadm --mode node --targetname "$(cat "$target")" --logout; fi
 done

@@ -120,6 +120,19 @@ fn a_node_that_is_out_of_service_cannot_write_once_its_volume_is_attached_elsewh
     node.wait_until_clean();
 }
 
+/// udev reads a disk whenever a writer closes it. This makes that last seconds, as it may on a busy node.
+const SLOW_DOWN_UDEV: &str = r#"
+cat >/run/slow-probe <<'END'
+for _ in $(seq 8); do
+  dd if=$DEVNAME of=/dev/null count=1 iflag=direct || echo "<2>I/O error as udev reads $DEVNAME" >/dev/kmsg
+  sleep 0.25
+done
+END
+mkdir -p /run/udev/rules.d
+echo 'ACTION=="change", KERNEL=="sd[a-z]", RUN+="/bin/sh /run/slow-probe"' >/run/udev/rules.d/99-slow.rules
+udevadm control --reload
+"#;
+
 #[test]
 fn every_synced_write_outlives_a_reboot_with_no_drain() {
     let backends = ["local", "nfs", "lvm-iscsi", "lvm-local"];
@@ -127,6 +140,7 @@ fn every_synced_write_outlives_a_reboot_with_no_drain() {
     let world = World::new("local");
     let writer = Writer::start(&world, &[&backends[..], &["lvm-iscsi-block"]].concat());
     let synced = writer.writes_on(&node);
+    node.sh(SLOW_DOWN_UDEV);
     let console = node.guest.shut_down_for_reboot().unwrap();
     node.guest.boot_without_api().unwrap();
     node.sh("rm -f /var/log/pods/*_writer_*/*/*.log");
