@@ -40,7 +40,7 @@ fn each_access_mode_is_a_capability_and_no_filesystem_is_invented() {
     assert_eq!(driver.count("ControllerGetCapabilities"), 1);
 
     driver.state().capabilities.push(controller::SINGLE_NODE_MULTI_WRITER);
-    driver.start().unwrap();
+    restart(&mut driver);
     assert_eq!(
         capabilities(&driver, &with_modes(&world, "pod", json!(["ReadWriteOncePod"]), "Block")),
         [(6, "block".into())]
@@ -190,11 +190,11 @@ fn the_nodes_part_of_an_expansion_is_left_to_kubelet() {
 
     driver.state().capabilities.retain(|capability| *capability != controller::EXPAND_VOLUME);
     driver.state().node_capabilities.push(node::EXPAND_VOLUME);
-    driver.start().unwrap();
+    restart(&mut driver);
     grow(&node_only);
 
     driver.state().node_capabilities.clear();
-    driver.start().unwrap();
+    restart(&mut driver);
     neither.resize("2Gi");
     neither.wait_for_warning("VolumeResizeFailed", "cannot grow a volume");
     assert_eq!(driver.count("ControllerExpandVolume"), 1);

@@ -35,6 +35,15 @@ pub fn running(class: Value) -> (World, Driver, Host) {
     (world, driver, host)
 }
 
+/// Returns once the host has asked for the driver's capabilities again. Until then it may act on the old ones.
+#[track_caller]
+pub fn restart(driver: &mut Driver) {
+    driver.stop();
+    let before = driver.count("ControllerGetCapabilities");
+    driver.start().unwrap();
+    eventually("the host has met the driver again", || driver.count("ControllerGetCapabilities") > before);
+}
+
 pub fn handle(claim: &Claim) -> String {
     text(&claim.bound()["spec"]["csi"]["volumeHandle"])
 }

@@ -87,7 +87,7 @@ fn a_source_that_does_not_fit_gets_a_warning_and_no_call() {
     claims[9].bound();
 
     driver.state().capabilities = vec![controller::CREATE_DELETE_VOLUME];
-    driver.start().unwrap();
+    restart(&mut driver);
     world.claim_with("clone", copy_of(CLAIM, "source")).refused("cannot clone a claim");
     world.claim_with("restored", copy_of(SNAPSHOT, "good")).refused("cannot restore a snapshot");
 }
